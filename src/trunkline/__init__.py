@@ -1,0 +1,1 @@
+"""Trunkline: a Service Bus that you run yourself."""

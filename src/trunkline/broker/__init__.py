@@ -1,0 +1,1 @@
+"""What queues, topics, locks, sessions and transactions mean. No sockets, no SQL."""

@@ -1,0 +1,1 @@
+"""The commands: they read configuration and wire the parts together."""

@@ -1,0 +1,1 @@
+"""Service Bus over AMQP: links, $cbs, $management and transactions."""

@@ -1,0 +1,1 @@
+"""A client of a namespace, Trunkline's or Azure's."""

@@ -1,0 +1,1 @@
+"""Subscription rules: SQL filters, SQL actions and correlation filters."""

@@ -1,0 +1,1 @@
+"""The Service Bus dialect that servers and clients share."""

@@ -1,0 +1,50 @@
+"""Subscription rules as users state them. Values are AMQP values, so they keep their type."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class SqlFilter:
+    expression: str
+    parameters: Mapping[str, object] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class BooleanFilter:
+    """TrueFilter or FalseFilter."""
+
+    matches: bool
+
+
+@dataclass(frozen=True)
+class CorrelationFilter:
+    correlation_id: str | None = None
+    message_id: str | None = None
+    to: str | None = None
+    reply_to: str | None = None
+    label: str | None = None
+    session_id: str | None = None
+    reply_to_session_id: str | None = None
+    content_type: str | None = None
+    properties: Mapping[str, object] = field(default_factory=dict)
+
+
+Filter = SqlFilter | BooleanFilter | CorrelationFilter
+
+
+@dataclass(frozen=True)
+class SqlAction:
+    expression: str
+    parameters: Mapping[str, object] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    filter: Filter
+    action: SqlAction | None = None
+    created_ms: int = 0
+
+
+DEFAULT_RULE = Rule("$Default", BooleanFilter(True))

@@ -1,0 +1,1 @@
+"""Databases behind the interfaces that the broker declares."""
