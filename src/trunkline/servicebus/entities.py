@@ -1,6 +1,6 @@
 """What users say about queues, topics and subscriptions, with Azure's defaults."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 
@@ -8,6 +8,7 @@ class Kind(StrEnum):
     QUEUE = "queue"
     TOPIC = "topic"
     SUBSCRIPTION = "subscription"
+    HYBRID_CONNECTION = "hybrid connection"  # a relay's; it has no partitions
 
 
 class Status(StrEnum):
@@ -27,8 +28,8 @@ class Right(StrEnum):
 class AuthorizationRule:
     name: str
     rights: frozenset[Right]
-    primary_key: str
-    secondary_key: str
+    primary_key: str = field(repr=False)
+    secondary_key: str = field(repr=False)
     created_ms: int = 0
     modified_ms: int = 0
 
@@ -58,6 +59,7 @@ class EntityDescription:
     support_ordering: bool = True
     user_metadata: str | None = None
     authorization_rules: tuple[AuthorizationRule, ...] = ()
+    requires_client_authorization: bool = True  # whether a hybrid connection's senders need a token
     # Trunkline's own: an abandoned message waits this long, doubled each time up to the maximum.
     retry_delay_ms: int | None = None
     retry_delay_max_ms: int | None = None
