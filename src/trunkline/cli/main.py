@@ -1,0 +1,83 @@
+"""The `trunkline` command. It imports only the subcommand that runs, to start quickly."""
+
+import os
+import sys
+from importlib import import_module
+from importlib.machinery import EXTENSION_SUFFIXES
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import trunkline
+from trunkline.cli.errors import CommandError
+from trunkline.servicebus.errors import BusError
+
+# Each names a function, or a Typer with commands of its own. Help lists them in this order.
+COMMANDS = {
+    "connection-string": "trunkline.cli.target:connection_string",
+}
+
+
+def main() -> None:
+    try:
+        build_app(sys.argv[1] if len(sys.argv) > 1 else "")(prog_name="trunkline")
+    except Exception as error:
+        # A traceback may show a connection string, so it is printed only when asked for.
+        if os.environ.get("TRUNKLINE_TRACEBACK"):
+            raise
+        typer.echo(f"trunkline: {_printable(_describe(error))}", err=True)
+        sys.exit(1)
+
+
+def build_app(first_argument: str = "") -> typer.Typer:
+    app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.callback()(_options)
+    wanted = [first_argument] if first_argument in COMMANDS else list(COMMANDS)
+    for name in [] if first_argument == "--version" else wanted:
+        module, _, attribute = COMMANDS[name].partition(":")
+        command = getattr(import_module(module), attribute)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name, no_args_is_help=True)
+        else:
+            app.command(name)(command)
+    return app
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        engine = Path(trunkline.__file__).with_name("amqp")
+        compiled = any(engine.glob(f"*{EXTENSION_SUFFIXES[0]}"))
+        typer.echo(f"trunkline {version('trunkline')} ({'compiled' if compiled else 'plain'})")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version",
+            callback=_print_version,
+            is_eager=True,
+            help="Show the version, and whether it runs compiled or as plain Python.",
+        ),
+    ] = False,
+) -> None:
+    """A Service Bus that you run yourself. Start with `trunkline serve`."""
+
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, ExceptionGroup):
+        return _describe(error.exceptions[0])
+    if isinstance(error, CommandError | BusError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return f"{type(error).__name__}: {error} (set TRUNKLINE_TRACEBACK=1 to see where)"
+
+
+def _printable(text: str) -> str:
+    """One line, in which a peer's words cannot steer the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in " ".join(text.splitlines()))

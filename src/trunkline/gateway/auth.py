@@ -1,0 +1,205 @@
+"""Who may do what. Every protocol asks here, and nowhere else.
+
+A credential is verified once and yields a `Grant`. The grant remembers the key that it came from
+rather than the rights, and is judged anew at each use, so that expiry, rotation, revocation and a
+change of rights all take hold on connections that are already open.
+"""
+
+import hmac
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Iterator
+from typing import Protocol
+
+from trunkline.broker.catalogue import Catalogue
+from trunkline.broker.clock import Clock
+from trunkline.servicebus import sas
+from trunkline.servicebus.addresses import covers, parse_address, resource_path
+from trunkline.servicebus.entities import AuthorizationRule, Kind, Right
+from trunkline.servicebus.errors import BusError, Fault
+
+TOKEN_LENGTH_MAX = 32 * 1024
+_PATH_LENGTH_MAX = 1024  # well above the longest path of a rule, and keeps look-ups cheap
+
+
+class Grant(ABC):
+    """What a verified credential may do."""
+
+    name: str  # of the key, or the token's subject: safe to log
+    expires_ms: int | None
+
+    @abstractmethod
+    def allows(self, path: str, right: Right) -> bool:
+        """Whether it may act on `path` now. The namespace itself is the empty path.
+
+        Give the most exact path: `Address.node` for a link, and the URL's path for the
+        administration API, since some SDKs sign a token for nothing wider.
+        """
+
+    def require(self, path: str, right: Right) -> None:
+        if not self.allows(path, right):
+            raise unauthorized(path, right)
+
+
+class Issuer(Protocol):
+    """Vouches for JSON web tokens."""
+
+    async def verify(self, token: str) -> Grant: ...
+
+
+def unauthorized(path: str, right: Right) -> BusError:
+    return BusError(
+        Fault.UNAUTHORIZED,
+        f"Unauthorized access. '{right}' claim(s) are required to perform this operation. "
+        f"Resource: '{path or '/'}'.",
+    )
+
+
+def includes(rights: Collection[Right], right: Right) -> bool:
+    return right in rights or Right.MANAGE in rights
+
+
+class Authority:
+    def __init__(
+        self,
+        catalogue: Catalogue,
+        clock: Clock,
+        issuer: Issuer | None = None,
+        hostnames: Iterable[str] = ("localhost",),
+    ) -> None:
+        self._catalogue = catalogue
+        self._clock = clock
+        self._issuer = issuer
+        self._hostnames = frozenset(name.lower() for name in hostnames)
+
+    async def verify_token(self, token: str, path: str = "") -> Grant:
+        """Verify a SAS token or a JWT, told apart by shape because SDKs mislabel them.
+
+        `path` is what the caller means to act on, if known. It lets an entity's key be found when
+        the token names only the namespace, as those of the .NET SDK do. It grants nothing.
+        """
+        if len(token) > TOKEN_LENGTH_MAX:
+            raise _refusal(f"The token is longer than {TOKEN_LENGTH_MAX} characters.")
+        if token.startswith(sas.PREFIX):
+            return self._verify_signature(sas.SasToken.parse(token), path)
+        token = token.removeprefix("Bearer ")
+        if token.count(".") != 2:
+            raise _refusal("The token is neither a shared access signature nor a JWT.")
+        if self._issuer is None:
+            raise _refusal("This namespace takes no JWT: it has no OpenID Connect issuer.")
+        return await self._issuer.verify(token)
+
+    def verify_key(self, name: str, key: str) -> Grant:
+        """Verify a key that was sent as it is, by SASL PLAIN."""
+        given = key.encode(errors="replace")
+        for rule in self._all_rules():
+            if rule.name == name:
+                for known in (rule.primary_key, rule.secondary_key):
+                    if known and hmac.compare_digest(known.encode(), given):
+                        return _KeyGrant(self._catalogue, self._clock, name, known, "", None)
+        raise _refusal("The key name or the key is wrong.")
+
+    async def authorize(self, token: str | None, path: str, right: Right) -> Grant:
+        """Verify the token of one request, such as an Authorization header, and its right."""
+        if not token:
+            raise _refusal("The request has no token. Send one in the Authorization header.")
+        grant = await self.verify_token(token, path)
+        grant.require(path, right)
+        return grant
+
+    def _verify_signature(self, token: sas.SasToken, path: str) -> Grant:
+        scope = parse_address(f"/{resource_path(token.resource, self._hostnames)}").node
+        rules = [
+            *self._catalogue.keys,
+            *_entity_rules(self._catalogue, scope),
+            *_entity_rules(self._catalogue, resource_path(path)),
+        ]
+        keys = (
+            key
+            for rule in rules
+            if rule.name == token.key_name
+            for key in (rule.primary_key, rule.secondary_key)
+        )
+        key = next(filter(token.signed_by, keys), None)
+        if key is None:
+            # One answer for an unknown name and a wrong key, so that names cannot be probed.
+            raise _refusal("InvalidSignature: The token has an invalid signature.")
+        if token.expires_ms <= self._clock.now_ms():
+            raise _refusal("ExpiredToken: The token is expired.")
+        return _KeyGrant(self._catalogue, self._clock, token.key_name, key, scope, token.expires_ms)
+
+    def _all_rules(self) -> Iterator[AuthorizationRule]:
+        yield from self._catalogue.keys
+        for entity in self._catalogue.entities():
+            yield from entity.description.authorization_rules
+
+
+class _KeyGrant(Grant):
+    def __init__(
+        self,
+        catalogue: Catalogue,
+        clock: Clock,
+        name: str,
+        key: str,
+        scope: str,
+        expires_ms: int | None,
+    ) -> None:
+        self.name = name
+        self.expires_ms = expires_ms
+        self._catalogue = catalogue
+        self._clock = clock
+        self._key = key
+        self._scope = scope.lower()
+
+    def allows(self, path: str, right: Right) -> bool:
+        if self.expires_ms is not None and self.expires_ms <= self._clock.now_ms():
+            return False
+        if not (covers(self._scope, path) or self._is_runtime_url_of(path, right)):
+            return False
+        return self._held(self._catalogue.keys, right) or self._held(
+            _entity_rules(self._catalogue, path, creating=right is Right.MANAGE), right
+        )
+
+    def _held(self, rules: Iterable[AuthorizationRule], right: Right) -> bool:
+        return any(
+            rule.name == self.name
+            and self._key in (rule.primary_key, rule.secondary_key)
+            and includes(rule.rights, right)
+            for rule in rules
+        )
+
+    def _is_runtime_url_of(self, path: str, right: Right) -> bool:
+        """Callers of the HTTP runtime API often sign the very URL that they request."""
+        return (
+            right is not Right.MANAGE
+            and self._scope in (f"{path.lower()}/messages", f"{path.lower()}/messages/head")
+            and self._catalogue.find(self._scope) is None
+        )
+
+
+def _entity_rules(
+    catalogue: Catalogue, path: str, creating: bool = False
+) -> tuple[AuthorizationRule, ...]:
+    """The rules of the queue or topic that `path` is part of.
+
+    Names may contain slashes, and a key of the queue `orders` must neither open nor create the
+    queue `orders/eu`: only the nearest entity counts, and only for what can be a part of it.
+    """
+    if len(path) > _PATH_LENGTH_MAX:
+        return ()
+    beneath = ""
+    while path:
+        entity = catalogue.find(path)
+        if entity is not None and entity.kind is not Kind.SUBSCRIPTION:
+            is_part = (
+                not beneath
+                or beneath.startswith("$")
+                or (beneath.lower() == "subscriptions" and entity.kind is Kind.TOPIC)
+                or (beneath.lower() == "messages" and not creating)
+            )
+            return entity.description.authorization_rules if is_part else ()
+        path, _, beneath = path.rpartition("/")
+    return ()
+
+
+def _refusal(description: str) -> BusError:
+    return BusError(Fault.UNAUTHORIZED, description)

@@ -1,0 +1,119 @@
+"""A real `trunkline serve` process, and the official SDK's clients for it."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from azure.servicebus import ServiceBusClient
+from azure.servicebus.management import ServiceBusAdministrationClient
+
+from tests.support.waiting import DEADLINE_S, wait_until
+from trunkline.servicebus.connection_string import ConnectionString
+
+TRUNKLINE = [sys.executable, "-m", "trunkline"]
+
+
+def environment(**extra):
+    """This process's environment, without the developer's own Trunkline settings."""
+    return {k: v for k, v in os.environ.items() if not k.startswith("TRUNKLINE_")} | extra
+
+
+def run_trunkline(*args, env=None, **options):
+    """Run a command to its end, and return its CompletedProcess with text output."""
+    options = {"capture_output": True, "text": True, "timeout": DEADLINE_S * 2} | options
+    return subprocess.run([*TRUNKLINE, *map(str, args)], env=environment(**env or {}), **options)
+
+
+class Server:
+    """Takes a free port at its first start and keeps it across restarts."""
+
+    def __init__(self, folder, *serve_args, env=None, port=0):
+        self.folder = Path(folder)
+        self.serve_args = [str(arg) for arg in serve_args]
+        self.env = env or {}
+        self.port = port
+        self.ca_file = str(self.folder / "ca.pem")
+        self.log_file = self.folder.with_name(f"{self.folder.name}.log")
+        self.process = None
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def start(self):
+        recorded = self.folder / "connection-string"
+        recorded.unlink(missing_ok=True)  # the server writes it when it is ready
+        self.log_file.parent.mkdir(parents=True, exist_ok=True)
+        command = ["serve", "--data", str(self.folder), "--port", str(self.port), *self.serve_args]
+        with self.log_file.open("ab") as log:
+            self.process = subprocess.Popen(
+                [*TRUNKLINE, *command],
+                env=environment(**self.env),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+        try:
+            wait_until(lambda: recorded.exists() or not self.running, what="the server to start")
+            assert self.running, f"The server did not start:\n{self.log()}"
+        except BaseException:
+            self.kill()
+            raise
+        self.connection_string = recorded.read_text().strip()
+        self.connection = ConnectionString.parse(self.connection_string)
+        self.port, self.key = self.connection.port, self.connection.key
+        return self
+
+    def stop(self, how=signal.SIGTERM):
+        """Ask it to stop, and return its exit status."""
+        if self.process is None:
+            return None
+        self.process.send_signal(how)
+        try:
+            return self.process.wait(DEADLINE_S)
+        finally:
+            self.kill()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def restart(self):
+        self.stop()
+        return self.start()
+
+    @property
+    def running(self):
+        return self.process is not None and self.process.poll() is None
+
+    @property
+    def pid(self):
+        return self.process.pid
+
+    @property
+    def url(self):
+        return f"http://localhost:{self.port}"
+
+    def log(self):
+        return self.log_file.read_text()
+
+    def token(self, path="", life_s=3600):
+        return self.connection.token(path, int(time.time()) + life_s)
+
+    def client(self, **options):
+        return ServiceBusClient.from_connection_string(self.connection_string, **options)
+
+    def admin(self, **options):
+        return ServiceBusAdministrationClient.from_connection_string(
+            self.connection_string, **{"connection_verify": self.ca_file} | options
+        )
+
+    def run(self, *args, env=None, **options):
+        """Run a `trunkline` command against this server."""
+        env = {"TRUNKLINE_DATA": str(self.folder)} | (env or {})
+        return run_trunkline(*args, env=env, **options)
