@@ -1,0 +1,62 @@
+# make run    start a namespace; ARGS go to `trunkline serve`
+# make test   run the tests that need only Python; ARGS go to pytest
+# make lint   check style, types and imports
+# make dev    switch .venv to an editable, uncompiled install; delete .venv to switch back
+# make pins   bring requirements-dev.txt in line with pyproject.toml; ARGS=--upgrade renews it
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
+PINS := requirements-dev.txt
+# Folders too, because a deleted file shows only in its folder's time.
+SOURCES := $(shell find src/trunkline -name __pycache__ -prune -o -print)
+INSTALL := $(VENV)/$(if $(wildcard $(VENV)/.editable),.editable,.installed)
+
+.PHONY: run test lint dev pins install tools
+.NOTPARALLEL:
+
+run: install
+	@$(BIN)/trunkline serve $(ARGS)
+
+test: tools install
+	$(BIN)/python -m pytest -n auto -m "not servers" $(ARGS)
+
+lint: tools $(INSTALL)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+dev: tools $(VENV)/.editable
+
+pins: $(VENV)/pyvenv.cfg
+	$(PIP) install uv
+	$(BIN)/uv pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
+		--quiet --no-annotate --custom-compile-command "make pins" --output-file $(PINS) $(ARGS)
+
+install: $(INSTALL)
+tools: $(VENV)/.tools
+
+$(VENV)/pyvenv.cfg:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+		"Trunkline needs Python 3.11 or later. Name one: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
+
+$(VENV)/.tools: $(PINS) $(VENV)/pyvenv.cfg
+	$(PIP) install --no-deps --requirement $(PINS)
+	@touch $@
+
+# The stamp bears the time at which the build began, so that an edit made meanwhile is noticed.
+$(VENV)/.installed: $(SOURCES) pyproject.toml setup.py $(PINS) $(VENV)/pyvenv.cfg
+	@echo "Building Trunkline and installing it in $(VENV). This can take a few minutes."
+	@touch $@.new
+	@rm -rf $(VENV)/wheel
+	@$(PIP) wheel --no-deps --wheel-dir $(VENV)/wheel .
+	@$(PIP) install --no-deps --force-reinstall $(VENV)/wheel/*.whl
+	@$(PIP) install --constraint $(PINS) "$$(echo $(VENV)/wheel/*.whl)[client]"
+	@mv $@.new $@
+
+$(VENV)/.editable: pyproject.toml $(PINS) $(VENV)/pyvenv.cfg
+	$(PIP) install --constraint $(PINS) --editable .
+	@touch $@

@@ -1,0 +1,62 @@
+"""Compiles the hot modules with mypyc. Everything else about the package is in pyproject.toml."""
+
+import os
+import shlex
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+from setuptools import Extension, setup
+
+# The modules that every message passes through, under src/trunkline/.
+HOT_MODULES = [
+    "broker/clock.py",
+]
+
+# Only the compiled modules are judged, and without the project's dependencies, which an isolated
+# build does not have.
+MYPY_OPTIONS = [
+    "--config-file=",
+    "--follow-imports=silent",
+    "--ignore-missing-imports",
+    "--no-site-packages",
+]
+
+
+def compiler_works(scratch: Path) -> bool:
+    """Whether there is a C compiler, with the headers of this Python."""
+    compiler = shlex.split(os.environ.get("CC") or sysconfig.get_config_var("CC") or "cc")
+    probe = scratch / "probe.c"
+    probe.write_text("#include <Python.h>\nint main(void) { return 0; }\n")
+    command = [*compiler, "-I", sysconfig.get_path("include"), probe, "-o", scratch / "probe"]
+    try:
+        return subprocess.run(command, capture_output=True).returncode == 0
+    except OSError:
+        return False
+
+
+def extensions(scratch: Path) -> list[Extension]:
+    # pip also runs this file for metadata, and for an editable install, where a compiled module
+    # would hide later edits to its source.
+    if "bdist_wheel" not in sys.argv:
+        return []
+    if not compiler_works(scratch):
+        print("No C compiler or no Python.h: Trunkline will run uncompiled.", file=sys.stderr)
+        return []
+
+    from mypyc.build import mypycify
+
+    sources = [f"src/trunkline/{module}" for module in HOT_MODULES]
+    return mypycify(
+        [*MYPY_OPTIONS, f"--cache-dir={scratch / 'mypy'}", *sources],
+        group_name="trunkline.hot",
+        target_dir=str(scratch / "c"),
+        debug_level="0",
+    )
+
+
+# A new folder each time: build/ would carry deleted modules and old binaries into the wheel.
+with tempfile.TemporaryDirectory() as folder:
+    setup(ext_modules=extensions(Path(folder)), options={"build": {"build_base": folder}})
