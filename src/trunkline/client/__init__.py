@@ -1,0 +1,1 @@
+"""For applications: senders and receivers that wrap those of `azure-servicebus`."""

@@ -1,0 +1,1 @@
+"""The async forms, which wrap the senders and receivers of `azure.servicebus.aio`."""

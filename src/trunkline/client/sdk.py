@@ -1,0 +1,142 @@
+"""The SDK's messages and errors as the policies need them.
+
+This is the only module that reads the SDK's private attributes.
+"""
+
+import copy
+import sys
+import uuid
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+from azure.servicebus import ServiceBusMessage, ServiceBusMessageBatch, ServiceBusReceiveMode
+from azure.servicebus.amqp import AmqpAnnotatedMessage, AmqpMessageBodyType
+from azure.servicebus.exceptions import MessageSizeExceededError, ServiceBusError
+
+OneMessage: TypeAlias = ServiceBusMessage | AmqpAnnotatedMessage | Mapping[str, Any]
+Sendable: TypeAlias = OneMessage | Iterable[OneMessage] | ServiceBusMessageBatch
+
+BATCH_BYTES_MAX = 256 * 1024  # What every tier takes.
+
+_MESSAGE_FAULTS = {
+    "amqp:decode-error",
+    "amqp:invalid-field",
+    "amqp:link:message-size-exceeded",
+    "amqp:not-allowed",
+    "com.microsoft:argument-error",
+    "com.microsoft:argument-out-of-range",
+}
+
+
+class Batch(ServiceBusMessageBatch):
+    """A batch that needs no connection, and whose messages can be read back as they were added."""
+
+    def add_message(self, message: OneMessage) -> None:
+        super().add_message(snapshot(as_message(message)))
+
+
+def as_message(message: OneMessage) -> ServiceBusMessage:
+    """The message as a `ServiceBusMessage` with an id, which every copy of it will share."""
+    if isinstance(message, AmqpAnnotatedMessage):
+        message = _wrap(_copy_raw(message))
+    elif isinstance(message, Mapping):
+        message = ServiceBusMessage(**message)
+    elif not isinstance(message, ServiceBusMessage):
+        raise TypeError(
+            "A message must be a ServiceBusMessage, an AmqpAnnotatedMessage or a mapping,"
+            f" not {type(message).__name__}."
+        )
+    properties = message.raw_amqp_message.properties
+    if properties is None or properties.message_id in (None, "", b""):
+        message.message_id = str(uuid.uuid4())
+    return message
+
+
+def as_messages(sendable: Sendable) -> list[ServiceBusMessage]:
+    """Whatever `send_messages` takes, as a list of messages with ids."""
+    if isinstance(sendable, ServiceBusMessageBatch):
+        return [as_message(message) for message in _unpack(sendable)]
+    if isinstance(sendable, Iterable) and not isinstance(sendable, Mapping | str | bytes):
+        return [as_message(message) for message in sendable]
+    return [as_message(sendable)]  # type: ignore[arg-type]
+
+
+def as_sendable(messages: list[ServiceBusMessage]) -> ServiceBusMessage | list[ServiceBusMessage]:
+    """The SDK sends a list as a batch, which has a lower size limit than a message has."""
+    return messages[0] if len(messages) == 1 else messages
+
+
+def snapshot(message: ServiceBusMessage) -> ServiceBusMessage:
+    """A copy that later changes to the original do not reach."""
+    return _wrap(_copy_raw(message.raw_amqp_message))
+
+
+def body_bytes(message: ServiceBusMessage) -> int:
+    if message.body_type == AmqpMessageBodyType.DATA:
+        return sum(map(len, message.body))
+    return len(str(message))
+
+
+def is_message_fault(error: BaseException, messages: Iterable[ServiceBusMessage] = ()) -> bool:
+    """Whether sending these messages again, here or elsewhere, would fail the same way."""
+    if isinstance(error, MessageSizeExceededError):
+        return True
+    if isinstance(error, ServiceBusError):
+        condition = getattr(error._condition, "value", error._condition)
+        if condition is None:
+            # The SDK wraps a failure to encode just as it wraps its own stumbles on a dead socket.
+            return type(error) is ServiceBusError and not all(map(_can_be_encoded, messages))
+        return (
+            condition.decode() if isinstance(condition, bytes) else condition
+        ) in _MESSAGE_FAULTS
+    return isinstance(error, TypeError | ValueError) and not is_closed(error)
+
+
+def is_closed(error: BaseException) -> bool:
+    """Whether the error says that a handler is shut down. The SDK has no class for that."""
+    return isinstance(error, ValueError) and "has already been shutdown" in str(error)
+
+
+def closed_error() -> ValueError:
+    return ValueError("The handler has already been shutdown. Create a new one.")
+
+
+def deletes_on_receive(receiver: object) -> bool:
+    return getattr(receiver, "_receive_mode", None) == ServiceBusReceiveMode.RECEIVE_AND_DELETE
+
+
+def max_wait_time(receiver: object) -> float | None:
+    """How long iterating over this receiver waits for a message."""
+    return getattr(receiver, "max_wait_time", None) or getattr(receiver, "_max_wait_time", None)
+
+
+def _can_be_encoded(message: ServiceBusMessage) -> bool:
+    try:
+        Batch(sys.maxsize).add_message(message)
+    except Exception:
+        return False
+    return True
+
+
+def _unpack(batch: ServiceBusMessageBatch) -> list[ServiceBusMessage]:
+    encodings: dict[int, bytes] = {}
+    for message, encoded in zip(batch._messages, batch._message[5], strict=True):
+        if encodings.setdefault(id(message), encoded) != encoded:
+            raise ValueError(
+                "One message object was changed and added to this batch again. Add a new object"
+                " each time, or make the batch with this sender's create_message_batch()."
+            )
+    return batch._messages
+
+
+def _wrap(raw: AmqpAnnotatedMessage) -> ServiceBusMessage:
+    return ServiceBusMessage(None, message=None, raw_amqp_message=raw)
+
+
+def _copy_raw(raw: AmqpAnnotatedMessage) -> AmqpAnnotatedMessage:
+    duplicate = copy.copy(raw)
+    for name, part in vars(raw).items():
+        if part is not None:
+            nested = name in ("_value_body", "_sequence_body")
+            setattr(duplicate, name, copy.deepcopy(part) if nested else copy.copy(part))
+    return duplicate
