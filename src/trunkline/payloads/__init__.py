@@ -1,0 +1,58 @@
+"""Large bodies in a folder, S3 or Azure Blob Storage."""
+
+import os
+from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from trunkline.payloads.folder import FolderStore
+from trunkline.payloads.store import (
+    CHUNK_BYTES,
+    PayloadChanged,
+    PayloadMissing,
+    PayloadStore,
+    Stored,
+    StoreUnavailable,
+)
+
+__all__ = [
+    "CHUNK_BYTES",
+    "FolderStore",
+    "PayloadChanged",
+    "PayloadMissing",
+    "PayloadStore",
+    "StoreLike",
+    "StoreUnavailable",
+    "Stored",
+    "open_store",
+]
+
+StoreLike = str | os.PathLike[str] | PayloadStore
+
+
+def open_store(location: StoreLike, **options: Any) -> PayloadStore:
+    """The store at a path, or at a file://, s3://, az:// or Azure https:// URL.
+
+    `options` are obstore's, such as `endpoint` or `account_key`. What they leave out comes from
+    the usual AWS_* and AZURE_* variables. Nothing is read or created until the store is used.
+    """
+    if isinstance(location, str) and "://" in location:
+        url = urlsplit(location)
+        if url.query or url.fragment or "@" in url.netloc:
+            # The URL is not quoted back, since it probably holds a secret.
+            raise ValueError(
+                "a store's URL is written into claims, so it cannot hold a user, a query or a"
+                " fragment: give credentials as options or environment variables"
+            )
+        if url.scheme != "file":
+            from trunkline.payloads.cloud import open_cloud_store
+
+            return open_cloud_store(url, options)
+        if url.netloc not in ("", "localhost"):
+            raise ValueError(f"{location} names a host: a folder's URL starts with file:///")
+        location = url2pathname(url.path)
+    if options:
+        raise ValueError(f"only S3 and Azure URLs take options: {', '.join(options)}")
+    if location == "":
+        raise ValueError("the store's location is empty")
+    return location if isinstance(location, PayloadStore) else FolderStore(location)
