@@ -66,6 +66,16 @@ class EntityDescription:
     # Trunkline's own: the queue that is told of each message that leaves this entity.
     completion_feed: str | None = None
 
+    @property
+    def targets(self) -> dict[str, str]:
+        """The entities that this one sends to, by the name of the field that says so."""
+        named = {
+            "ForwardTo": self.forward_to,
+            "ForwardDeadLetteredMessagesTo": self.forward_dead_letters_to,
+            "CompletionFeed": self.completion_feed,
+        }
+        return {name: target for name, target in named.items() if target}
+
 
 @dataclass
 class EntityCounts:
