@@ -1,0 +1,320 @@
+"""The descriptions of queues, topics, subscriptions and hybrid connections, to and from XML."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+from xml.etree.ElementTree import Element
+
+from trunkline.servicebus import atom_xml as xml
+from trunkline.servicebus.atom_rules import read_rule, write_rule
+from trunkline.servicebus.entities import (
+    AuthorizationRule,
+    EntityCounts,
+    EntityDescription,
+    Kind,
+    Right,
+    Status,
+)
+from trunkline.servicebus.rule_descriptions import Rule
+
+
+@dataclass(frozen=True)
+class EntityRecord:
+    """An entity as a namespace reports it."""
+
+    name: str  # a subscription's is without its topic
+    description: EntityDescription
+    counts: EntityCounts = field(default_factory=EntityCounts)
+    created_ms: int = 0
+    updated_ms: int = 0
+    subscription_count: int = 0
+    sql_filter_count: int = 0
+    correlation_filter_count: int = 0
+    listener_count: int = 0
+
+
+@dataclass(frozen=True)
+class EntityRequest:
+    """The body of a PUT."""
+
+    kind: Kind
+    stated: dict[str, Any]  # the fields of EntityDescription that it gives
+    rule: Rule | None = None  # a new subscription's first rule
+    allows_large_messages: bool = False
+
+
+class _Setting(NamedTuple):
+    field: str
+    read: Callable[[Element], Any]  # gives _UNSTATED for an empty element that means nothing
+    write: Callable[[Any], str | None]  # markup; None leaves the element out
+
+
+_UNSTATED: Any = object()
+
+
+def _scalar(name: str, read: Callable[[str], Any], write: Callable[[Any], str]) -> _Setting:
+    return _Setting(name, lambda element: xml.scalar(element, read, _UNSTATED), write)
+
+
+def _flag(name: str) -> _Setting:
+    return _scalar(name, xml.read_boolean, xml.write_boolean)
+
+
+def _number(name: str) -> _Setting:
+    return _scalar(name, xml.read_integer, str)
+
+
+def _read_finite_ms(text: str) -> int:
+    return round(xml.read_timedelta(text) / xml.MILLISECOND)
+
+
+def _finite(name: str) -> _Setting:
+    return _scalar(name, _read_finite_ms, xml.write_duration_ms)
+
+
+def _finite_or_never(name: str) -> _Setting:
+    return _scalar(name, xml.read_duration_ms, xml.write_duration_ms)
+
+
+def _finite_or_unset(name: str) -> _Setting:
+    return _Setting(
+        name,
+        lambda element: xml.scalar(element, _read_finite_ms, None),
+        lambda value: None if value is None else xml.write_duration_ms(value),
+    )
+
+
+def _text(name: str) -> _Setting:
+    return _Setting(
+        name,
+        lambda element: xml.text_of(element) or None,
+        lambda value: xml.escape(value) if value else None,
+    )
+
+
+def _read_keys(element: Element) -> tuple[AuthorizationRule, ...]:
+    return tuple(_read_key(parts) for parts in map(xml.children, element) if parts)
+
+
+def _read_key(parts: dict[str, Element]) -> AuthorizationRule:
+    rights = (xml.scalar(right, Right, None) for right in parts.get("Rights", ()))
+    return AuthorizationRule(
+        name=xml.text_of(parts.get("KeyName")) or "",
+        rights=frozenset(filter(None, rights)),
+        primary_key=xml.text_of(parts.get("PrimaryKey")) or "",
+        secondary_key=xml.text_of(parts.get("SecondaryKey")) or "",
+        created_ms=xml.scalar(parts.get("CreatedTime"), xml.read_time_ms, 0),
+        modified_ms=xml.scalar(parts.get("ModifiedTime"), xml.read_time_ms, 0),
+    )
+
+
+def _write_key(key: AuthorizationRule) -> str:
+    rights = "".join(xml.leaf("AccessRights", right) for right in Right if right in key.rights)
+    parts = (
+        xml.leaf("ClaimType", "SharedAccessKey"),
+        xml.leaf("ClaimValue", "None"),
+        xml.tag("Rights", rights),
+        xml.leaf("CreatedTime", xml.write_time_ms(key.created_ms)),
+        xml.leaf("ModifiedTime", xml.write_time_ms(key.modified_ms)),
+        xml.leaf("KeyName", key.name),
+        xml.leaf("PrimaryKey", key.primary_key),
+        xml.leaf("SecondaryKey", key.secondary_key),
+    )
+    return xml.tag("AuthorizationRule", "".join(parts), ' i:type="SharedAccessAuthorizationRule"')
+
+
+_SETTINGS = {
+    "AuthorizationRules": _Setting(
+        "authorization_rules", _read_keys, lambda keys: "".join(map(_write_key, keys))
+    ),
+    "AutoDeleteOnIdle": _finite_or_never("auto_delete_on_idle_ms"),
+    "DeadLetteringOnFilterEvaluationExceptions": _flag("dead_letter_on_filter_error"),
+    "DeadLetteringOnMessageExpiration": _flag("dead_letter_on_expiry"),
+    "DefaultMessageTimeToLive": _finite_or_never("default_ttl_ms"),
+    "DuplicateDetectionHistoryTimeWindow": _finite("duplicate_window_ms"),
+    "EnableBatchedOperations": _flag("enable_batched_operations"),
+    "EnableExpress": _flag("enable_express"),
+    "EnablePartitioning": _flag("enable_partitioning"),
+    "ForwardDeadLetteredMessagesTo": _text("forward_dead_letters_to"),
+    "ForwardTo": _text("forward_to"),
+    "LockDuration": _finite("lock_duration_ms"),
+    "MaxDeliveryCount": _number("max_delivery_count"),
+    "MaxMessageSizeInKilobytes": _number("max_message_size_kb"),
+    "MaxSizeInMegabytes": _number("max_size_mb"),
+    "RequiresClientAuthorization": _flag("requires_client_authorization"),
+    "RequiresDuplicateDetection": _flag("requires_duplicate_detection"),
+    "RequiresSession": _flag("requires_session"),
+    "Status": _scalar("status", Status, str),
+    "SupportOrdering": _flag("support_ordering"),
+    "UserMetadata": _text("user_metadata"),
+    "RetryDelay": _finite_or_unset("retry_delay_ms"),
+    "MaxRetryDelay": _finite_or_unset("retry_delay_max_ms"),
+    "CompletionFeed": _text("completion_feed"),
+}
+
+_OWN = "RetryDelay MaxRetryDelay CompletionFeed"  # last, where Azure passes over unknown elements
+OWN_FIELDS = tuple(_SETTINGS[name].field for name in _OWN.split())
+
+# Azure reads the elements only in these orders, and the JavaScript SDK wants nearly all of them.
+_LAYOUTS = {
+    Kind.QUEUE: f"""
+        LockDuration MaxSizeInMegabytes RequiresDuplicateDetection RequiresSession
+        DefaultMessageTimeToLive DeadLetteringOnMessageExpiration
+        DuplicateDetectionHistoryTimeWindow MaxDeliveryCount EnableBatchedOperations SizeInBytes
+        MessageCount IsAnonymousAccessible AuthorizationRules Status ForwardTo UserMetadata
+        CreatedAt UpdatedAt AccessedAt SupportOrdering CountDetails AutoDeleteOnIdle
+        EnablePartitioning EntityAvailabilityStatus ForwardDeadLetteredMessagesTo EnableExpress
+        MaxMessageSizeInKilobytes {_OWN}""",
+    Kind.TOPIC: """
+        DefaultMessageTimeToLive MaxSizeInMegabytes RequiresDuplicateDetection
+        DuplicateDetectionHistoryTimeWindow EnableBatchedOperations SizeInBytes
+        FilteringMessagesBeforePublishing IsAnonymousAccessible AuthorizationRules Status CreatedAt
+        UpdatedAt AccessedAt SupportOrdering CountDetails SubscriptionCount SqlFilterCount
+        CorrelationFilterCount AutoDeleteOnIdle EnablePartitioning EntityAvailabilityStatus
+        EnableSubscriptionPartitioning EnableExpress UserMetadata MaxMessageSizeInKilobytes""",
+    Kind.SUBSCRIPTION: f"""
+        LockDuration RequiresSession DefaultMessageTimeToLive DeadLetteringOnMessageExpiration
+        DeadLetteringOnFilterEvaluationExceptions DefaultRuleDescription MessageCount
+        MaxDeliveryCount EnableBatchedOperations Status ForwardTo CreatedAt UpdatedAt AccessedAt
+        CountDetails UserMetadata ForwardDeadLetteredMessagesTo AutoDeleteOnIdle
+        EntityAvailabilityStatus {_OWN}""",
+    Kind.HYBRID_CONNECTION: """
+        CreatedAt UpdatedAt RequiresClientAuthorization UserMetadata ListenerCount
+        AuthorizationRules""",
+}
+_ORDER = {kind: layout.split() for kind, layout in _LAYOUTS.items()}
+_TAGS = {
+    Kind.QUEUE: "QueueDescription",
+    Kind.TOPIC: "TopicDescription",
+    Kind.SUBSCRIPTION: "SubscriptionDescription",
+    Kind.HYBRID_CONNECTION: "HybridConnectionDescription",
+}
+_KINDS = {name: kind for kind, name in _TAGS.items()}
+
+_COUNTS = {
+    "ActiveMessageCount": "active",
+    "DeadLetterMessageCount": "dead_letter",
+    "ScheduledMessageCount": "scheduled",
+    "TransferMessageCount": "transfer",
+    "TransferDeadLetterMessageCount": "transfer_dead_letter",
+}
+_COUNTS_NAMESPACE = ' xmlns:d2p1="http://schemas.microsoft.com/netservices/2011/06/servicebus"'
+_TALLIES = {
+    "SubscriptionCount": "subscription_count",
+    "SqlFilterCount": "sql_filter_count",
+    "CorrelationFilterCount": "correlation_filter_count",
+    "ListenerCount": "listener_count",
+}
+_ALWAYS_FALSE = (
+    "IsAnonymousAccessible",
+    "FilteringMessagesBeforePublishing",
+    "EnableSubscriptionPartitioning",
+)
+# Trunkline's own, in a request: the sender knows that the Standard tier has no large messages.
+_LARGE_MESSAGES = "AllowLargeMessages"
+
+
+def write_record(record: EntityRecord) -> str:
+    counts = record.counts
+    details = "".join(
+        xml.tag(f"d2p1:{name}", str(getattr(counts, count))) for name, count in _COUNTS.items()
+    )
+    reported = {
+        "SizeInBytes": str(counts.size_bytes),
+        "MessageCount": str(counts.total),
+        "CreatedAt": xml.write_time_ms(record.created_ms),
+        "UpdatedAt": xml.write_time_ms(record.updated_ms),
+        "AccessedAt": xml.write_time_ms(counts.accessed_ms),
+        "EntityAvailabilityStatus": "Limited" if counts.limited else "Available",
+        **{name: str(getattr(record, tally)) for name, tally in _TALLIES.items()},
+        **dict.fromkeys(_ALWAYS_FALSE, "false"),
+    }
+    elements = _write_settings(record.description)
+    elements |= {name: xml.tag(name, text) for name, text in reported.items()}
+    elements["CountDetails"] = xml.tag("CountDetails", details, _COUNTS_NAMESPACE)
+    return _arrange(record.description.kind, elements)
+
+
+def write_request(
+    description: EntityDescription, rule: Rule | None, previous: EntityDescription | None
+) -> str:
+    elements = _write_settings(description)
+    if previous is not None:
+        cleared = _write_settings(previous).keys() - elements.keys()
+        elements |= {name: xml.tag(name, "") for name in _OWN.split() if name in cleared}
+    if rule is not None:
+        elements["DefaultRuleDescription"] = xml.tag("DefaultRuleDescription", write_rule(rule))
+    if description.max_message_size_kb == EntityDescription.max_message_size_kb:
+        if previous is None or previous.max_message_size_kb == description.max_message_size_kb:
+            elements.pop("MaxMessageSizeInKilobytes", None)  # Azure's Premium tier refuses 256
+        return _arrange(description.kind, elements)
+    return _arrange(description.kind, elements, xml.tag(_LARGE_MESSAGES, "true"))
+
+
+def read_request(element: Element) -> EntityRequest:
+    kind, parts = _read_kind(element), xml.children(element)
+    first_rule = parts.get("DefaultRuleDescription") if kind is Kind.SUBSCRIPTION else None
+    return EntityRequest(
+        kind,
+        _read_settings(kind, parts),
+        read_rule(first_rule) if first_rule is not None and len(first_rule) else None,
+        xml.scalar(parts.get(_LARGE_MESSAGES), xml.read_boolean, False),
+    )
+
+
+def read_record(name: str, element: Element) -> EntityRecord:
+    kind, parts = _read_kind(element), xml.children(element)
+    if xml.text_of(parts.get("Status")) not in tuple(Status):
+        parts.pop("Status", None)  # Azure's passing states, such as Creating
+
+    def number(among: dict[str, Element], name: str) -> int:
+        return xml.scalar(among.get(name), xml.read_integer, 0)
+
+    def time_ms(name: str) -> int:
+        return xml.scalar(parts.get(name), xml.read_time_ms, 0)
+
+    details = xml.children(parts.get("CountDetails"))
+    counts = EntityCounts(
+        **{count: number(details, name) for name, count in _COUNTS.items()},
+        size_bytes=number(parts, "SizeInBytes"),
+        accessed_ms=time_ms("AccessedAt"),
+        limited=xml.text_of(parts.get("EntityAvailabilityStatus")) == "Limited",
+    )
+    return EntityRecord(
+        name,
+        EntityDescription(kind, **_read_settings(kind, parts)),
+        counts,
+        time_ms("CreatedAt"),
+        time_ms("UpdatedAt"),
+        **{tally: number(parts, name) for name, tally in _TALLIES.items()},
+    )
+
+
+def _read_kind(element: Element) -> Kind:
+    name = xml.name_of(element)
+    if name not in _KINDS:
+        raise xml.malformed(f"Expected one of {', '.join(_KINDS)}, not {name[:50]!r}.")
+    return _KINDS[name]
+
+
+def _read_settings(kind: Kind, parts: dict[str, Element]) -> dict[str, Any]:
+    values = {
+        _SETTINGS[name].field: _SETTINGS[name].read(parts[name])
+        for name in _ORDER[kind]
+        if name in _SETTINGS and name in parts
+    }
+    return {name: value for name, value in values.items() if value is not _UNSTATED}
+
+
+def _write_settings(description: EntityDescription) -> dict[str, str]:
+    written = (
+        (name, setting.write(getattr(description, setting.field)))
+        for name in _ORDER[description.kind]
+        if (setting := _SETTINGS.get(name))
+    )
+    return {name: xml.tag(name, markup) for name, markup in written if markup is not None}
+
+
+def _arrange(kind: Kind, elements: dict[str, str], last: str = "") -> str:
+    markup = "".join(elements.get(name, "") for name in _ORDER[kind])
+    return xml.tag(_TAGS[kind], markup + last, xml.DESCRIPTION_NAMESPACES)
