@@ -1,0 +1,1 @@
+"""Trunkline beside other brokers, under one load generator. See `python -m benchmarks --help`."""
