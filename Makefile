@@ -22,11 +22,11 @@ run: install
 test: tools install
 	$(BIN)/python -m pytest -n auto -m "not servers" $(ARGS)
 
-lint: tools $(INSTALL)
+lint: tools
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	PYTHONPATH=src $(BIN)/lint-imports
 
 dev: tools $(VENV)/.editable
 

@@ -12,7 +12,9 @@ from setuptools import Extension, setup
 
 # The modules that every message passes through, under src/trunkline/.
 HOT_MODULES = [
-    "broker/clock.py",
+    "amqp/decoder.py",
+    "amqp/encoder.py",
+    "amqp/message.py",
 ]
 
 # Only the compiled modules are judged, and without the project's dependencies, which an isolated
