@@ -1,0 +1,272 @@
+"""The administration API: entities and rules as Atom documents. Every request needs Manage."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, TypeVar
+from urllib.parse import quote
+
+from aiohttp import web
+
+from trunkline.broker.catalogue import Entity
+from trunkline.broker.draft import Draft, new_targets, require_rule
+from trunkline.broker.entity_checks import (
+    FIXED_AT_CREATION,
+    PREMIUM_MESSAGE_KB,
+    STANDARD_MESSAGE_KB,
+    invalid,
+)
+from trunkline.gateway import admin_keys
+from trunkline.gateway.admin_http import read_body, xml_errors
+from trunkline.gateway.auth import Authority, Grant
+from trunkline.servicebus import atom
+from trunkline.servicebus.atom_entities import OWN_FIELDS
+from trunkline.servicebus.entities import EntityCounts, EntityDescription, Kind, Right
+from trunkline.servicebus.errors import BusError, Fault, entity_not_found
+from trunkline.servicebus.rule_descriptions import CorrelationFilter, Rule
+
+if TYPE_CHECKING:
+    from trunkline.broker.namespace import Namespace
+
+PAGE_DEFAULT = 100
+PAGE_MAX = 1000
+
+T = TypeVar("T", Entity, Rule)
+
+_COLLECTIONS = {
+    "$resources/queues": Kind.QUEUE,
+    "$resources/topics": Kind.TOPIC,
+    "$resources/hybridconnections": Kind.HYBRID_CONNECTION,
+}
+_SUBSCRIPTIONS = re.compile(r"(?P<topic>.+)/subscriptions", re.IGNORECASE)
+_RULES = re.compile(
+    r"(?P<subscription>.+?/subscriptions/[^/]+)/rules(/(?P<name>.+))?", re.IGNORECASE
+)
+_TARGET_TOKENS = {
+    "ForwardTo": "ServiceBusSupplementaryAuthorization",
+    "ForwardDeadLetteredMessagesTo": "ServiceBusDlqSupplementaryAuthorization",
+}
+# An update replaces the description, but for what a client may not know of and what cannot change.
+_KEPT_UNLESS_STATED = (*OWN_FIELDS, *FIXED_AT_CREATION, "max_message_size_kb")
+
+
+def routes(
+    namespace: "Namespace",
+    authority: Authority,
+    listener_count: Callable[[Entity], int] = lambda _: 0,
+) -> list[web.RouteDef]:
+    """The last of these takes every path, so they go after all other routes."""
+    api = AdminApi(namespace, authority, listener_count)
+    return [
+        *admin_keys.routes(namespace, authority),
+        web.route("*", "/{path:.*}", xml_errors(api.handle)),
+    ]
+
+
+class AdminApi:
+    def __init__(
+        self, namespace: "Namespace", authority: Authority, listener_count: Callable[[Entity], int]
+    ) -> None:
+        self._namespace = namespace
+        self._catalogue = namespace.catalogue
+        self._administration = namespace.administration
+        self._authority = authority
+        self._listener_count = listener_count
+
+    async def handle(self, request: web.Request) -> web.Response:
+        path = request.path.strip("/")
+        token = request.headers.get("Authorization")
+        grant = await self._authority.authorize(token, path, Right.MANAGE)
+        if request.method not in ("GET", "PUT", "DELETE"):
+            raise BusError(Fault.NOT_ALLOWED, f"{request.method} does nothing at this path.")
+        if rules := _RULES.fullmatch(path):
+            return await self._rules(request, rules["subscription"], rules["name"])
+        if request.method == "GET":
+            return await self._get(request, path)
+        if request.method == "PUT":
+            return await self._put(request, path, grant)
+        await self._administration.delete(path)
+        return web.Response()
+
+    async def _get(self, request: web.Request, path: str) -> web.Response:
+        if path.lower() == "$namespaceinfo":
+            identity, premium = self._catalogue.identity, self._administration.premium
+            url = _url(request, path)
+            return _entry(atom.namespace_entry(url, identity.name, identity.created_ms, premium))
+        if kind := _COLLECTIONS.get(path.lower()):
+            entities = [entity for entity in self._catalogue.entities() if entity.kind is kind]
+        elif listing := _SUBSCRIPTIONS.fullmatch(path):
+            topic = self._require(listing["topic"], Kind.TOPIC)
+            entities = list(self._catalogue.subscriptions(topic.id))
+        else:
+            (entry,) = await self._entries(request, [self._require(path)])
+            return _entry(entry)
+        page = _Page(request, len(entities))
+        return self._feed(page, await self._entries(request, page.cut(entities)))
+
+    async def _put(self, request: web.Request, path: str, grant: Grant) -> web.Response:
+        wanted = atom.parse_entity_request(await read_body(request))
+        updating = "If-Match" in request.headers
+        target_grants = await self._target_grants(request, wanted)
+
+        def edits(draft: Draft) -> Entity:
+            old = draft.require(path) if updating else None
+            description = self._created(wanted) if old is None else self._updated(old, wanted)
+            for field, target in new_targets(old, description).items():
+                if not grant.allows(target, Right.MANAGE):
+                    target_grants.get(field, grant).require(target, Right.MANAGE)
+            if updating:
+                return draft.update(path, description)
+            rule = wanted.rule and replace(wanted.rule, name=wanted.rule.name or "$Default")
+            return draft.create(path, description, rule and (rule,))
+
+        (entry,) = await self._entries(request, [await self._administration.edit(edits)])
+        return _entry(entry, 200 if updating else 201)
+
+    async def _target_grants(
+        self, request: web.Request, wanted: atom.EntityRequest
+    ) -> dict[str, Grant]:
+        """Some SDKs sign the request's own token for its entity alone, and one for each target."""
+        targets = new_targets(None, EntityDescription(wanted.kind, **wanted.stated))
+        return {
+            field: await self._authority.verify_token(request.headers[header], targets[field])
+            for field, header in _TARGET_TOKENS.items()
+            if field in targets and request.headers.get(header)
+        }
+
+    def _created(self, wanted: atom.EntityRequest) -> EntityDescription:
+        premium = self._administration.premium
+        defaults = {"support_ordering": not wanted.stated.get("enable_partitioning")}
+        description = EntityDescription(wanted.kind, **defaults | wanted.stated)
+        if "max_message_size_kb" not in wanted.stated:
+            if premium and wanted.kind in (Kind.QUEUE, Kind.TOPIC):
+                return replace(description, max_message_size_kb=PREMIUM_MESSAGE_KB)
+        elif description.max_message_size_kb > STANDARD_MESSAGE_KB and not (
+            premium or wanted.allows_large_messages
+        ):
+            raise invalid(
+                "This namespace answers as Azure's Standard tier, which creates no entity with "
+                f"MaxMessageSizeInKilobytes above {STANDARD_MESSAGE_KB}. Raise the size by an "
+                'update, or set tier = "premium" under [namespace] in the configuration file.'
+            )
+        return description
+
+    def _updated(self, old: Entity, wanted: atom.EntityRequest) -> EntityDescription:
+        kept = {field: getattr(old.description, field) for field in _KEPT_UNLESS_STATED}
+        description = EntityDescription(wanted.kind, **kept | wanted.stated)
+        if description.max_size_mb == self._as_reported(old).max_size_mb:
+            return replace(description, max_size_mb=old.description.max_size_mb)
+        return description
+
+    def _as_reported(self, entity: Entity) -> EntityDescription:
+        """Azure's Standard tier takes the size of one partition, and reports that of all."""
+        description = entity.description
+        if len(entity.stores) <= 1 or self._catalogue.partition_count:
+            return description
+        return replace(description, max_size_mb=description.max_size_mb * len(entity.stores))
+
+    async def _rules(self, request: web.Request, path: str, name: str | None) -> web.Response:
+        if request.method == "PUT":
+            rule = atom.parse_rule_request(await read_body(request))
+            rule = replace(rule, name=name or rule.name)  # Go's SDK may name it only in the body
+            if "If-Match" in request.headers:
+                rule, status = await self._administration.update_rule(path, rule), 200
+            else:
+                rule, status = await self._administration.add_rule(path, rule), 201
+            return _entry(self._rule_entry(request, self._require(path), rule), status)
+        if request.method == "DELETE":
+            await self._administration.remove_rule(path, name or "")
+            return web.Response()
+        subscription = self._require(path, Kind.SUBSCRIPTION)
+        if name:
+            return _entry(self._rule_entry(request, subscription, require_rule(subscription, name)))
+        page = _Page(request, len(subscription.rules))
+        rules = page.cut(subscription.rules)
+        return self._feed(page, [self._rule_entry(request, subscription, rule) for rule in rules])
+
+    def _rule_entry(self, request: web.Request, subscription: Entity, rule: Rule) -> str:
+        url = _url(request, f"{subscription.path}/Rules/{rule.name}")
+        return atom.stored_rule_entry(url, self._catalogue.name, rule)
+
+    def _require(self, path: str, kind: Kind | None = None) -> Entity:
+        entity = self._catalogue.find(path)
+        if entity is None or kind not in (None, entity.kind):
+            raise entity_not_found(path)
+        return entity
+
+    async def _entries(self, request: web.Request, entities: list[Entity]) -> list[str]:
+        """The entities are all of one kind."""
+        if entities and entities[0].stores:
+            counts = await self._namespace.counts(entities)
+        else:
+            counts = [EntityCounts() for _ in entities]
+        return [
+            atom.entity_entry(
+                _url(request, entity.path), self._catalogue.name, self._record(entity, counted)
+            )
+            for entity, counted in zip(entities, counts, strict=True)
+        ]
+
+    def _record(self, entity: Entity, counts: EntityCounts) -> atom.EntityRecord:
+        subscriptions = self._catalogue.subscriptions(entity.id)
+        filters = [rule.filter for subscription in subscriptions for rule in subscription.rules]
+        correlations = sum(isinstance(each, CorrelationFilter) for each in filters)
+        is_relay = entity.kind is Kind.HYBRID_CONNECTION
+        return atom.EntityRecord(
+            entity.name,
+            self._as_reported(entity),
+            counts,
+            entity.created_ms,
+            entity.updated_ms,
+            subscription_count=len(subscriptions),
+            sql_filter_count=len(filters) - correlations,
+            correlation_filter_count=correlations,
+            listener_count=self._listener_count(entity) if is_relay else 0,
+        )
+
+    def _feed(self, page: "_Page", entries: list[str]) -> web.Response:
+        now_ms = self._namespace.clock.now_ms()
+        return _response(atom.feed(page.url, page.title, now_ms, entries, page.next_url), feed=True)
+
+
+class _Page:
+    def __init__(self, request: web.Request, total: int) -> None:
+        path = request.path.strip("/")
+        self._skip = _query_number(request, "$skip", default=0, least=0)
+        self._top = min(_query_number(request, "$top", default=PAGE_DEFAULT, least=1), PAGE_MAX)
+        after = self._skip + self._top
+        self.title = path.rpartition("/")[2].capitalize()
+        self.url = f"{_url(request, path)}&%24skip={self._skip}&%24top={self._top}"
+        more = f"{_url(request, path)}&%24skip={after}&%24top={self._top}"
+        self.next_url = more if after < total else None
+
+    def cut(self, items: Sequence[T]) -> list[T]:
+        ordered = sorted(items, key=lambda item: item.name.lower())
+        return ordered[self._skip : self._skip + self._top]
+
+
+def _query_number(request: web.Request, name: str, default: int, least: int) -> int:
+    # The Go SDK joins a query to another with its question mark still on.
+    text = request.query.get(name) or request.query.get(f"?{name}")
+    if not text:
+        return default
+    if not re.fullmatch(r"[0-9]{1,10}", text) or int(text) < least:
+        raise invalid(f"{name} must be a whole number, {least} or more.")
+    return int(text)
+
+
+def _url(request: web.Request, path: str) -> str:
+    # The JavaScript SDK takes names from these URLs, and does not unescape them.
+    version = quote(request.query.get("api-version", "2021-05")[:20], safe="")
+    return f"{request.scheme}://{request.host}/{quote(path, safe='/$+')}?api-version={version}"
+
+
+def _entry(entry: str, status: int = 200) -> web.Response:
+    return _response(entry, feed=False, status=status)
+
+
+def _response(document: str, feed: bool, status: int = 200) -> web.Response:
+    # Descriptions hold keys.
+    content_type = atom.FEED_TYPE if feed else atom.ENTRY_TYPE
+    headers = {"Content-Type": content_type, "Cache-Control": "no-store"}
+    return web.Response(status=status, body=document.encode(), headers=headers)

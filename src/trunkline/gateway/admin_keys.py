@@ -1,0 +1,64 @@
+"""The namespace's own keys, as JSON. Azure manages these elsewhere, so the paths are ours."""
+
+from typing import TYPE_CHECKING
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from trunkline.broker.entity_checks import invalid
+from trunkline.gateway.admin_http import xml_errors
+from trunkline.gateway.auth import Authority
+from trunkline.servicebus.entities import AuthorizationRule, Right
+
+if TYPE_CHECKING:
+    from trunkline.broker.namespace import Namespace
+
+PATH = "/$trunkline/keys"
+
+
+def routes(namespace: "Namespace", authority: Authority) -> list[web.RouteDef]:
+    administration = namespace.administration
+
+    async def list_keys(request: web.Request) -> web.Response:
+        return _json([_plain(key) for key in namespace.catalogue.keys])
+
+    async def create(request: web.Request) -> web.Response:
+        try:
+            rights = [Right(text.capitalize()) for text in request.query.getall("right", ())]
+        except ValueError:
+            raise invalid("A right is Send, Listen or Manage.") from None
+        return _json(_plain(await administration.add_key(request.match_info["name"], rights)), 201)
+
+    async def rotate(request: web.Request) -> web.Response:
+        revoke = request.query.get("revoke", "false").lower()
+        if revoke not in ("true", "false"):
+            raise invalid("revoke is true or false.")
+        key = await administration.rotate_key(request.match_info["name"], revoke == "true")
+        return _json(_plain(key))
+
+    async def delete(request: web.Request) -> web.Response:
+        await administration.remove_key(request.match_info["name"])
+        return web.Response()
+
+    def managing(handler: Handler) -> Handler:
+        async def handle(request: web.Request) -> web.StreamResponse:
+            # These keys open everything, so a token for any less than everything will not do.
+            await authority.authorize(request.headers.get("Authorization"), "", Right.MANAGE)
+            return await handler(request)
+
+        return xml_errors(handle)
+
+    return [
+        web.get(PATH, managing(list_keys)),
+        web.put(PATH + "/{name}", managing(create)),
+        web.post(PATH + "/{name}/rotate", managing(rotate)),
+        web.delete(PATH + "/{name}", managing(delete)),
+    ]
+
+
+def _plain(key: AuthorizationRule) -> dict[str, object]:
+    return vars(key) | {"rights": [right for right in Right if right in key.rights]}
+
+
+def _json(value: object, status: int = 200) -> web.Response:
+    return web.json_response(value, status=status, headers={"Cache-Control": "no-store"})
