@@ -1,1 +1,9 @@
-"""Subscription rules: SQL filters, SQL actions and correlation filters."""
+"""Subscription rules: SQL filters and actions, and correlation filters. No I/O and no clock."""
+
+from trunkline.rules.actions import Changes
+from trunkline.rules.errors import EvaluationError
+from trunkline.rules.facts import Facts
+from trunkline.rules.filters import compile_filter
+from trunkline.rules.router import Match, Router, validate
+
+__all__ = ["Changes", "EvaluationError", "Facts", "Match", "Router", "compile_filter", "validate"]

@@ -1,0 +1,188 @@
+"""Values as text, and conversion to the type of the property that SET assigns. Both as in .NET."""
+
+import math
+import re
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from typing import Any, Final
+from uuid import UUID
+
+from trunkline.amqp.types import Char
+from trunkline.rules import values
+from trunkline.rules.errors import EvaluationError
+from trunkline.rules.values import INTEGERS, MOMENTS, NUMBERS, REALS, Type, type_of
+from trunkline.servicebus.dotnet_values import encode_decimal
+
+_TICKS_PER_SECOND: Final = 10_000_000
+_YEAR_ONE: Final = datetime(1, 1, 1, tzinfo=UTC)
+_BAD_FORMAT: Final = "Input string was not in a correct format."
+
+# Every run of digits is bounded, so that no text is slow to refuse or to turn into a number.
+_INTEGER: Final = re.compile(r"[+-]?[0-9]{1,400}")
+_REAL: Final = re.compile(
+    r"[+-]?([0-9]{1,400}(\.[0-9]{0,400})?|\.[0-9]{1,400})([eE][+-]?[0-9]{1,3})?"
+)
+_TIMESPAN: Final = re.compile(
+    r"(?P<minus>-)?(?:(?P<only_days>[0-9]{1,8})|(?:(?P<days>[0-9]{1,8})\.)?"
+    r"(?P<hours>[01]?[0-9]|2[0-3]):(?P<minutes>[0-5]?[0-9])"
+    r"(?::(?P<seconds>[0-5]?[0-9])(?:\.(?P<fraction>[0-9]{1,7}))?)?)"
+)
+_GUID: Final = re.compile(r"[0-9a-f]{32}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.I)
+
+
+def text_of(value: Any) -> str:
+    kind = type_of(value)
+    if kind in REALS:
+        if math.isfinite(value):
+            return format(value + 0.0, ".7G" if kind is Type.FLOAT else ".15G")
+        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    if kind is Type.DECIMAL:
+        return format(values.number_of(value), "f")
+    if kind is Type.TIMESPAN:
+        return _timespan_text(values.ticks_of(value))
+    if kind in MOMENTS:
+        ticks = checked_moment(values.ticks_of(value))
+        moment = _YEAR_ONE + timedelta(microseconds=ticks // 10)
+        offset = " +00:00" if kind is Type.DATETIME_OFFSET else ""
+        return f"{moment:%m/%d}/{moment.year:04} {moment:%H:%M:%S}{offset}"
+    if kind is Type.URI:
+        return str(value.value)
+    if kind is Type.STATE:
+        return str(value.name)
+    if kind is Type.BINARY or kind is Type.OTHER:
+        return f"System.{kind.dotnet}"
+    return str(value)
+
+
+def convert(value: Any, target: Type) -> Any:
+    """`value`, which is not null, as a `target`."""
+    source = type_of(value)
+    if source is target:
+        return value
+    if target is Type.STRING:
+        return text_of(value)
+    if source is Type.STRING:
+        return _parse(value, target)
+    if source in MOMENTS and target in MOMENTS:
+        return values.from_ticks(target, checked_moment(values.ticks_of(value)))
+    if source in INTEGERS and target is Type.CHAR:
+        if not 0 <= value <= 0xFFFF or 0xD800 <= value <= 0xDFFF:
+            raise _out_of_range(target)
+        return Char(chr(value))
+    if source is Type.CHAR:
+        if target in INTEGERS:
+            return _number_as(ord(value), target)
+    elif source in NUMBERS or source is Type.BOOL:
+        if target is Type.BOOL:
+            return bool(values.number_of(value))
+        if target in NUMBERS and target is not Type.CHAR:
+            return _number_as(values.number_of(value), target)
+    raise _invalid_cast(source, target)
+
+
+def parse_guid(text: str) -> UUID:
+    text = text.strip()
+    if text[:1] + text[-1:] in ("{}", "()"):
+        text = text[1:-1]
+    if not _GUID.fullmatch(text):
+        raise EvaluationError(
+            "Guid should contain 32 digits with 4 dashes (xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx)."
+        )
+    return UUID(text)
+
+
+def checked_moment(ticks: int) -> int:
+    if not 0 <= ticks <= values.LAST_MOMENT_TICKS:
+        raise EvaluationError("The value results in an un-representable DateTime.")
+    return ticks
+
+
+def _number_as(number: Any, target: Type) -> Any:
+    if target in REALS:
+        return values.real(target, number)
+    if target is Type.DECIMAL:
+        result = encode_decimal(Decimal(text_of(number) if isinstance(number, float) else number))
+        if result is not None:
+            return result
+    elif math.isfinite(number):
+        make, lowest, highest = INTEGERS[target]
+        rounded = round(number)  # half to even, in both languages
+        if lowest <= rounded <= highest:
+            return make(rounded)
+    raise _out_of_range(target)
+
+
+def _parse(text: str, target: Type) -> Any:
+    bare = text.strip()
+    if target is Type.CHAR:
+        if len(text) != 1:
+            raise EvaluationError("String must be exactly one character long.")
+        return Char(text)
+    if target in NUMBERS:
+        if not (_INTEGER if target in INTEGERS else _REAL).fullmatch(bare):
+            raise EvaluationError(_BAD_FORMAT)
+        return _number_as(Decimal(bare), target)
+    if target is Type.BOOL:
+        if bare.lower() not in ("true", "false"):
+            raise EvaluationError("String was not recognized as a valid Boolean.")
+        return bare.lower() == "true"
+    if target is Type.GUID:
+        return parse_guid(bare)
+    if target is Type.TIMESPAN:
+        return values.from_ticks(target, _parse_timespan(bare))
+    if target in MOMENTS:
+        return values.from_ticks(target, _parse_moment(bare))
+    if target is Type.URI:
+        return values.uri(bare)
+    raise _invalid_cast(Type.STRING, target)
+
+
+def _parse_timespan(text: str) -> int:
+    found = _TIMESPAN.fullmatch(text)
+    if found is None:
+        raise EvaluationError("String was not recognized as a valid TimeSpan.")
+    part = found.groupdict("0")
+    hours = (int(part["only_days"]) + int(part["days"])) * 24 + int(part["hours"])
+    seconds = (hours * 60 + int(part["minutes"])) * 60 + int(part["seconds"])
+    ticks = seconds * _TICKS_PER_SECOND + int(part["fraction"].ljust(7, "0"))
+    if ticks > values.LONGEST_SPAN_TICKS:
+        raise _out_of_range(Type.TIMESPAN)
+    return -ticks if found["minus"] else ticks
+
+
+def _timespan_text(ticks: int) -> str:
+    seconds, fraction = divmod(abs(ticks), _TICKS_PER_SECOND)
+    days, seconds = divmod(seconds, 86_400)
+    text = f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+    if days:
+        text = f"{days}.{text}"
+    if fraction:
+        text = f"{text}.{fraction:07}"
+    return f"-{text}" if ticks < 0 else text
+
+
+def _parse_moment(text: str) -> int:
+    """ISO 8601, or the month-first form that `text_of` writes. UTC unless the text has a zone."""
+    try:
+        if "/" in text:
+            layout = ("%m/%d/%Y", "%H:%M:%S", "%z")[: text.count(" ") + 1]
+            moment = datetime.strptime(text, " ".join(layout))
+        else:
+            moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise EvaluationError("String was not recognized as a valid DateTime.") from None
+    since = moment.replace(tzinfo=moment.tzinfo or UTC) - _YEAR_ONE
+    return checked_moment(since // timedelta(microseconds=1) * 10)
+
+
+def _out_of_range(target: Type) -> EvaluationError:
+    article = "an" if target.dotnet.startswith("Int") else "a"
+    return EvaluationError(
+        f"Value was either too large or too small for {article} {target.dotnet}."
+    )
+
+
+def _invalid_cast(source: Type, target: Type) -> EvaluationError:
+    return EvaluationError(
+        f"Invalid cast from 'System.{source.dotnet}' to 'System.{target.dotnet}'."
+    )

@@ -1,0 +1,153 @@
+"""What a rule sees of a message: its user properties and its `sys.` properties, never the body."""
+
+from collections.abc import Callable
+from typing import Any, Final
+from uuid import UUID
+
+from trunkline.amqp.message import Message
+from trunkline.amqp.types import Int, Timestamp
+from trunkline.rules import values
+from trunkline.rules.values import UNKNOWN, MessageState, Type
+from trunkline.servicebus.dotnet_values import TICKS_PER_MS
+
+# The `sys.` names, in lower case, that are fields of the message's properties section.
+PROPERTY_FIELDS: Final = {
+    "messageid": "message_id",
+    "correlationid": "correlation_id",
+    "to": "to",
+    "replyto": "reply_to",
+    "label": "subject",
+    "sessionid": "group_id",
+    "replytosessionid": "reply_to_group_id",
+    "contenttype": "content_type",
+}
+
+_YEAR_ONE: Final = values.from_ticks(Type.DATETIME, 0)
+_LAST_MS: Final = int(values.from_ticks(Type.DATETIME, values.LAST_MOMENT_TICKS))
+
+
+class Facts:
+    """One message, with what the broker knows of it. The message must not change afterwards.
+
+    `ttl_ms` is the time to live in force, and defaults to the one in the message's header.
+    `state` is 0 for active, 1 for deferred and 2 for scheduled.
+    """
+
+    def __init__(
+        self,
+        message: Message,
+        sequence_number: int,
+        enqueued_ms: int,
+        size_bytes: int,
+        delivery_count: int = 1,
+        *,
+        state: int = 0,
+        ttl_ms: int | None = None,
+        expires_ms: int | None = None,
+        enqueued_sequence_number: int | None = None,
+        locked_until_ms: int | None = None,
+        lock_token: UUID | None = None,
+    ) -> None:
+        self.message = message
+        self.sequence_number = sequence_number
+        self.enqueued_ms = enqueued_ms
+        self.size_bytes = size_bytes
+        self.delivery_count = delivery_count
+        self.state = state
+        self.ttl_ms = message.header.ttl if ttl_ms is None and message.header else ttl_ms
+        self.expires_ms = expires_ms
+        self.enqueued_sequence_number = enqueued_sequence_number
+        self.locked_until_ms = locked_until_ms
+        self.lock_token = lock_token
+        self._spellings: dict[str, str] | None = None
+
+    def spellings(self) -> dict[str, str]:
+        """The names of the user properties, by their lower case. The first of twins is kept."""
+        if self._spellings is None:
+            names = reversed(self.message.application_properties)
+            self._spellings = {name.lower(): name for name in names if isinstance(name, str)}
+        return self._spellings
+
+
+class View:
+    """Reads a message's properties by name. An action's view shows its changes so far."""
+
+    def __init__(self, facts: Facts) -> None:
+        self.facts = facts
+        self.application = facts.message.application_properties
+
+    def spelling(self, name: str) -> str:
+        """How the message spells a user property. An exact match wins over one in another case."""
+        return name if name in self.application else self.facts.spellings().get(name.lower(), name)
+
+    def user(self, name: str) -> Any:
+        return self.application.get(self.spelling(name), UNKNOWN)
+
+    def system(self, name: str) -> Any:
+        """`name` is one of SYSTEM_PROPERTIES."""
+        return SYSTEM_PROPERTIES[name](self.facts)
+
+
+def _field(name: str) -> Callable[[Facts], Any]:
+    def read(facts: Facts) -> str | None:
+        value = getattr(facts.message.properties, name, None)
+        # Service Bus knows ids as strings. AMQP also allows binary, a uuid or a number.
+        if isinstance(value, bytes):
+            return value.decode(errors="replace")
+        return None if value is None else str(value)
+
+    return read
+
+
+def _annotation(key: str) -> Callable[[Facts], Any]:
+    return lambda facts: facts.message.annotations.get(key)
+
+
+def _partition_key(facts: Facts) -> Any:
+    key = facts.message.annotations.get("x-opt-partition-key")
+    return getattr(facts.message.properties, "group_id", None) if key is None else key
+
+
+def _moment(time_ms: Any) -> Any:
+    return Timestamp(time_ms) if isinstance(time_ms, int) else _YEAR_ONE
+
+
+def _time_to_live(facts: Facts) -> Any:
+    ticks = values.LONGEST_SPAN_TICKS
+    if facts.ttl_ms is not None:
+        ticks = min(ticks, facts.ttl_ms * TICKS_PER_MS)
+    return values.from_ticks(Type.TIMESPAN, ticks)
+
+
+def _expires_at(facts: Facts) -> Any:
+    expires_ms = facts.expires_ms
+    if expires_ms is None:
+        expires_ms = _LAST_MS if facts.ttl_ms is None else facts.enqueued_ms + facts.ttl_ms
+    return Timestamp(min(expires_ms, _LAST_MS))
+
+
+def _enqueued_sequence_number(facts: Facts) -> int:
+    first = facts.enqueued_sequence_number
+    return facts.sequence_number if first is None else first
+
+
+SYSTEM_PROPERTIES: Final[dict[str, Callable[[Facts], Any]]] = {
+    **{name: _field(field) for name, field in PROPERTY_FIELDS.items()},
+    "partitionkey": _partition_key,
+    "viapartitionkey": _annotation("x-opt-via-partition-key"),
+    "deadlettersource": _annotation("x-opt-deadletter-source"),
+    "timetolive": _time_to_live,
+    "expiresatutc": _expires_at,
+    "scheduledenqueuetimeutc": lambda facts: _moment(
+        facts.message.annotations.get("x-opt-scheduled-enqueue-time")
+    ),
+    "enqueuedtimeutc": lambda facts: _moment(facts.enqueued_ms),
+    "lockeduntilutc": lambda facts: _moment(facts.locked_until_ms),
+    "locktoken": lambda facts: facts.lock_token or UUID(int=0),
+    "sequencenumber": lambda facts: facts.sequence_number,
+    "enqueuedsequencenumber": _enqueued_sequence_number,
+    "deliverycount": lambda facts: Int(facts.delivery_count),
+    "size": lambda facts: facts.size_bytes,
+    "state": lambda facts: MessageState(facts.state),
+    "forcepersistence": lambda facts: False,
+}

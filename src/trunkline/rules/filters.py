@@ -1,0 +1,47 @@
+"""One filter on its own, of any kind."""
+
+from collections.abc import Callable
+from typing import Any, Final
+
+from trunkline.rules.correlation import CorrelationIndex
+from trunkline.rules.expressions import Compiler, Predicate, compile_text
+from trunkline.rules.facts import Facts, View
+from trunkline.servicebus.rule_descriptions import (
+    BooleanFilter,
+    CorrelationFilter,
+    Filter,
+    SqlFilter,
+)
+
+# How the SDKs spell true and false filters in SQL.
+_CONSTANTS: Final = {"1=1": True, "1 = 1": True, "1=0": False, "1 = 0": False}
+
+
+def constant_result(wanted: Filter) -> bool | None:
+    """What a true or false filter gives. None for a filter that has to see the message."""
+    if isinstance(wanted, BooleanFilter):
+        return wanted.matches
+    if isinstance(wanted, SqlFilter) and not wanted.parameters:
+        return _CONSTANTS.get(wanted.expression)
+    return None
+
+
+def compile_sql(wanted: SqlFilter) -> Predicate:
+    return compile_text("filter", _predicate, wanted.expression, wanted.parameters)
+
+
+def compile_filter(wanted: Filter) -> Callable[[Facts], bool]:
+    """Raises BusError for an invalid filter. The result raises EvaluationError when it fails."""
+    constant = constant_result(wanted)
+    if isinstance(wanted, CorrelationFilter):
+        index = CorrelationIndex()
+        index.add(wanted, 0)
+        return lambda facts: bool(index.matching(facts))
+    if isinstance(wanted, SqlFilter) and constant is None:
+        predicate = compile_sql(wanted)
+        return lambda facts: predicate(View(facts)) is True
+    return lambda facts: constant is True
+
+
+def _predicate(compiler: Compiler, tree: Any) -> Predicate:
+    return compiler.predicate(tree)

@@ -1,0 +1,137 @@
+"""The grammar of filters and actions, and Azure's way of reporting a syntax error.
+
+Importing lark and building the tables takes longer than the rest of a server's start, so both wait
+for the first SQL rule.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import TYPE_CHECKING, Any, Final
+
+from trunkline.rules.errors import refusal
+from trunkline.servicebus.errors import BusError
+
+if TYPE_CHECKING:
+    from lark import Lark, Token, Tree
+
+TEXT_CHARS_MAX: Final = 1024
+
+# Chains such as `a OR b OR c` are lists, so that only real nesting makes a tree deep.
+_GRAMMAR: Final = r"""
+?filter: any
+?any: all (_OR all)*
+?all: negation (_AND negation)*
+?negation: _NOT negation -> negated
+    | "(" any ")"
+    | sum (EQUALS | COMPARISON) sum -> comparison
+    | sum _IN "(" sums ")" -> member
+    | sum _NOT _IN "(" sums ")" -> not_member
+    | sum _LIKE sum (_ESCAPE sum)? -> like
+    | sum _NOT _LIKE sum (_ESCAPE sum)? -> not_like
+    | property _IS NULL -> null
+    | property _IS _NOT NULL -> not_null
+    | _EXISTS "(" property ")" -> exists
+
+?sum: term (SIGN term)*
+?term: unary (FACTOR unary)*
+?unary: SIGN unary -> signed
+    | (STRING | INTEGER | DOUBLE | TRUE | FALSE | NULL) -> constant
+    | PARAMETER -> parameter
+    | NAME "(" sums? ")" -> call
+    | "(" sum ")"
+    | property
+sums: sum ("," sum)*
+property: ((NAME | DELIMITED) ".")? (NAME | DELIMITED)
+
+action: statement ((";" | ",")? statement)* ";"?
+statement: _SET property EQUALS sum -> set
+    | _REMOVE property -> remove
+
+EQUALS: "="
+COMPARISON: /<>|!=|<=?|>=?/
+SIGN: /[-+]/
+FACTOR: /[*\/%]/
+NAME: /[^\W\d]\w*/
+DELIMITED: /\[([^\]]|\]\])*\]|"([^"]|"")*"/
+PARAMETER: /@\w+/
+STRING: /'([^']|'')*'/
+DOUBLE.2: /[0-9]+(\.[0-9]+([eE][-+]?[0-9]+)?|[eE][-+]?[0-9]+)/
+INTEGER: /[0-9]+/
+
+%declare _AND _OR _NOT _IN _LIKE _ESCAPE _IS _EXISTS _SET _REMOVE NULL TRUE FALSE
+%ignore /\s+/
+"""
+
+_KEYWORDS: Final = {
+    terminal.lstrip("_").lower(): terminal
+    for terminal in _GRAMMAR.partition("%declare")[2].splitlines()[0].split()
+}
+_TOKEN_NAMES: Final = {"NAME": "IDENTIFIER", "DELIMITED": "DELIMITED_IDENTIFIER", "$END": "EOF"}
+
+
+def parse(text: str, start: str) -> Tree[Any]:
+    """`start` is "filter" or "action"."""
+    from lark import UnexpectedCharacters, UnexpectedToken
+
+    if len(text) > TEXT_CHARS_MAX:
+        raise refusal(
+            f"The SQL {start} has {len(text)} characters. The most allowed is {TEXT_CHARS_MAX}."
+        )
+    try:
+        return _parser().parse(text, start)
+    except UnexpectedCharacters as error:
+        details = f"Unrecognized character. '{error.char}'"
+        if error.char in "'\"[":
+            what = "string" if error.char == "'" else "identifier"
+            rest = text[(error.pos_in_stream or 0) + 1 :]
+            details = f"The {what} ({rest}) was not terminated properly."
+        raise _syntax_error(error.line, error.column - 1, error.char, details) from None
+    except UnexpectedToken as error:
+        token = error.token
+        name = _TOKEN_NAMES.get(token.type, token.type.lstrip("_"))
+        shown = f"'{token}'" if token and token[0] in "(),;.=<>!+-*/%" else name
+        details = f"syntax error, unexpected {shown}"
+        if token.type == "$END":
+            # Azure places the end of the text at the start of a further line.
+            raise _syntax_error(text.count("\n") + 2, 0, "", details) from None
+        raise error_at(token, details) from None
+
+
+def error_at(token: Token, details: str) -> BusError:
+    return _syntax_error(token.line or 1, (token.column or 1) - 1, str(token), details)
+
+
+def unquoted(token: Token) -> str:
+    """The text of a name or string, in which a doubled closing mark stands for one."""
+    if token.type == "NAME":
+        return str(token)
+    closing = token[-1]
+    return token[1:-1].replace(closing * 2, closing)
+
+
+def _syntax_error(line: int, column: int, token: str, details: str) -> BusError:
+    return refusal(
+        "There was an error parsing the SQL expression. "
+        f"[Token line={line}, column={column}, Token in error= {token}, "
+        f"Additional details= {details}]"
+    )
+
+
+def _mark_keyword(token: Token) -> Token:
+    # Not left to a regular expression, which would take the Turkish dotless i for an I.
+    token.type = _KEYWORDS.get(token.lower(), token.type) if token.isascii() else token.type
+    return token
+
+
+@cache
+def _parser() -> Lark:
+    from lark import Lark
+
+    return Lark(
+        _GRAMMAR,
+        parser="lalr",
+        lexer="basic",
+        start=["filter", "action"],
+        lexer_callbacks={"NAME": _mark_keyword},
+    )

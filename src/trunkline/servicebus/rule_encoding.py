@@ -1,0 +1,92 @@
+"""Rules as the `$management` operations `add-rule` and `enumerate-rules` carry them."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any, Final
+
+from trunkline.amqp.types import Described, Timestamp, ULong
+from trunkline.servicebus.dotnet_values import to_amqp
+from trunkline.servicebus.errors import BusError, Fault
+from trunkline.servicebus.rule_descriptions import (
+    BooleanFilter,
+    CorrelationFilter,
+    Filter,
+    Rule,
+    SqlAction,
+    SqlFilter,
+)
+
+_RULE: Final = ULong(0x13700000004)
+_EMPTY_ACTION: Final = ULong(0x13700000005)
+_SQL_ACTION: Final = ULong(0x13700000006)
+# The codes of filters have one zero fewer than the others. The SDKs expect just that.
+_SQL_FILTER: Final = ULong(0x1370000006)
+_TRUE_FILTER: Final = ULong(0x1370000007)
+_FALSE_FILTER: Final = ULong(0x1370000008)
+_CORRELATION_FILTER: Final = ULong(0x1370000009)
+
+# In the order of the wire. With hyphens, these are also the keys of `add-rule`.
+_CORRELATION_FIELDS: Final = [f.name for f in fields(CorrelationFilter) if f.name != "properties"]
+
+
+def decode_add_rule(request: Mapping[Any, Any]) -> Rule:
+    """The rule in the body of an `add-rule` request. Its SQL is not checked here."""
+    name = _text(request, "rule-name")
+    description = _map(request, "rule-description")
+    if not name or description is None:
+        raise _malformed("needs a rule-name and a rule-description")
+    action = _text(_map(description, "sql-rule-action") or {}, "expression")
+    return Rule(name, _decode_filter(description), SqlAction(action) if action else None)
+
+
+def encode_rule_entry(rule: Rule) -> dict[str, object]:
+    """One item of the list `rules` in the reply to `enumerate-rules`."""
+    action = Described(_EMPTY_ACTION, [])
+    if rule.action is not None:
+        action = Described(_SQL_ACTION, [rule.action.expression])
+    parts = [_encode_filter(rule.filter), action, rule.name, Timestamp(rule.created_ms)]
+    return {"rule-description": Described(_RULE, parts)}
+
+
+def _decode_filter(description: Mapping[Any, Any]) -> Filter:
+    sql = _map(description, "sql-filter")
+    correlation = _map(description, "correlation-filter")
+    if sql is not None and correlation is None:
+        return SqlFilter(_text(sql, "expression") or "")
+    if correlation is None or sql is not None:
+        raise _malformed("needs either a sql-filter or a correlation-filter")
+    properties = _map(correlation, "properties") or {}
+    if not all(isinstance(key, str) for key in properties):
+        raise _malformed("has a correlation property whose name is not a string")
+    texts = {name: _text(correlation, name.replace("_", "-")) for name in _CORRELATION_FIELDS}
+    return CorrelationFilter(
+        **texts, properties={str(key): value for key, value in properties.items()}
+    )
+
+
+def _encode_filter(wanted: Filter) -> Described:
+    if isinstance(wanted, BooleanFilter):
+        return Described(_TRUE_FILTER if wanted.matches else _FALSE_FILTER, [])
+    if isinstance(wanted, SqlFilter):
+        return Described(_SQL_FILTER, [wanted.expression])
+    texts = [getattr(wanted, name) for name in _CORRELATION_FIELDS]
+    properties = {name: to_amqp(value) for name, value in wanted.properties.items()}
+    return Described(_CORRELATION_FILTER, [*texts, properties])
+
+
+def _text(source: Mapping[Any, Any], key: str) -> str | None:
+    value = source.get(key)
+    if value is not None and not isinstance(value, str):
+        raise _malformed(f"has a {key} that is not a string")
+    return None if value is None else str(value)
+
+
+def _map(source: Mapping[Any, Any], key: str) -> Mapping[Any, Any] | None:
+    value = source.get(key)
+    if value is not None and not isinstance(value, Mapping):
+        raise _malformed(f"has a {key} that is not a map")
+    return value
+
+
+def _malformed(problem: str) -> BusError:
+    return BusError(Fault.ARGUMENT, f"The add-rule request {problem}.")

@@ -1,0 +1,148 @@
+"""Seeded random rules, against simple models and against the rule that nothing else is raised."""
+
+import contextlib
+import random
+import re
+
+import pytest
+
+from tests.rules.support import GUID, act, facts, moment_with_offset, span, truth, uri
+from trunkline.amqp import types as amqp
+from trunkline.amqp.message import Message, Properties
+from trunkline.rules import EvaluationError, Router, validate
+from trunkline.servicebus.errors import BusError
+from trunkline.servicebus.rule_descriptions import CorrelationFilter, Rule, SqlAction, SqlFilter
+
+
+@pytest.fixture(params=range(3))
+def rng(request):
+    return random.Random(request.param)
+
+
+def test_like_agrees_with_a_regular_expression(rng):
+    meanings = {
+        "%": ".*",
+        "_": ".",
+        "!%": "%",
+        "!_": "_",
+        "!!": "!",
+        "a": "a",
+        "b": "b",
+        "\n": "\n",
+    }
+    matched = 0
+    for _ in range(4000):
+        parts = rng.choices(list(meanings), [8, 5, 1, 1, 1, 8, 4, 1], k=rng.randrange(7))
+        text = "".join(rng.choices("ab%_!\n", [20, 10, 1, 1, 1, 1], k=rng.randrange(8)))
+        expected = re.fullmatch("".join(meanings[part] for part in parts), text) is not None
+        seen = facts({"text": text, "pattern": "".join(parts)})
+        assert truth("text LIKE pattern ESCAPE '!'", seen) is expected, (text, parts)
+        matched += expected
+    assert matched > 200
+
+
+@pytest.mark.parametrize(
+    "pattern", ["%a" * 400 + "%b%", "%" + "a_" * 400 + "b%", "%_" * 400 + "b%"]
+)
+def test_like_ends_on_patterns_that_make_backtracking_endless(pattern):
+    assert truth(f"text LIKE '{pattern}'", facts({"text": "a" * 32_000})) is False
+    assert truth(f"text LIKE '{pattern}'", facts({"text": "a" * 32_000 + "b"})) is True
+
+
+def test_logic_agrees_with_kleenes(rng):
+    # With false, unknown and true as 0, 1 and 2, AND is the minimum and OR the maximum.
+    def formula(depth):
+        if depth == 0:
+            return rng.choice([("1=0", 0), ("x=1", 1), ("1=1", 2)])
+        (left, a), (right, b) = formula(depth - 1), formula(rng.randrange(depth))
+        return rng.choice(
+            [
+                (f"({left} AND {right})", min(a, b)),
+                (f"({left} OR {right})", max(a, b)),
+                (f"NOT {left}", 2 - a),
+            ]
+        )
+
+    for _ in range(200):
+        text, level = formula(4)
+        assert truth(text, facts()) is [False, None, True][level], text
+
+
+def test_index_agrees_with_checking_each_filter(rng):
+    def some_properties():
+        return {name: rng.randrange(2) for name in rng.sample("abcde", rng.randrange(1, 6))}
+
+    filters = [
+        CorrelationFilter(label=rng.choice([None, "x", "y"]), properties=some_properties())
+        for _ in range(300)
+    ]
+    router = Router({n: [Rule("r", each)] for n, each in enumerate(filters)})
+    for _ in range(200):
+        user, label = some_properties(), rng.choice([None, "x", "y"])
+        assert [match.subscription for match in router.route(facts(user, subject=label))] == [
+            n
+            for n, each in enumerate(filters)
+            if each.label in (None, label) and each.properties.items() <= user.items()
+        ]
+
+
+def test_any_text_is_a_rule_or_is_refused(rng):
+    words = "a sys . Label ( ) ( ) , ; = <> < + - * 1 1.5 'x' ' [ ] \" @p AND OR NOT IN LIKE ESCAPE"
+    vocabulary = [*words.split(), "IS", "NULL", "EXISTS", "SET", "REMOVE", "p", "\n", "\0", "²"]
+    accepted = 0
+    for _ in range(2000):
+        parts = ["a", "=", "1"]
+        for _ in range(rng.randrange(4)):
+            parts.insert(rng.randrange(len(parts) + 1), rng.choice(vocabulary))
+        text = " ".join(parts)
+        for rule in (
+            Rule("r", SqlFilter(text)),
+            Rule("r", SqlFilter("1=1"), SqlAction(f"SET {text}")),
+        ):
+            with contextlib.suppress(BusError):
+                validate(rule)
+                Router({1: [rule]}).route(facts({"a": 1}))
+                accepted += 1
+    assert 1000 < accepted < 3000
+
+
+def awkward_values(rng):
+    return [
+        *[None, True, 0, -1, 2**63 - 1, -(2**63), amqp.ULong(2**64 - 1), amqp.Int(-(2**31))],
+        *[amqp.UByte(255), amqp.UInt(0), amqp.UShort(0xD800), amqp.Char("\U0001f600")],
+        *[0.0, -0.0, 1e308, 5e-324, float("inf"), float("nan"), amqp.Float(2.0**127)],
+        *["", "1e999", "9" * 5000, "0001-01-01T00:00+14:00", "1/2/3 4 5 6", "-0:0", "²", str(GUID)],
+        *[GUID, b"\xff", [1], {"a": 1}, amqp.Described([], []), uri("a:b"), amqp.Symbol("s")],
+        *[amqp.Timestamp(2**63 - 1), amqp.Timestamp(-(2**63)), amqp.Timestamp(0)],
+        *[span(0), span(-(2**63 // 10_000)), moment_with_offset(0), moment_with_offset(-(10**14))],
+        *[amqp.Decimal32(rng.randbytes(4)), amqp.Decimal64(rng.randbytes(8))],
+        *[amqp.Decimal128(rng.randbytes(16)), amqp.Decimal128(bytes.fromhex("5ffe" + "00" * 14))],
+        *[amqp.Decimal32(bytes.fromhex("7c000000")), amqp.Decimal32(bytes.fromhex("32800007"))],
+    ]
+
+
+def test_any_pair_of_values_gives_a_result_that_can_be_sent_or_an_evaluation_error(rng):
+    actions = [f"SET c = a {symbol} b" for symbol in "+-*/%"] + [
+        "SET a = b",
+        "SET c = -a; SET d = +a",
+    ]
+    actions += [
+        f"SET sys.{name} = a" for name in ("Label", "TimeToLive", "ScheduledEnqueueTimeUtc")
+    ]
+    filters = ["a = b", "a < b", "a LIKE b", "'x' LIKE a ESCAPE b", "p(a) IN (b)"]
+    indexed = Router({1: [Rule("r", CorrelationFilter(properties={"a": 1}))]})
+    values = awkward_values(rng)
+    for a in values:
+        for b in values:
+            seen = facts({"a": a, "b": b})
+            indexed.route(seen)
+            for expression in filters:
+                with contextlib.suppress(EvaluationError):
+                    truth(expression, seen)
+            for action in actions:
+                changes = act(action, seen).changes
+                copy = Message(
+                    properties=Properties(**changes.properties),
+                    application_properties=changes.application,
+                )
+                assert Message.decode(copy.encode()).encode() == copy.encode(), (action, a, b)

@@ -1,0 +1,143 @@
+import sys
+from datetime import datetime
+
+import pytest
+
+from tests.rules.support import GUID, NOW_MS, ONE_AND_A_HALF, facts, moment_with_offset
+from trunkline.amqp.types import Int, Symbol, Timestamp
+from trunkline.rules import Changes, Match, Router, compile_filter
+from trunkline.servicebus.rule_descriptions import (
+    DEFAULT_RULE,
+    BooleanFilter,
+    CorrelationFilter,
+    Rule,
+    SqlAction,
+    SqlFilter,
+)
+
+RED = SqlFilter("color = 'red'")
+NEVER = Rule("never", BooleanFilter(False), SqlAction("SET a = 1"))
+
+
+def test_one_copy_for_each_action_and_one_for_all_plain_rules():
+    rules = [
+        Rule("first", RED, SqlAction("SET a = 1; REMOVE color")),
+        Rule("plain", RED),
+        Rule("also plain", CorrelationFilter(properties={"color": "red"})),
+        Rule("second", CorrelationFilter(label="L"), SqlAction("SET b = a")),
+        Rule("blue", SqlFilter("color = 'blue'"), SqlAction("SET c = 1")),
+    ]
+    router = Router({5: rules, 6: [], 7: [NEVER], 8: [DEFAULT_RULE]})
+    assert router.route(facts({"color": "red"}, subject="L")) == [
+        Match(5, Changes(application={"RuleName": "first", "a": 1}, removed=["color"])),
+        Match(5),
+        Match(5, Changes(application={"RuleName": "second", "b": None})),
+        Match(8),
+    ]
+
+
+def test_failing_filter_affects_only_its_own_rule():
+    broken = Rule("broken", SqlFilter("1 / 0 = 1"), SqlAction("SET a = 1"))
+    assert Router({1: [DEFAULT_RULE, broken], 2: [DEFAULT_RULE]}).route(facts()) == [
+        Match(1),
+        Match(
+            1,
+            Changes(application={"DeadLetterSource": "FilteringEngine"}),
+            ("FilterException", "Attempted to divide by zero."),
+        ),
+        Match(2),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("subscriptions", "expected"),
+    [
+        ({}, []),
+        ({1: [DEFAULT_RULE], 2: [], 3: [NEVER], 4: [Rule("no", SqlFilter("1=0"))]}, [1]),
+        ({1: [DEFAULT_RULE, Rule("yes", SqlFilter("1=1"))], 2: [DEFAULT_RULE]}, [1, 2]),
+        ({1: [DEFAULT_RULE], 2: [Rule("r", RED)]}, None),
+        ({1: [DEFAULT_RULE, Rule("might fail", RED)]}, None),
+        ({1: [Rule("r", CorrelationFilter(label="L"))]}, None),
+        ({1: [Rule("r", BooleanFilter(True), SqlAction("SET a = 1"))]}, None),
+    ],
+)
+def test_unconditional(subscriptions, expected):
+    router = Router(subscriptions)
+    assert router.unconditional == expected
+    if expected is not None:
+        assert router.route(facts()) == [Match(each) for each in expected]
+
+
+FIELDS = {
+    "correlation_id": "correlation_id",
+    "message_id": "message_id",
+    "to": "to",
+    "reply_to": "reply_to",
+    "label": "subject",
+    "session_id": "group_id",
+    "reply_to_session_id": "reply_to_group_id",
+    "content_type": "content_type",
+}
+
+
+@pytest.mark.parametrize("name", FIELDS)
+def test_correlation_field(name):
+    matches = compile_filter(CorrelationFilter(**{name: "a"}))
+    assert [field for field in FIELDS.values() if matches(facts(**{field: "a"}))] == [FIELDS[name]]
+    assert not matches(facts(**{FIELDS[name]: "A"}))
+    assert not matches(facts({name.replace("_", ""): "a"}))
+
+
+@pytest.mark.parametrize(
+    ("wanted", "sent", "expected"),
+    [
+        ("a", Symbol("a"), True),
+        ("a", "A", False),
+        (7.0, Int(7), True),
+        (1.5, ONE_AND_A_HALF, True),
+        ("7", 7, False),
+        (1, True, False),
+        (True, True, True),
+        (NOW_MS, Timestamp(NOW_MS), False),
+        (Timestamp(NOW_MS), moment_with_offset(NOW_MS), True),
+        (datetime(1970, 1, 1, 0, 0, 1), Timestamp(1000), True),
+        (GUID, GUID, True),
+        (None, None, True),
+        ("a", ["a"], False),
+    ],
+)
+def test_correlation_property(wanted, sent, expected):
+    matches = compile_filter(CorrelationFilter(properties={"Name": wanted}))
+    assert matches(facts({"NAME": sent})) is expected
+    assert not matches(facts())
+
+
+def calls_to_route(router, seen):
+    """Work counted in calls, since time would depend on the machine's load."""
+    router.route(seen)
+    calls = []
+    sys.setprofile(lambda *event: calls.append(None))
+    try:
+        matches = router.route(seen)
+    finally:
+        sys.setprofile(None)
+    return matches, len(calls)
+
+
+@pytest.mark.parametrize(
+    "wanted",
+    [
+        lambda n: CorrelationFilter(label=f"L{n}"),
+        lambda n: CorrelationFilter(label="L1", properties={"row": n % 45, "column": n // 45}),
+        lambda n: CorrelationFilter(properties={f"name{n}": True}),
+    ],
+    ids=["by label", "grid", "a property each"],
+)
+def test_subscriptions_that_do_not_match_cost_nothing(wanted):
+    seen = facts({"row": 1, "column": 0, "name1": True}, subject="L1")
+    few, many = (
+        calls_to_route(Router({n: [Rule("r", wanted(n))] for n in range(count)}), seen)
+        for count in (10, 2000)
+    )
+    assert few[0] == many[0] == [Match(1)]
+    assert many[1] < 2 * few[1]
