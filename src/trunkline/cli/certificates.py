@@ -1,0 +1,83 @@
+"""The certificate authority's files in the data folder, and the command that replaces them."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from trunkline.cli.errors import CommandError
+from trunkline.cli.folder import write_file
+from trunkline.cli.target import CA_FILE, DataOption, data_folder
+from trunkline.gateway.certificates import LOCAL_NAMES, CertificateAuthority, certificate_name
+
+AUTHORITY_FILE = "ca-private.pem"  # the key and the certificate; ca.pem is a copy of the latter
+
+HostnamesOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--hostname",
+        metavar="NAME",
+        help="A name or IP address by which clients reach this server, for its certificate. "
+        "Repeat it for more.",
+    ),
+]
+
+
+def reissue_certificates(hostnames: HostnamesOption = None, data: DataOption = None) -> None:
+    """Replace the certificate authority, when the server's names change or its key has leaked.
+
+    The new one is for localhost and the names given, or for the same names if none is given.
+    Every client then needs the new ca.pem. A running server takes it up by itself.
+    """
+    folder = data_folder(data)
+    if not (folder / AUTHORITY_FILE).exists():
+        raise CommandError(
+            f"{folder} has no certificates yet. `trunkline serve --hostname NAME` makes them."
+        )
+    authority = CertificateAuthority.create(checked_names(hostnames or _load(folder).names))
+    save_authority(folder, authority)
+    typer.echo(f"The certificates are now for: {', '.join(authority.names)}")
+    typer.echo(f"Give clients the new {folder / CA_FILE}")
+
+
+def ensure_authority(folder: Path, names: Iterable[str]) -> None:
+    """Make the folder's authority, for these names, unless it has one."""
+    exists = (folder / AUTHORITY_FILE).exists()
+    save_authority(folder, _load(folder) if exists else CertificateAuthority.create(names))
+
+
+def save_authority(folder: Path, authority: CertificateAuthority) -> None:
+    write_file(folder / AUTHORITY_FILE, authority.private_pem)
+    write_file(folder / CA_FILE, authority.public_pem, mode=0o644)
+
+
+def require_names(folder: Path, names: Iterable[str]) -> list[str]:
+    """All the names of the folder's authority, which must include these."""
+    known = _load(folder).names
+    if missing := [name for name in names if name not in known]:
+        flags = " ".join(
+            f"--hostname {name}" for name in [*known, *missing] if name not in LOCAL_NAMES
+        )
+        raise CommandError(
+            f"The certificate authority in {folder} cannot vouch for {', '.join(missing)}. Run "
+            f"`trunkline reissue-certificates {flags}` on it, and give clients the new ca.pem."
+        )
+    return known
+
+
+def checked_names(names: Iterable[str]) -> list[str]:
+    try:
+        return [certificate_name(name) for name in names]
+    except ValueError as error:
+        raise CommandError(str(error)) from None
+
+
+def _load(folder: Path) -> CertificateAuthority:
+    try:
+        return CertificateAuthority.load((folder / AUTHORITY_FILE).read_bytes())
+    except ValueError:
+        raise CommandError(
+            f"{folder / AUTHORITY_FILE} is damaged. Restore it, or make a new one with "
+            "`trunkline reissue-certificates --hostname NAME`."
+        ) from None

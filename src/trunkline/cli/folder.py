@@ -1,0 +1,77 @@
+"""The data folder: private to its owner, and used by one server at a time."""
+
+import fcntl
+import os
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from trunkline.cli.errors import CommandError
+
+_LOCK_FILE = "lock"
+
+
+class DataFolder:
+    """Entering makes the folder if need be, and holds its lock. A crash frees the lock."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def __enter__(self) -> Self:
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._make_private()
+        self._lock = os.open(self.path / _LOCK_FILE, os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            holder = os.read(self._lock, 16).decode(errors="replace").strip()
+            os.close(self._lock)
+            raise CommandError(
+                f"Another server (process {holder or 'unknown'}) is using {self.path}. "
+                "Stop it, or choose another folder with --data."
+            ) from None
+        os.ftruncate(self._lock, 0)
+        os.write(self._lock, f"{os.getpid()}\n".encode())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._lock)
+
+    def is_new(self) -> bool:
+        return {entry.name for entry in self.path.iterdir()} <= {_LOCK_FILE, "lost+found"}
+
+    def _make_private(self) -> None:
+        if not self.path.stat().st_mode & 0o077:
+            return
+        if not (self.is_new() or (self.path / _LOCK_FILE).is_file()):
+            # It may be a home or a checkout, whose permissions are not ours to change.
+            raise CommandError(
+                f"{self.path} holds other files and is open to other users. "
+                "Give Trunkline a folder of its own, or run `chmod 700` on this one."
+            )
+        # A mounted volume may belong to root. The files in it are private all the same.
+        with suppress(PermissionError):
+            self.path.chmod(0o700)
+
+
+def write_file(path: Path, content: bytes, mode: int = 0o600) -> None:
+    """Replace a file, so that a reader or a crash finds the old one or the new one, whole."""
+    with suppress(FileNotFoundError):
+        if path.read_bytes() == content:
+            return
+    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", delete=False) as new:
+        try:
+            new.write(content)
+            new.flush()
+            os.fchmod(new.fileno(), mode)
+            os.fsync(new.fileno())
+            os.replace(new.name, path)
+        except OSError:
+            os.unlink(new.name)
+            raise
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)

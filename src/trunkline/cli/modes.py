@@ -1,0 +1,51 @@
+"""Real data or the emulator's: which key opens a namespace, and keeping the two apart."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+from trunkline.cli.errors import CommandError
+from trunkline.cli.folder import DataFolder, write_file
+
+EMULATOR_KEY = "SAS_KEY_VALUE"  # published by Microsoft, so known to everybody
+EMULATOR_PORT = 5300
+KEY_LENGTH_MIN = 16
+_EMULATOR_MARK = "emulator"
+
+
+@dataclass(frozen=True)
+class Mode:
+    key: str | None = field(default=None, repr=False)  # None: made at random on first start
+    is_emulator: bool = False
+    namespace_name: str = "trunkline"
+    extra_ports: tuple[int, ...] = ()
+
+    @classmethod
+    def emulator(cls, namespace_name: str, http_port: int = EMULATOR_PORT) -> Self:
+        return cls(EMULATOR_KEY, True, namespace_name, (http_port,))
+
+    def __post_init__(self) -> None:
+        if self.key is None or self.is_emulator:
+            return
+        if self.key == EMULATOR_KEY:
+            raise CommandError("TRUNKLINE_KEY is the emulator's public key: use --emulator for it.")
+        usable = self.key.isascii() and self.key.isprintable() and not set(self.key) & set("; ")
+        if not usable or not KEY_LENGTH_MIN <= len(self.key) <= 256:
+            raise CommandError(
+                f"TRUNKLINE_KEY must have {KEY_LENGTH_MIN} to 256 ASCII characters, without "
+                "spaces or semicolons. `openssl rand -base64 32` makes one."
+            )
+
+    def claim(self, folder: DataFolder) -> None:
+        mark = folder.path / _EMULATOR_MARK
+        if self.is_emulator and not mark.exists():
+            if not folder.is_new():
+                raise CommandError(
+                    f"{folder.path} holds other data, which the emulator's public key must not "
+                    "open. Give --emulator an empty folder, or leave out --data."
+                )
+            write_file(mark, b"This namespace opens with the emulator's public key.\n")
+        elif mark.exists() and not self.is_emulator:
+            raise CommandError(
+                f"{folder.path} belongs to the emulator, and anybody knows its key. "
+                "Use it with --emulator, or choose another folder with --data."
+            )

@@ -1,0 +1,63 @@
+"""What an operator can say about a server, by flags or in the `[server]` table of a file."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, Literal
+
+from trunkline.servicebus.entities import Right
+
+STORES_DEFAULT = 4
+STORES_MAX = 64
+PARTITIONS_MAX = 256
+
+LogFormat = Literal["text", "json"]
+LogLevel = Literal["debug", "info", "warning", "error"]
+
+
+class _Table:
+    # Plain dataclasses, so that a start without a file does not import pydantic.
+    __pydantic_config__: ClassVar = {"extra": "forbid"}
+
+
+@dataclass(frozen=True)
+class Role(_Table):
+    """What a token with this role may do, on `path` and beneath it."""
+
+    name: str
+    rights: frozenset[Right]
+    path: str = ""
+
+
+@dataclass(frozen=True)
+class OidcSettings(_Table):
+    issuer: str
+    audiences: tuple[str, ...]
+    roles: tuple[Role, ...]
+    roles_claim: str = "roles"
+    ca_file: Path | None = None
+
+
+@dataclass(frozen=True)
+class Settings(_Table):
+    data: Path | None = None
+    host: str | None = None
+    ports: tuple[int, ...] = ()
+    hostnames: tuple[str, ...] = ()
+    allow_plain_text: bool = False
+    stores: int | None = None
+    partitions: int | None = None
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    log_format: LogFormat = "text"
+    log_level: LogLevel = "info"
+    oidc: OidcSettings | None = None
+
+    def __post_init__(self) -> None:
+        if not all(0 <= port <= 65535 for port in self.ports):
+            raise ValueError("A port is a number from 0 to 65535.")
+        if self.stores is not None and not 1 <= self.stores <= STORES_MAX:
+            raise ValueError(f"A namespace has from 1 to {STORES_MAX} stores.")
+        if self.partitions is not None and not 1 <= self.partitions <= PARTITIONS_MAX:
+            raise ValueError(f"An entity has from 1 to {PARTITIONS_MAX} partitions.")
+        if self.host is not None and not self.host.strip():
+            raise ValueError("The host is empty. To listen on every address, say 0.0.0.0.")
