@@ -18,7 +18,9 @@ TRUNKLINE = [sys.executable, "-m", "trunkline"]
 
 def environment(**extra):
     """This process's environment, without the developer's own Trunkline settings."""
-    return {k: v for k, v in os.environ.items() if not k.startswith("TRUNKLINE_")} | extra
+    return {
+        k: v for k, v in os.environ.items() if not k.startswith(("TRUNKLINE_", "NOTIFY_"))
+    } | extra
 
 
 def run_trunkline(*args, env=None, **options):
@@ -33,7 +35,7 @@ class Server:
     def __init__(self, folder, *serve_args, env=None, port=0):
         self.folder = Path(folder)
         self.serve_args = [str(arg) for arg in serve_args]
-        self.env = env or {}
+        self.env = {"EMULATOR_HTTP_PORT": "0"} | (env or {})
         self.port = port
         self.ca_file = str(self.folder / "ca.pem")
         self.log_file = self.folder.with_name(f"{self.folder.name}.log")

@@ -2,26 +2,15 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
 
 import typer
 
 from trunkline.cli.errors import CommandError
 from trunkline.cli.folder import write_file
-from trunkline.cli.target import CA_FILE, DataOption, data_folder
+from trunkline.cli.target import CA_FILE, DataOption, HostnamesOption, data_folder
 from trunkline.gateway.certificates import LOCAL_NAMES, CertificateAuthority, certificate_name
 
 AUTHORITY_FILE = "ca-private.pem"  # the key and the certificate; ca.pem is a copy of the latter
-
-HostnamesOption = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--hostname",
-        metavar="NAME",
-        help="A name or IP address by which clients reach this server, for its certificate. "
-        "Repeat it for more.",
-    ),
-]
 
 
 def reissue_certificates(hostnames: HostnamesOption = None, data: DataOption = None) -> None:

@@ -15,7 +15,9 @@ from trunkline.servicebus.errors import BusError
 
 # Each names a function, or a Typer with commands of its own. Help lists them in this order.
 COMMANDS = {
+    "serve": "trunkline.cli.serve:serve",
     "connection-string": "trunkline.cli.target:connection_string",
+    "reissue-certificates": "trunkline.cli.certificates:reissue_certificates",
 }
 
 

@@ -20,8 +20,8 @@ class Mode:
     extra_ports: tuple[int, ...] = ()
 
     @classmethod
-    def emulator(cls, namespace_name: str, http_port: int = EMULATOR_PORT) -> Self:
-        return cls(EMULATOR_KEY, True, namespace_name, (http_port,))
+    def emulator(cls, http_port: int = EMULATOR_PORT) -> Self:
+        return cls(EMULATOR_KEY, True, "sbemulatorns", (http_port,))
 
     def __post_init__(self) -> None:
         if self.key is None or self.is_emulator:

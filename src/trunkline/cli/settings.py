@@ -1,8 +1,8 @@
 """What an operator can say about a server, by flags or in the `[server]` table of a file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
 
 from trunkline.servicebus.entities import Right
 
@@ -61,3 +61,17 @@ class Settings(_Table):
             raise ValueError(f"An entity has from 1 to {PARTITIONS_MAX} partitions.")
         if self.host is not None and not self.host.strip():
             raise ValueError("The host is empty. To listen on every address, say 0.0.0.0.")
+
+    def relative_to(self, folder: Path) -> Self:
+        """A file's paths start from the file, wherever the server is started."""
+
+        def placed(path: Path | None) -> Path | None:
+            return path and folder / path.expanduser()
+
+        return replace(
+            self,
+            data=placed(self.data),
+            tls_cert=placed(self.tls_cert),
+            tls_key=placed(self.tls_key),
+            oidc=self.oidc and replace(self.oidc, ca_file=placed(self.oidc.ca_file)),
+        )

@@ -26,6 +26,15 @@ DataOption = Annotated[
         help="The server's data folder. Default: TRUNKLINE_DATA, else ~/.local/share/trunkline.",
     ),
 ]
+HostnamesOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--hostname",
+        metavar="NAME",
+        help="A name or IP address by which clients reach this server, for its certificate. "
+        "Repeat it for more.",
+    ),
+]
 CaFileOption = Annotated[
     Path | None,
     typer.Option(

@@ -1,0 +1,220 @@
+"""One server, put together: folder, ports, namespace, gateway and listener.
+
+    async with run_node(Settings(data=folder, ports=(0,)), clock) as node:
+        print(node.connection.text())
+
+Leaving the block stops it in the reverse order: no new connections, then the open ones, and the
+stores last, so that whatever was promised to a client is on disk.
+"""
+
+import errno
+import ipaddress
+import logging
+import os
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from aiohttp import web as aioweb
+
+from trunkline.broker.clock import Clock
+from trunkline.broker.namespace import Namespace
+from trunkline.cli.certificates import AUTHORITY_FILE, checked_names, require_names
+from trunkline.cli.errors import CommandError
+from trunkline.cli.folder import DataFolder, write_file
+from trunkline.cli.modes import Mode
+from trunkline.cli.opening import Opener, Opening, open_local
+from trunkline.cli.settings import OidcSettings, Settings
+from trunkline.cli.target import CA_FILE, CONNECTION_STRING_FILE, data_folder
+from trunkline.gateway import admin_api, runtime_api, web, websocket
+from trunkline.gateway.amqp.server import AmqpGateway
+from trunkline.gateway.auth import Authority, Issuer
+from trunkline.gateway.listener import Listener, PlainTextRule, is_loopback
+from trunkline.gateway.ports import addresses_for, open_port
+from trunkline.gateway.tls_identity import TlsIdentity
+from trunkline.servicebus.connection_string import (
+    AMQP_PORT,
+    AMQPS_PORT,
+    ROOT_KEY_NAME,
+    ConnectionString,
+)
+from trunkline.servicebus.entities import Right
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class Node:
+    settings: Settings
+    folder: Path
+    addresses: list[str]
+    ports: list[int]
+    certificate_names: list[str]
+    namespace: Namespace
+    authority: Authority
+    gateway: AmqpGateway
+    exits: AsyncExitStack  # for a part that has something to close when the node stops
+
+    @property
+    def ca_file(self) -> Path:
+        return self.folder / CA_FILE
+
+    @property
+    def connection(self) -> ConnectionString:
+        """For this machine, with the root key or, if that is gone, another that may manage."""
+        managing = [key for key in self.namespace.catalogue.keys if Right.MANAGE in key.rights]
+        key = min(managing, key=lambda key: key.name != ROOT_KEY_NAME, default=None)
+        local = {"127.0.0.1", "0.0.0.0"} & set(self.addresses)
+        return ConnectionString(
+            "localhost" if local else self.addresses[0],
+            self.ports[0],
+            key_name=key.name if key else None,
+            key=key.primary_key if key else None,
+            plain_text=True,
+        )
+
+
+def routes(node: Node) -> list[aioweb.RouteDef]:
+    """The first match wins, and the administration API matches everything."""
+    return [
+        *websocket.routes(node.gateway.protocol),
+        *runtime_api.routes(node.namespace, node.authority),
+        *admin_api.routes(node.namespace, node.authority),
+    ]
+
+
+@asynccontextmanager
+async def run_node(
+    settings: Settings,
+    clock: Clock | None = None,
+    mode: Mode | None = None,
+    *,
+    opener: Opener = open_local,
+    prepare: Callable[[Namespace], Awaitable[object]] | None = None,
+    is_local: PlainTextRule = is_loopback,
+) -> AsyncIterator[Node]:
+    """`prepare` runs on the open namespace before any client is let in."""
+    clock, mode = clock or Clock(), mode or Mode()
+    hostnames = checked_names(settings.hostnames)
+    addresses = _addresses(settings.host)
+    issuer = _issuer(settings.oidc, clock) if settings.oidc else None
+    plain_text_from = (lambda _: True) if settings.allow_plain_text else is_local
+    async with AsyncExitStack() as exits:
+        folder = exits.enter_context(DataFolder(data_folder(settings.data)))
+        sockets = [exits.enter_context(each) for each in _open_ports(addresses, settings, mode)]
+        mode.claim(folder)
+        new_names = [*hostnames, *_implied_names(settings.host, addresses)]
+        opening = Opening(folder.path, settings, clock, new_names, mode.namespace_name, mode.key)
+        namespace = await exits.enter_async_context(opener(opening))
+        names = require_names(folder.path, [] if settings.tls_cert else hostnames)
+        identity = _tls_identity(folder.path, settings)
+        if prepare:
+            await prepare(namespace)
+
+        authority = Authority(namespace.catalogue, clock, issuer, [*names, *hostnames])
+        gateway = AmqpGateway(namespace, authority)
+        ports = list(dict.fromkeys(each.getsockname()[1] for each in sockets))
+        node = Node(
+            settings, folder.path, addresses, ports, names, namespace, authority, gateway, exits
+        )
+        app = web.build_app(routes(node), plain_text_from, lambda: _trouble(namespace))
+        http = await exits.enter_async_context(web.serving(app))
+        exits.push_async_callback(gateway.close)  # before HTTP, which carries its WebSockets
+        listener = Listener(gateway.protocol, http, identity.context, plain_text_from)
+        exits.callback(listener.close)
+        await listener.start(sockets)
+
+        _record_connection(node)
+        exits.callback(
+            namespace.catalogue.watch(lambda old, new: old or new or _record_new_key(node))
+        )
+        yield node
+
+
+def _trouble(namespace: Namespace) -> str | None:
+    return None
+
+
+def _record_connection(node: Node) -> None:
+    write_file(node.folder / CONNECTION_STRING_FILE, f"{node.connection.text()}\n".encode())
+
+
+def _record_new_key(node: Node) -> None:
+    try:
+        _record_connection(node)
+    except OSError as error:  # the change of keys is committed, and must not seem to have failed
+        _log.error("connection_string.not_written", extra={"reason": str(error)})
+
+
+def _addresses(host: str | None) -> list[str]:
+    try:
+        return addresses_for(host)
+    except (socket.gaierror, UnicodeError):
+        raise CommandError(f"--host {host} is not an address of this machine.") from None
+
+
+def _open_ports(addresses: list[str], settings: Settings, mode: Mode) -> list[socket.socket]:
+    reachable = not all(map(is_loopback, addresses))
+    ports = settings.ports or ((AMQP_PORT, AMQPS_PORT) if reachable else (AMQP_PORT,))
+    sockets: list[socket.socket] = []
+    for port in dict.fromkeys([*ports, *mode.extra_ports]):
+        try:
+            sockets += open_port(addresses, port)
+        except OSError as error:
+            if settings.ports and port not in settings.ports:
+                # Whoever chooses ports may be running several emulators side by side.
+                _log.warning("port.skipped", extra={"port": port, "reason": error.strerror})
+                continue
+            for each in sockets:
+                each.close()
+            raise CommandError(_why_not(error, port, settings.host)) from None
+    return sockets
+
+
+def _why_not(error: OSError, port: int, host: str | None) -> str:
+    if error.errno == errno.EADDRINUSE:
+        return f"Port {port} is in use. Stop what listens there, or choose another with --port."
+    if error.errno == errno.EADDRNOTAVAIL:
+        return f"--host {host} is not an address of this machine."
+    return f"Cannot listen on port {port}: {os.strerror(error.errno or errno.EIO)}."
+
+
+def _implied_names(host: str | None, addresses: list[str]) -> list[str]:
+    """What clients will probably call a server that was given no --hostname."""
+    names = [each for each in addresses if not ipaddress.ip_address(each).is_unspecified]
+    if host and host not in addresses:
+        names.append(host)
+    if not all(map(is_loopback, addresses)):
+        names.append(socket.gethostname())
+    usable = []
+    for name in names:
+        with suppress(CommandError):
+            usable += checked_names([name])
+    return usable
+
+
+def _tls_identity(folder: Path, settings: Settings) -> TlsIdentity:
+    certificate, key = settings.tls_cert, settings.tls_key
+    if key and not certificate:
+        raise CommandError("--tls-key needs --tls-cert.")
+    try:
+        own_files = (certificate, key or certificate) if certificate else None
+        return TlsIdentity(folder / AUTHORITY_FILE, own_files)
+    except ValueError as error:
+        raise CommandError(str(error)) from None
+
+
+def _issuer(oidc: OidcSettings, clock: Clock) -> Issuer:
+    from trunkline.gateway.oidc import OidcIssuer, Permission  # most servers never need PyJWT
+
+    roles: dict[str, list[Permission]] = {}
+    for role in oidc.roles:
+        roles.setdefault(role.name, []).append(Permission(role.rights, role.path.strip("/")))
+    try:
+        return OidcIssuer(oidc.issuer, oidc.audiences, roles, clock, oidc.roles_claim, oidc.ca_file)
+    except ValueError as error:
+        raise CommandError(str(error)) from None
+    except OSError as error:
+        raise CommandError(f"{oidc.ca_file}: {error.strerror}") from None

@@ -1,0 +1,89 @@
+"""Opening a namespace: its catalogue, its stores and its certificate authority.
+
+An `Opener` is all that a node knows of where these are kept. Ours uses the data folder.
+"""
+
+import hashlib
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from trunkline.broker.catalogue import Catalogue, Identity
+from trunkline.broker.clock import Clock
+from trunkline.broker.namespace import Namespace
+from trunkline.cli.certificates import ensure_authority
+from trunkline.cli.errors import CommandError
+from trunkline.cli.folder import write_file
+from trunkline.cli.local import local_namespace
+from trunkline.cli.settings import STORES_DEFAULT, Settings
+from trunkline.servicebus.connection_string import ROOT_KEY_NAME
+from trunkline.servicebus.entities import AuthorizationRule, Right
+from trunkline.servicebus.sas import new_key
+from trunkline.store.catalogue_sqlite import SqliteCatalogueStore
+
+CATALOGUE_FILE = "catalogue.db"
+_GIVEN_KEY_FILE = "given-key.sha256"
+
+
+@dataclass(frozen=True)
+class Opening:
+    """What an opener is given. It must leave the authority in the folder (`save_authority`)."""
+
+    folder: Path  # private, and locked
+    settings: Settings
+    clock: Clock
+    certificate_names: list[str]  # for an authority that has yet to be made
+    name: str = "trunkline"
+    key: str | None = field(default=None, repr=False)  # the root key, if the operator chose it
+
+    def new_identity(self) -> Identity:
+        stores = self.settings.stores or STORES_DEFAULT
+        return Identity(self.name, stores, self.settings.partitions, self.clock.now_ms())
+
+    def new_root_key(self) -> AuthorizationRule:
+        now_ms = self.clock.now_ms()
+        primary = self.key or new_key()
+        return AuthorizationRule(
+            ROOT_KEY_NAME, frozenset(Right), primary, new_key(), now_ms, now_ms
+        )
+
+    def require_same_shape(self, catalogue: Catalogue) -> None:
+        for flag, asked, held in (
+            ("--stores", self.settings.stores, catalogue.store_count),
+            ("--partitions", self.settings.partitions, catalogue.partition_count),
+        ):
+            if asked not in (None, held):
+                made = f"with {flag} {held}" if held else f"without {flag}"
+                raise CommandError(f"This namespace was created {made}, and that cannot change.")
+
+
+Opener = Callable[[Opening], AbstractAsyncContextManager[Namespace]]
+
+
+@asynccontextmanager
+async def open_local(opening: Opening) -> AsyncIterator[Namespace]:
+    ensure_authority(opening.folder, opening.certificate_names)
+    store = await SqliteCatalogueStore.open(opening.folder / CATALOGUE_FILE)
+    try:
+        catalogue = await Catalogue.open(store, opening.new_identity(), [opening.new_root_key()])
+        opening.require_same_shape(catalogue)
+        async with local_namespace(opening.folder, catalogue, store, opening.clock) as namespace:
+            await _take_given_key(opening, namespace)
+            yield namespace
+    finally:
+        await store.close()
+
+
+async def _take_given_key(opening: Opening, namespace: Namespace) -> None:
+    """A given key counts once, so that a restart does not bring back one that was rotated out."""
+    if opening.key is None:
+        return
+    record = opening.folder / _GIVEN_KEY_FILE
+    digest = hashlib.sha256(opening.key.encode()).hexdigest().encode()
+    if not record.exists() or record.read_bytes() != digest:
+        root = next((key for key in namespace.catalogue.keys if key.name == ROOT_KEY_NAME), None)
+        if root is None or root.primary_key != opening.key:
+            given = replace(root, primary_key=opening.key) if root else opening.new_root_key()
+            await namespace.administration.put_key(given)
+        write_file(record, digest)

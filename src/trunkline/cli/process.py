@@ -1,0 +1,115 @@
+"""A node as a process: its files and environment, its limits, what it prints, and its signals."""
+
+import asyncio
+import gc
+import logging
+import os
+import resource
+import signal
+import socket
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import uvloop
+
+from trunkline.broker.namespace import Namespace
+from trunkline.cli.config import Config, read_config
+from trunkline.cli.emulator import read_emulator_config
+from trunkline.cli.errors import CommandError
+from trunkline.cli.logs import configure_logs
+from trunkline.cli.modes import EMULATOR_PORT, Mode
+from trunkline.cli.node import run_node
+from trunkline.cli.settings import Settings
+from trunkline.cli.welcome import EMULATOR_READY, welcome
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_OPEN_FILES_WANTED = (1_048_576, 65_536, 10_240)  # macOS grants less than its hard limit says
+
+_log = logging.getLogger(__name__)
+
+
+def run_process(
+    flags: dict[str, Any], config_file: Path | None, emulator_file: Path | None
+) -> None:
+    configs = [read_config(config_file)] if config_file else []
+    settings = configs[0].settings.relative_to(configs[0].path.parent) if configs else Settings()
+    settings = replace(settings, **flags)
+    configure_logs(settings.log_format, settings.log_level)
+    os.umask(0o077)
+    _raise_open_files_limit()
+    with ExitStack() as exits:
+        if emulator_file:
+            configs.append(read_emulator_config(emulator_file))
+            mode = Mode.emulator(_emulator_port())
+            folder = settings.data or Path(
+                exits.enter_context(tempfile.TemporaryDirectory(prefix="trunkline-emulator-"))
+            )
+            settings = replace(settings, data=folder, allow_plain_text=True)
+        else:
+            mode = Mode(key=os.environ.get("TRUNKLINE_KEY", "").strip() or None)
+        for config in configs:
+            mode = replace(mode, namespace_name=config.namespace_name or mode.namespace_name)
+        uvloop.run(_serve(settings, mode, configs))
+
+
+async def _serve(settings: Settings, mode: Mode, configs: Sequence[Config]) -> None:
+    async def prepare(namespace: Namespace) -> None:
+        for config in configs:
+            await config.apply(namespace.administration)
+
+    def stop() -> None:
+        for each in _STOP_SIGNALS:  # a second signal ends the process, which loses nothing either
+            loop.remove_signal_handler(each)
+            signal.signal(each, signal.SIG_DFL)
+        if ready:
+            stopped.set()
+        elif task := starting:
+            task.cancel()
+
+    loop, starting = asyncio.get_running_loop(), asyncio.current_task()
+    ready, stopped = False, asyncio.Event()
+    for each in _STOP_SIGNALS:
+        loop.add_signal_handler(each, stop)
+    with suppress(asyncio.CancelledError):
+        async with run_node(settings, mode=mode, prepare=prepare) as node:
+            ready = True
+            gc.freeze()  # the collector need never again look at what starting made
+            fields = {"addresses": node.addresses, "ports": node.ports, "data": str(node.folder)}
+            _log.info("server.ready", extra=fields)
+            if settings.log_format == "text" or sys.stdout.isatty():
+                print(welcome(node, show_key=mode.is_emulator or sys.stdout.isatty()), flush=True)
+            if mode.is_emulator:
+                print(EMULATOR_READY, flush=True)
+            _tell_systemd(b"READY=1")
+            await stopped.wait()
+            _log.info("server.stopping")
+    _log.info("server.stopped")
+
+
+def _tell_systemd(state: bytes) -> None:
+    """Under `Type=notify`, units that come after this one wait for the word."""
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notice:
+            notice.sendto(state, "\0" + address[1:] if address.startswith("@") else address)
+
+
+def _emulator_port() -> int:
+    text = os.environ.get("EMULATOR_HTTP_PORT") or str(EMULATOR_PORT)
+    if not (text.isdecimal() and int(text) <= 65535):
+        raise CommandError("EMULATOR_HTTP_PORT must be a number from 0 to 65535.")
+    return int(text)
+
+
+def _raise_open_files_limit() -> None:
+    """Each connection takes one, and the usual 1,024 is a fifth of what Azure allows."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in _OPEN_FILES_WANTED:
+        allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, allowed), hard))
+            return

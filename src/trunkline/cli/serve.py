@@ -1,0 +1,87 @@
+"""`trunkline serve`: the flags. They override the `[server]` table of `--config`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from trunkline.cli.settings import PARTITIONS_MAX, STORES_MAX, LogFormat, LogLevel
+from trunkline.cli.target import DataOption, HostnamesOption
+
+
+def _file(help: str) -> Any:
+    return typer.Option(metavar="FILE", exists=True, dir_okay=False, help=help)
+
+
+def serve(
+    data: DataOption = None,
+    ports: Annotated[
+        list[int] | None,
+        typer.Option(
+            "--port",
+            metavar="N",
+            min=0,
+            max=65535,
+            help="A port for all protocols; 0 takes a free one. Repeat it for more. "
+            "Default: 5672, and with --host also 5671.",
+        ),
+    ] = None,
+    host: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ADDR",
+            help="Let other machines connect, by TLS, to this address: 0.0.0.0 or :: for all.",
+        ),
+    ] = None,
+    hostnames: HostnamesOption = None,
+    allow_plain_text: Annotated[
+        bool,
+        typer.Option("--allow-plain-text", help="Let other machines connect without TLS too."),
+    ] = False,
+    config: Annotated[Path | None, _file("Settings and entities in TOML.")] = None,
+    emulator: Annotated[
+        Path | None,
+        _file("Stand in for Microsoft's emulator, with its Config.json and its public key."),
+    ] = None,
+    stores: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", min=1, max=STORES_MAX, help="Stores of a new namespace. Default: 4."
+        ),
+    ] = None,
+    partitions: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N",
+            min=1,
+            max=PARTITIONS_MAX,
+            help="Give every queue and topic of a new namespace this many partitions.",
+        ),
+    ] = None,
+    tls_cert: Annotated[
+        Path | None, _file("Your own certificate chain in PEM. It reloads when renewed.")
+    ] = None,
+    tls_key: Annotated[Path | None, _file("Its key, unless that is in the same file.")] = None,
+    log_format: Annotated[LogFormat | None, typer.Option(help="Default: text.")] = None,
+    log_level: Annotated[LogLevel | None, typer.Option(help="Default: info.")] = None,
+) -> None:
+    """Run a namespace until Ctrl-C.
+
+    The root key is made at random on first start, or taken from TRUNKLINE_KEY.
+    """
+    from trunkline.cli.process import run_process  # the whole server, which --help does not need
+
+    flags = {
+        "data": data,
+        "ports": tuple(ports or ()),
+        "host": host,
+        "hostnames": tuple(hostnames or ()),
+        "allow_plain_text": allow_plain_text,
+        "stores": stores,
+        "partitions": partitions,
+        "tls_cert": tls_cert,
+        "tls_key": tls_key,
+        "log_format": log_format,
+        "log_level": log_level,
+    }
+    run_process({name: value for name, value in flags.items() if value}, config, emulator)
