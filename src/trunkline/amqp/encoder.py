@@ -138,9 +138,9 @@ def _encode(value: Any) -> bytes:
     if kind is UInt:
         return encode_uint(value)
     if kind is ULong and 0 <= value < 256:
-        return b"\x53" + _BYTE[value] if value else b"\x44"
+        return b"\x53" + _BYTE[int(value)] if value else b"\x44"
     if (kind is int or kind is Int) and -128 <= value < 128:
-        return (b"\x55" if kind is int else b"\x54") + _BYTE[value & 0xFF]
+        return (b"\x55" if kind is int else b"\x54") + _BYTE[int(value) & 0xFF]
     code = _wide_code(kind)
     return _BYTE[code] + _wide(code, value)
 

@@ -1,9 +1,28 @@
-"""Typed access to the fields of a decoded composite, whose sender may have put anything there."""
+"""The fields of composite types. A sender may have put anything there, so reads check types."""
 
 from typing import Any
 
+from trunkline.amqp.encoder import NULL, encode, encode_map
 from trunkline.amqp.errors import DecodeError
-from trunkline.amqp.types import Described
+from trunkline.amqp.types import Array, Described, Symbol
+
+
+def encode_optional(kind: Any, value: Any) -> bytes:
+    return NULL if value is None else encode(kind(value))
+
+
+def encode_symbols(symbols: list[str]) -> bytes:
+    return encode(Array(Symbol, symbols)) if symbols else NULL
+
+
+def encode_symbol_map(entries: dict[Any, Any]) -> bytes:
+    """A map whose text keys are sent as symbols, or null if it is empty."""
+    elements = []
+    for key, value in entries.items():
+        kind: Any = type(key)
+        elements.append(encode(Symbol(key) if kind is str else key))
+        elements.append(encode(value))
+    return encode_map(elements) if elements else NULL
 
 
 def descriptor_code(value: Any, codes_by_name: dict[str, int]) -> int:

@@ -6,9 +6,9 @@ from typing import Any, Final
 from uuid import UUID
 
 from trunkline.amqp.decoder import decode, skip
-from trunkline.amqp.encoder import NULL, encode, encode_binary, encode_composite, encode_map
+from trunkline.amqp.encoder import encode, encode_binary, encode_composite
 from trunkline.amqp.errors import DecodeError
-from trunkline.amqp.fields import Fields, descriptor_code
+from trunkline.amqp.fields import Fields, descriptor_code, encode_optional, encode_symbol_map
 from trunkline.amqp.types import Described, Symbol, Timestamp, UByte, UInt, ULong
 
 HEADER: Final = 0x70
@@ -58,10 +58,10 @@ class Header:
             HEADER,
             [
                 encode(self.durable),
-                _optional(UByte, self.priority),
-                _optional(UInt, self.ttl),
+                encode_optional(UByte, self.priority),
+                encode_optional(UInt, self.ttl),
                 encode(self.first_acquirer),
-                _optional(UInt, self.delivery_count),
+                encode_optional(UInt, self.delivery_count),
             ],
         )
 
@@ -114,12 +114,12 @@ class Properties:
                 encode(self.subject),
                 encode(self.reply_to),
                 _encode_id(self.correlation_id),
-                _optional(Symbol, self.content_type),
-                _optional(Symbol, self.content_encoding),
-                _optional(Timestamp, self.absolute_expiry_time),
-                _optional(Timestamp, self.creation_time),
+                encode_optional(Symbol, self.content_type),
+                encode_optional(Symbol, self.content_encoding),
+                encode_optional(Timestamp, self.absolute_expiry_time),
+                encode_optional(Timestamp, self.creation_time),
                 encode(self.group_id),
-                _optional(UInt, self.group_sequence),
+                encode_optional(UInt, self.group_sequence),
                 encode(self.reply_to_group_id),
             ],
         )
@@ -167,16 +167,16 @@ class Message:
         if self.header is not None:
             parts.append(self.header.encode())
         if self.delivery_annotations:
-            parts.append(b"\x00\x53\x71" + _encode_annotations(self.delivery_annotations))
+            parts.append(b"\x00\x53\x71" + encode_symbol_map(self.delivery_annotations))
         if self.annotations:
-            parts.append(b"\x00\x53\x72" + _encode_annotations(self.annotations))
+            parts.append(b"\x00\x53\x72" + encode_symbol_map(self.annotations))
         if self.properties is not None:
             parts.append(self.properties.encode())
         if self.application_properties:
             parts.append(b"\x00\x53\x74" + encode(self.application_properties))
         parts.append(self.body)
         if self.footer:
-            parts.append(b"\x00\x53\x78" + _encode_annotations(self.footer))
+            parts.append(b"\x00\x53\x78" + encode_symbol_map(self.footer))
         return b"".join(parts)
 
     def _set_section(self, code: int, value: Any) -> None:
@@ -280,10 +280,6 @@ def _read_sections(body: bytes, expected_code: int, kind: type, name: str) -> li
     return values
 
 
-def _optional(kind: Any, value: Any) -> bytes:
-    return NULL if value is None else encode(kind(value))
-
-
 def _checked_id(value: Any) -> Any:
     if value is None or isinstance(value, (str, int, bytes, UUID)):
         return value
@@ -299,12 +295,3 @@ def _checked_time(value: int | None) -> int | None:
 def _encode_id(value: Any) -> bytes:
     kind: Any = type(value)
     return encode(ULong(value) if kind is int and value >= 0 else value)
-
-
-def _encode_annotations(annotations: dict[Any, Any]) -> bytes:
-    elements = []
-    for key, value in annotations.items():
-        kind: Any = type(key)
-        elements.append(encode(Symbol(key) if kind is str else key))
-        elements.append(encode(value))
-    return encode_map(elements)

@@ -1,0 +1,109 @@
+"""Runs a Connection on an asyncio transport."""
+
+import asyncio
+import math
+from typing import Final, cast
+
+from trunkline.amqp.connection import Connection
+from trunkline.amqp.handlers import ConnectionHandler
+from trunkline.amqp.limits import Limits
+from trunkline.amqp.performatives import Open
+from trunkline.amqp.sasl import SaslClient, SaslServer
+
+# A closing transport waits for the peer to read what is buffered, which may be never.
+FLUSH_TIMEOUT_S: Final = 5.0
+
+
+class AmqpProtocol(asyncio.Protocol):
+    """All output of one turn of the loop goes out in one write. `lost` resolves at the very end."""
+
+    def __init__(
+        self,
+        handler: ConnectionHandler,
+        sasl: SaslServer | SaslClient,
+        local_open: Open,
+        limits: Limits,
+    ) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.connection = Connection(handler, sasl, local_open, limits, self._loop.time())
+        self.lost: asyncio.Future[None] = self._loop.create_future()
+        self._transport: asyncio.Transport | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_at = math.inf
+
+    def abort(self) -> None:
+        """Drops the transport without waiting for the peer."""
+        if self._transport is not None:
+            self._transport.abort()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self.connection.output.on_ready = self._flush_soon
+        self.connection.on_reading_change = self._set_reading
+        self._flush()
+
+    def data_received(self, data: bytes) -> None:
+        self.connection.receive(data, self._loop.time())
+
+    def pause_writing(self) -> None:
+        self.connection.pause_writing(self._loop.time())
+        self._arm()
+
+    def resume_writing(self) -> None:
+        self.connection.resume_writing()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._transport = None
+        if self._timer is not None:
+            self._timer.cancel()
+        if not self.lost.done():
+            self.lost.set_result(None)
+        self.connection.transport_lost()
+
+    def _set_reading(self, reading: bool) -> None:
+        transport = self._transport
+        if transport is None or transport.is_closing():
+            return
+        if reading:
+            transport.resume_reading()
+        else:
+            transport.pause_reading()
+
+    def _flush_soon(self) -> None:
+        if self._transport is not None:
+            self._loop.call_soon(self._flush)
+
+    def _flush(self) -> None:
+        transport = self._transport
+        if transport is None or transport.is_closing():
+            return
+        data = self.connection.take_output(self._loop.time())
+        if data:
+            transport.write(data)
+        if self.connection.finished:
+            self._set_timer(self._loop.time() + FLUSH_TIMEOUT_S)
+            transport.close()
+        else:
+            self._arm()
+
+    def _arm(self) -> None:
+        # Traffic only moves a deadline later, so the timer is left alone and checks when it fires.
+        deadline = self.connection.deadline()
+        if deadline < self._timer_at:
+            self._set_timer(deadline)
+
+    def _set_timer(self, when: float) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer_at = when
+        self._timer = self._loop.call_at(when, self._on_timer)
+
+    def _on_timer(self) -> None:
+        # A loop may fire a timer slightly early by its own clock.
+        now = max(self._loop.time(), self._timer_at)
+        self._timer_at = math.inf
+        if self._transport is not None and self._transport.is_closing():
+            self.abort()
+        else:
+            self.connection.tick(now)
+            self._flush()
