@@ -220,7 +220,7 @@ class Draft:
             former = before.get(rule.name.lower())
             rule = replace(rule, created_ms=former.created_ms if former else self._now_ms)
             if repr(rule) != repr(former):  # a start need not parse every declared rule again
-                rule_language.validate(rule)
+                _validate(rule)
             settled[rule.name.lower()] = rule
         return tuple(settled.values())
 
@@ -276,6 +276,13 @@ def require_rule(subscription: Entity, name: str) -> Rule:
     if rule is None:
         raise entity_not_found(f"{subscription.path}/Rules/{name}")
     return rule
+
+
+def _validate(rule: Rule) -> None:
+    try:
+        rule_language.validate(rule)
+    except BusError as error:
+        raise BusError(error.fault, f"{error.description} (in the rule '{rule.name}')") from None
 
 
 def _can_manage(keys: tuple[AuthorizationRule, ...]) -> bool:

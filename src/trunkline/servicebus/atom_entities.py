@@ -151,9 +151,10 @@ _SETTINGS = {
     "MaxRetryDelay": _finite_or_unset("retry_delay_max_ms"),
     "CompletionFeed": _text("completion_feed"),
 }
+FIELD_OF_ELEMENT = {name: setting.field for name, setting in _SETTINGS.items()}
 
 _OWN = "RetryDelay MaxRetryDelay CompletionFeed"  # last, where Azure passes over unknown elements
-OWN_FIELDS = tuple(_SETTINGS[name].field for name in _OWN.split())
+OWN_FIELDS = tuple(FIELD_OF_ELEMENT[name] for name in _OWN.split())
 
 # Azure reads the elements only in these orders, and the JavaScript SDK wants nearly all of them.
 _LAYOUTS = {

@@ -1,0 +1,99 @@
+"""A configuration file, once read: the server's settings and the entities that it declares."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from trunkline.broker.administration import Administration
+from trunkline.broker.catalogue import Entity
+from trunkline.broker.draft import Draft
+from trunkline.cli.errors import CommandError
+from trunkline.cli.settings import Settings
+from trunkline.servicebus.entities import EntityDescription, Status
+from trunkline.servicebus.errors import BusError
+from trunkline.servicebus.rule_descriptions import Rule
+
+FILE_BYTES_MAX = 16 * 1024 * 1024
+
+
+@dataclass(frozen=True)
+class Declaration:
+    where: str  # in the file, for errors
+    path: str
+    description: EntityDescription
+    status: Status | None = None  # None: as it is, so that a restart enables nothing
+    rules: tuple[Rule, ...] | None = None  # None: left to the applications
+
+
+@dataclass(frozen=True)
+class Config:
+    path: Path
+    settings: Settings = field(default_factory=Settings)
+    namespace_name: str | None = None
+    premium: bool = False
+    declarations: tuple[Declaration, ...] = ()  # a topic comes before its subscriptions
+    respell: Callable[[str], str] = str  # puts Azure's names for fields in the file's spelling
+
+    async def apply(self, administration: Administration) -> None:
+        """Create or update what is declared, all or nothing. Nothing is ever deleted."""
+        administration.premium = self.premium
+        await administration.edit(self._declare_all)
+
+    def _declare_all(self, draft: Draft) -> None:
+        declared: dict[str, tuple[Declaration, Entity]] = {}
+        for each in self.declarations:
+            with self._blaming(each):
+                if twin := declared.get(each.path.lower()):
+                    raise CommandError(f"{twin[0].where} has the same name.")
+                declared[each.path.lower()] = each, _declare(draft, each)
+        for each, entity in declared.values():
+            with self._blaming(each):
+                draft.check_targets(entity)
+
+    @contextmanager
+    def _blaming(self, declaration: Declaration) -> Iterator[None]:
+        try:
+            yield
+        except (BusError, CommandError) as error:
+            reason = self.respell(str(error))
+            raise CommandError(f"{self.path}: {declaration.where}: {reason}") from None
+
+
+def read_config(path: Path) -> Config:
+    import tomllib
+
+    from trunkline.cli.config_toml import to_config  # pydantic takes long to import
+
+    return to_config(path, read_document(path, tomllib.loads))
+
+
+def read_document(
+    path: Path, parse: Callable[[str], Any], bytes_max: int = FILE_BYTES_MAX
+) -> object:
+    try:
+        with path.open("rb") as file:
+            content = file.read(bytes_max + 1)
+        if len(content) > bytes_max:
+            raise CommandError(f"{path}: the file is larger than {bytes_max // 2**20} MB.")
+        return parse(content.decode("utf-8-sig"))
+    except OSError as error:
+        raise CommandError(f"{path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise CommandError(f"{path}: the file is not UTF-8. Save it as UTF-8.") from None
+    except RecursionError:
+        raise CommandError(f"{path}: the file is nested too deeply.") from None
+    except ValueError as error:
+        raise CommandError(f"{path}: {str(error).replace('<string>:', 'line ')}") from None
+
+
+def _declare(draft: Draft, declaration: Declaration) -> Entity:
+    existing = draft.find(declaration.path)
+    before = existing.description if existing else declaration.description
+    description = replace(
+        declaration.description,
+        status=declaration.status or before.status,
+        authorization_rules=before.authorization_rules,  # secrets have no place in the file
+    )
+    return draft.declare(declaration.path, description, declaration.rules)

@@ -1,0 +1,112 @@
+"""The shape of the `--config` file."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import Field, StrictBool, model_validator
+from pydantic.alias_generators import to_snake
+
+from trunkline.broker.entity_checks import PREMIUM_MESSAGE_KB
+from trunkline.cli import config_fields as fields
+from trunkline.cli.config import Config, Declaration
+from trunkline.cli.settings import Settings
+from trunkline.servicebus.addresses import subscription_path
+from trunkline.servicebus.atom_entities import FIELD_OF_ELEMENT
+from trunkline.servicebus.entities import Kind
+from trunkline.servicebus.rule_descriptions import BooleanFilter, Filter, Rule, SqlAction, SqlFilter
+
+_ELEMENT = re.compile(rf"(?<!')\b({'|'.join(FIELD_OF_ELEMENT)})\b(?!')")
+
+
+class _Rule(fields.Table):
+    filter: str | StrictBool | None = None
+    parameters: fields.RuleValues = Field(default_factory=dict)
+    correlation: fields.Correlation | None = None
+    action: str | None = None
+    action_parameters: fields.RuleValues = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if (self.filter is None) == (self.correlation is None):
+            raise ValueError("a rule needs either filter or correlation")
+        if self.parameters and not isinstance(self.filter, str):
+            raise ValueError("parameters need a filter in SQL")
+        if self.action_parameters and self.action is None:
+            raise ValueError("action_parameters need an action")
+        return self
+
+    def named(self, name: str) -> Rule:
+        rule_filter: Filter
+        if self.correlation is not None:
+            rule_filter = self.correlation.as_filter()
+        elif isinstance(self.filter, str):
+            rule_filter = SqlFilter(self.filter, self.parameters)
+        else:
+            rule_filter = BooleanFilter(bool(self.filter))
+        action = None if self.action is None else SqlAction(self.action, self.action_parameters)
+        return Rule(name, rule_filter, action)
+
+
+class _Subscription(fields.SubscriptionProperties):
+    rules: dict[str, _Rule] | None = None
+
+    def named_rules(self) -> tuple[Rule, ...] | None:
+        if self.rules is None:
+            return None
+        return tuple(rule.named(name) for name, rule in self.rules.items())
+
+
+class _Topic(fields.TopicProperties):
+    subscriptions: dict[str, _Subscription] = Field(default_factory=dict)
+
+
+class _HybridConnection(fields.Properties):
+    kind = Kind.HYBRID_CONNECTION
+
+    requires_client_authorization: bool | None = None
+
+
+class _Namespace(fields.Table):
+    name: str | None = Field(None, pattern=r"^[A-Za-z0-9][A-Za-z0-9-]{0,49}$")
+    tier: Annotated[str, fields.one_of("standard", "premium")] = "standard"
+
+
+class _File(fields.Table):
+    server: Settings = Settings()
+    namespace: _Namespace = _Namespace()
+    queues: dict[str, fields.QueueProperties] = Field(default_factory=dict)
+    topics: dict[str, _Topic] = Field(default_factory=dict)
+    hybrid_connections: dict[str, _HybridConnection] = Field(default_factory=dict)
+
+
+def to_config(path: Path, document: object) -> Config:
+    file = fields.validate(_File, document, path, _locate)
+    premium = file.namespace.tier == "premium"
+    declarations = tuple(_declarations(file, premium))
+    return Config(path, file.server, file.namespace.name, premium, declarations, _respell)
+
+
+def _declarations(file: _File, premium: bool) -> Iterator[Declaration]:
+    size = {"max_message_size_kb": PREMIUM_MESSAGE_KB} if premium else {}
+    for name, queue in file.queues.items():
+        yield queue.declare(_locate(("queues", name)), name, None, **size)
+    for name, topic in file.topics.items():
+        yield topic.declare(_locate(("topics", name)), name, None, **size)
+        for child, subscription in topic.subscriptions.items():
+            where = _locate(("topics", name, "subscriptions", child))
+            path = subscription_path(name, child)
+            yield subscription.declare(where, path, subscription.named_rules())
+    for name, connection in file.hybrid_connections.items():
+        yield connection.declare(_locate(("hybrid_connections", name)), name)
+
+
+def _locate(location: fields.Location) -> str:
+    keys = map(str, location)
+    return ".".join(key if re.fullmatch(r"[\w-]+", key) else json.dumps(key) for key in keys)
+
+
+def _respell(text: str) -> str:
+    return _ELEMENT.sub(lambda found: to_snake(found[0]), text)
