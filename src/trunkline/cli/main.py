@@ -17,6 +17,7 @@ from trunkline.servicebus.errors import BusError
 COMMANDS = {
     "serve": "trunkline.cli.serve:serve",
     "connection-string": "trunkline.cli.target:connection_string",
+    "key": "trunkline.cli.keys:app",
     "reissue-certificates": "trunkline.cli.certificates:reissue_certificates",
 }
 
