@@ -9,7 +9,7 @@ from typing import Self
 
 from trunkline.cli.errors import CommandError
 
-_LOCK_FILE = "lock"
+_LOCK_FILE = "trunkline.lock"
 
 
 class DataFolder:

@@ -15,10 +15,12 @@ import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from aiohttp import web as aioweb
 
+from trunkline.broker.catalogue import Entity
 from trunkline.broker.clock import Clock
 from trunkline.broker.namespace import Namespace
 from trunkline.cli.certificates import AUTHORITY_FILE, checked_names, require_names
@@ -127,9 +129,7 @@ async def run_node(
         await listener.start(sockets)
 
         _record_connection(node)
-        exits.callback(
-            namespace.catalogue.watch(lambda old, new: old or new or _record_new_key(node))
-        )
+        exits.callback(namespace.catalogue.watch(partial(_follow_keys, node)))
         yield node
 
 
@@ -141,7 +141,9 @@ def _record_connection(node: Node) -> None:
     write_file(node.folder / CONNECTION_STRING_FILE, f"{node.connection.text()}\n".encode())
 
 
-def _record_new_key(node: Node) -> None:
+def _follow_keys(node: Node, old: Entity | None, new: Entity | None) -> None:
+    if old or new:
+        return
     try:
         _record_connection(node)
     except OSError as error:  # the change of keys is committed, and must not seem to have failed
