@@ -10,11 +10,24 @@ from pathlib import Path
 
 from setuptools import Extension, setup
 
-# The modules that every message passes through, under src/trunkline/.
+# The modules that every message passes through, under src/trunkline/. A compiled class cannot be
+# subclassed or patched by plain code, and a compiled `int` variable forgets a subclass of int.
 HOT_MODULES = [
+    "amqp/batches.py",
+    "amqp/connection.py",
+    "amqp/cursor.py",
     "amqp/decoder.py",
+    "amqp/delivery.py",
     "amqp/encoder.py",
+    "amqp/fields.py",
+    "amqp/frames.py",
+    "amqp/link.py",
     "amqp/message.py",
+    "amqp/output.py",
+    "amqp/receiver.py",
+    "amqp/sender.py",
+    "amqp/session.py",
+    "amqp/timers.py",
 ]
 
 # Only the compiled modules are judged, and without the project's dependencies, which an isolated
