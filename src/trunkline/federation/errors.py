@@ -1,0 +1,36 @@
+"""The three kinds of failure: of the file, of one message, and of the moment."""
+
+DESCRIPTION_CHARS_MAX = 4096
+
+
+class SetupError(Exception):
+    """The file, or what it names, is wrong. Waiting will not help."""
+
+    def __init__(self, field: str, problem: str) -> None:
+        super().__init__(f"{field}: {problem}")
+
+
+class Rejected(Exception):
+    """This message can never go on. It is dead-lettered, and the task continues."""
+
+    def __init__(self, reason: str, description: str = "") -> None:
+        # Both become message properties, which are limited in size and must be valid UTF-8.
+        self.reason, self.description = (
+            str(text)[:DESCRIPTION_CHARS_MAX].encode(errors="replace").decode()
+            for text in (reason, description)
+        )
+        super().__init__(f"{self.reason}: {self.description}")
+
+
+class TryAgain(Exception):
+    """Something that the task needs is away. The message waits, and is not dead-lettered."""
+
+
+def describe(error: BaseException) -> str:
+    """One printable line."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    text = str(error) or ("no answer in time" if isinstance(error, TimeoutError) else "")
+    if not type(error).__module__.startswith("trunkline.") and type(error).__name__ not in text:
+        text = f"{type(error).__name__}: {text}".removesuffix(": ")
+    return "".join(c if c.isprintable() else " " for c in text[:DESCRIPTION_CHARS_MAX])

@@ -1,0 +1,85 @@
+"""Adds to a JSON body the row of a reference table that one of its fields names."""
+
+import csv
+import io
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, Self
+
+from pydantic import model_validator
+
+from trunkline.federation import exact_json
+from trunkline.federation.errors import Rejected
+from trunkline.federation.message import Message
+from trunkline.federation.settings import File
+from trunkline.federation.steps import Step
+from trunkline.federation.steps.fields import FieldPath
+
+Row = dict[str, Any]
+
+
+class Enrich(Step):
+    enrich: File
+    key: FieldPath
+    column: str | None = None  # by default, the last name in `key`
+    into: str | None = None  # by default, the row's fields join the body's own
+    missing: Literal["dead-letter", "pass"] = "dead-letter"
+    _rows: dict[str, Row]
+
+    @model_validator(mode="after")
+    def _load(self) -> Self:
+        column = self.column or self.key.rpartition(".")[2]
+        read = _json_rows if self.enrich.suffix.lower() == ".json" else _csv_rows
+        self._rows = {}
+        try:
+            for key, row in read(self.enrich.read_text("utf-8-sig"), column):
+                if self._rows.setdefault(key, row) != row:
+                    raise ValueError(f"two different rows have {column} {key}")
+        except UnicodeError:
+            raise ValueError(f"{self.enrich.name} must be saved as UTF-8") from None
+        except (ValueError, csv.Error) as error:
+            raise ValueError(f"{self.enrich.name}: {error}") from None
+        return self
+
+    async def apply(self, message: Message) -> Sequence[Message]:
+        value = body = message.json()
+        for name in self.key.split("."):
+            value = value.get(name) if isinstance(value, dict) else None
+        row = None if value is None else self._rows.get(str(value))
+        if row is not None:
+            message.set_json(body | ({self.into: row} if self.into else row))
+        elif self.missing == "dead-letter":
+            raise Rejected("NoReferenceRow", f"{self.enrich.name} lacks {self.key} {value}.")
+        return [message]
+
+
+def _json_rows(text: str, column: str) -> Iterator[tuple[str, Row]]:
+    table = exact_json.loads(text)
+    if isinstance(table, dict) and all(isinstance(row, dict) for row in table.values()):
+        yield from table.items()
+        return
+    for number, row in enumerate(table if isinstance(table, list) else [None], 1):
+        if not isinstance(row, dict) or column not in row:
+            raise ValueError(f"row {number} is not an object with the field {column}")
+        yield str(row.pop(column)), row
+
+
+def _csv_rows(text: str, column: str) -> Iterator[tuple[str, Row]]:
+    """The header is the first row that names the key's column, which also shows the delimiter."""
+    for delimiter in ",;\t|":
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        rows = (cells for row in reader if any(cells := [cell.strip() for cell in row]))
+        if header := next((row for row in rows if column.lower() in map(str.lower, row)), None):
+            break
+    else:
+        raise ValueError(f"no column is named {column}")
+    names = [name for name in header if name]
+    if len(set(names)) < len(names):
+        raise ValueError("two columns have the same name")
+    key_name = next(name for name in names if name.lower() == column.lower())
+    for cells in rows:
+        if any(cells[len(header) :]) or any(header[len(cells) :]):
+            raise ValueError(f"line {reader.line_num} has {len(cells)} cells, not {len(header)}")
+        row = {name: cell for name, cell in zip(header, cells, strict=False) if name}
+        if not (key := row.pop(key_name)):
+            raise ValueError(f"line {reader.line_num} has no {key_name}")
+        yield key, row
