@@ -38,7 +38,7 @@ class Config:
 
     async def apply(self, administration: Administration) -> None:
         """Create or update what is declared, all or nothing. Nothing is ever deleted."""
-        administration.premium = self.premium
+        administration.premium |= self.premium
         await administration.edit(self._declare_all)
 
     def _declare_all(self, draft: Draft) -> None:

@@ -70,7 +70,7 @@ class _HybridConnection(fields.Properties):
 
 
 class _Namespace(fields.Table):
-    name: str | None = Field(None, pattern=r"^[A-Za-z0-9][A-Za-z0-9-]{0,49}$")
+    name: str | None = Field(default=None, pattern=r"^[A-Za-z0-9][A-Za-z0-9-]{0,49}$")
     tier: Annotated[str, fields.one_of("standard", "premium")] = "standard"
 
 

@@ -23,7 +23,7 @@ from trunkline.servicebus import atom
 from trunkline.servicebus.atom_entities import OWN_FIELDS
 from trunkline.servicebus.entities import EntityCounts, EntityDescription, Kind, Right
 from trunkline.servicebus.errors import BusError, Fault, entity_not_found
-from trunkline.servicebus.rule_descriptions import CorrelationFilter, Rule
+from trunkline.servicebus.rule_descriptions import DEFAULT_RULE, CorrelationFilter, Rule
 
 if TYPE_CHECKING:
     from trunkline.broker.namespace import Namespace
@@ -117,8 +117,10 @@ class AdminApi:
                     target_grants.get(field, grant).require(target, Right.MANAGE)
             if updating:
                 return draft.update(path, description)
-            rule = wanted.rule and replace(wanted.rule, name=wanted.rule.name or "$Default")
-            return draft.create(path, description, rule and (rule,))
+            if wanted.rule is None:
+                return draft.create(path, description)
+            first_rule = replace(wanted.rule, name=wanted.rule.name or DEFAULT_RULE.name)
+            return draft.create(path, description, [first_rule])
 
         (entry,) = await self._entries(request, [await self._administration.edit(edits)])
         return _entry(entry, 200 if updating else 201)
@@ -136,8 +138,10 @@ class AdminApi:
 
     def _created(self, wanted: atom.EntityRequest) -> EntityDescription:
         premium = self._administration.premium
-        defaults = {"support_ordering": not wanted.stated.get("enable_partitioning")}
-        description = EntityDescription(wanted.kind, **defaults | wanted.stated)
+        ordered = not wanted.stated.get("enable_partitioning")
+        description = EntityDescription(
+            wanted.kind, **{"support_ordering": ordered, **wanted.stated}
+        )
         if "max_message_size_kb" not in wanted.stated:
             if premium and wanted.kind in (Kind.QUEUE, Kind.TOPIC):
                 return replace(description, max_message_size_kb=PREMIUM_MESSAGE_KB)

@@ -123,7 +123,8 @@ def read_timedelta(text: str) -> timedelta:
         if isinstance(duration, timedelta):
             return duration
         days = int(duration.years * 365 + duration.months * 30)  # as .NET counts them
-        return timedelta(days) + duration.tdelta
+        rest: timedelta = duration.tdelta
+        return timedelta(days) + rest
     except ArithmeticError:
         raise ValueError("that is too long a time") from None
 

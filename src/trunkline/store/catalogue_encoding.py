@@ -114,9 +114,9 @@ def _plain_keys(keys: tuple[AuthorizationRule, ...]) -> list[dict[str, Any]]:
 
 
 def _keys(plain: list[dict[str, Any]]) -> tuple[AuthorizationRule, ...]:
-    return tuple(
-        AuthorizationRule(**key | {"rights": frozenset(map(Right, key["rights"]))}) for key in plain
-    )
+    for key in plain:
+        key["rights"] = frozenset(map(Right, key["rights"]))
+    return tuple(AuthorizationRule(**key) for key in plain)
 
 
 def _plain_rule(rule: Rule) -> dict[str, Any]:
