@@ -19,6 +19,7 @@ COMMANDS = {
     "connection-string": "trunkline.cli.target:connection_string",
     "key": "trunkline.cli.keys:app",
     "reissue-certificates": "trunkline.cli.certificates:reissue_certificates",
+    "outbox": "trunkline.cli.outbox:app",
 }
 
 

@@ -84,7 +84,7 @@ class Receiver(ReceiverFace[R]):
 
     def __next__(self) -> ServiceBusReceivedMessage:
         while not (messages := self.receive_messages()):
-            if self.max_wait_time:
+            if self.max_wait_time and not self._policy.skipped_messages:
                 raise StopIteration
         return messages[0]
 

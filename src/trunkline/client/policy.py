@@ -55,6 +55,8 @@ class ReceiverPolicy(ABC):
     receivers: list[Any]
     #: How long iteration waits for a message before it ends. None: for ever.
     max_wait_time: float | None = None
+    #: Whether the last `receive` got messages that it left out. If so, iteration goes on.
+    skipped_messages = False
 
     async def open(self) -> None:  # noqa: B027
         """Called on entering `with`, which is optional, and may be called again."""

@@ -46,6 +46,9 @@ class Runtime(Protocol):
     def spawn(self, work: Coroutine[Any, Any, None], name: str) -> Callable[[], object]:
         """Starts background work. The result cancels it, if this runtime is able to."""
 
+    def can_spawn(self) -> bool:
+        """False under asyncio while no loop is running."""
+
     def signal(self) -> Signal: ...
 
     def lock(self) -> AbstractAsyncContextManager[Any]: ...
@@ -106,6 +109,9 @@ class _Threads:
         threading.Thread(target=run, args=(work,), name=name, daemon=True).start()
         return lambda: None
 
+    def can_spawn(self) -> bool:
+        return True
+
     def signal(self) -> Signal:
         return _ThreadSignal()
 
@@ -162,6 +168,13 @@ class _Asyncio:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task.cancel
+
+    def can_spawn(self) -> bool:
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            return False
+        return True
 
     def signal(self) -> Signal:
         return _AsyncSignal()

@@ -58,7 +58,7 @@ def as_messages(sendable: Sendable) -> list[ServiceBusMessage]:
         return [as_message(message) for message in _unpack(sendable)]
     if isinstance(sendable, Iterable) and not isinstance(sendable, Mapping | str | bytes):
         return [as_message(message) for message in sendable]
-    return [as_message(sendable)]  # type: ignore[arg-type]
+    return [as_message(sendable)]
 
 
 def as_sendable(messages: list[ServiceBusMessage]) -> ServiceBusMessage | list[ServiceBusMessage]:

@@ -89,7 +89,7 @@ class Receiver(ReceiverFace[R]):
 
     async def __anext__(self) -> ServiceBusReceivedMessage:
         while not (messages := await self.receive_messages()):
-            if self.max_wait_time:
+            if self.max_wait_time and not self._policy.skipped_messages:
                 raise StopAsyncIteration
         return messages[0]
 

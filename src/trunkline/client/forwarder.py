@@ -1,0 +1,188 @@
+"""Moves an outbox's messages to its sender, in order.
+
+Only one forwarder of an outbox works at a time, however many processes have it open, and it has
+one send in flight. After a failure it starts again from the oldest message, so a message may be
+repeated but never overtakes one that is still waiting.
+"""
+
+import functools
+import itertools
+import logging
+import time
+from collections.abc import Callable
+from typing import Any
+
+from azure.servicebus.exceptions import MessageSizeExceededError
+
+from trunkline.client.lane import Lane, describe
+from trunkline.client.outbox_store import PAGE_COUNT_MAX, HeldMessage, OutboxStore
+from trunkline.client.policy import HoldCallback
+from trunkline.client.runtime import Runtime
+from trunkline.client.sdk import as_sendable, body_bytes, is_message_fault
+
+# Other processes and the application's transactions add messages without telling us.
+POLL_S = 0.1
+RETRY_PAUSE_MIN_S = 0.1
+RETRY_PAUSE_MAX_S = 5.0
+SEND_TIMEOUT_S = 30.0
+# A large message gets the time that it would need on a link this slow.
+SLOW_LINK_BYTES_PER_S = 50_000
+REVIEW_EVERY_S = 3600.0
+REVIEW_RETRY_S = 60.0
+
+log = logging.getLogger(__name__)
+
+
+class Forwarder:
+    def __init__(self, runtime: Runtime, store: OutboxStore, sender: Any) -> None:
+        self.changed = runtime.signal()
+        self.leading = False
+        self.failing = False
+        self.forwarded = 0
+        self.callbacks: list[HoldCallback] = []
+        self._runtime = runtime
+        self._store = store
+        self._sender = sender
+        self._lane = Lane(runtime, self.changed, describe(sender, 0))
+        self._woken = False
+        self._stopping = False
+        self._cancel: Callable[[], object] | None = None
+        self._running = False
+        self._review_at = 0.0
+        self._count_max = PAGE_COUNT_MAX
+        self._singly_up_to = 0  # The last position of a batch that was refused.
+        self._accepted: list[int] = []  # Sent, but not yet removed.
+
+    def start(self) -> None:
+        if not self._running:
+            self._running = True
+            self._cancel = self._runtime.spawn(self._run(), f"outbox {self._store.name}")
+
+    def wake(self, *, even_if_failing: bool = False) -> None:
+        if not self._woken and (even_if_failing or not self.failing):
+            self._woken = True
+            self.changed.notify()
+
+    def on_hold(self, callback: HoldCallback) -> None:
+        if callback not in self.callbacks:
+            self.callbacks = [*self.callbacks, callback]
+            self._review_at = 0.0
+
+    async def stop(self) -> None:
+        self._stopping = True
+        self.changed.notify()
+        await self._lane.close(functools.partial(self._runtime.call, self._sender.close))
+        if not await self.changed.wait_for(lambda: not self._running, 0.5) and self._cancel:
+            self._cancel()
+
+    async def _run(self) -> None:
+        pause_s = 0.0
+        try:
+            while not self._stopping:
+                self._woken = False
+                try:
+                    worked = await self._step()
+                except Exception as error:
+                    if not self.failing and not self._stopping:
+                        log.warning("The outbox %r must wait: %s", self._store.name, error)
+                    self.failing, self._woken, worked = True, False, False
+                    pause_s = min(max(pause_s * 2, RETRY_PAUSE_MIN_S), RETRY_PAUSE_MAX_S)
+                else:
+                    self.failing, pause_s = False, 0.0
+                self.changed.notify()
+                if not worked:
+                    await self.changed.wait_for(
+                        lambda: self._woken or self._stopping, pause_s or POLL_S
+                    )
+        finally:
+            self._running = False
+            self.changed.notify()
+
+    async def _step(self) -> bool:
+        """Forwards one page. False if there was nothing to do."""
+        await self._remove_accepted()
+        page = await self._runtime.blocking(self._next_page)
+        # A partitioned entity refuses a batch whose messages belong to different partitions.
+        for _, run in itertools.groupby(page, self._batch_key):
+            if self._stopping or not await self._forward(list(run)):
+                break
+        return bool(page)
+
+    def _next_page(self) -> list[HeldMessage]:
+        self.leading = self._store.database.lead(f"forward {self._store.name}")
+        if not self.leading:
+            return []
+        if not self._store.database.one_writer:
+            self._store.compact()
+        if self.callbacks and time.monotonic() >= self._review_at:
+            self._review()
+        return self._store.page(count_max=self._count_max)
+
+    def _batch_key(self, held: HeldMessage) -> object:
+        if held.position <= self._singly_up_to:
+            return held.position
+        return held.message.session_id, held.message.partition_key
+
+    async def _forward(self, batch: list[HeldMessage]) -> bool:
+        """False if the batch must be tried again in parts."""
+        messages = [held.message for held in batch]
+        timeout_s = SEND_TIMEOUT_S + sum(map(body_bytes, messages)) / SLOW_LINK_BYTES_PER_S
+        send = functools.partial(
+            self._runtime.call, self._sender.send_messages, as_sendable(messages), timeout=timeout_s
+        )
+        sending = False
+        try:
+            for callback in self.callbacks:
+                await self._runtime.blocking(callback, messages)
+            sending = True
+            await self._lane.call(send, timeout_s + 1)
+        except Exception as error:
+            refused = sending and is_message_fault(error, messages)
+            if refused and len(batch) > 1:
+                self._singly_up_to = batch[-1].position
+                if isinstance(error, MessageSizeExceededError):
+                    self._count_max = len(batch) // 2
+                return False
+            if not self._stopping:
+                await self._note_failure(batch[0], error, set_aside=refused)
+            if not refused:
+                self._count_max = 1  # On a slow link, a batch's size may be why it timed out.
+                raise
+        else:
+            self._accepted = [held.position for held in batch]
+            self._count_max = min(self._count_max * 2, PAGE_COUNT_MAX)
+            await self._remove_accepted()
+        return True
+
+    async def _remove_accepted(self) -> None:
+        if self._accepted:
+            await self._runtime.blocking(self._store.remove, self._accepted)
+            self.forwarded += len(self._accepted)
+            self._accepted = []
+            self.changed.notify()
+
+    async def _note_failure(self, held: HeldMessage, error: Exception, *, set_aside: bool) -> None:
+        reason = f"{type(error).__name__}: {error}"
+        if set_aside or reason != held.error:
+            note = self._store.note_failure
+            await self._runtime.blocking(note, held.position, reason, set_aside=set_aside)
+        if set_aside:
+            log.error(
+                "The outbox %r set aside message %r at position %d: %s",
+                *(self._store.name, held.message.message_id, held.position, reason),
+            )
+
+    def _review(self) -> None:
+        """Shows the callbacks everything that is held."""
+        self._review_at = time.monotonic() + REVIEW_EVERY_S
+        for set_aside in (False, True):
+            after = 0
+            while page := self._store.page(set_aside=set_aside, after=after):
+                after = page[-1].position
+                try:
+                    for callback in self.callbacks:
+                        callback([held.message for held in page])
+                except Exception as error:
+                    log.warning("The outbox %r could not report: %s", self._store.name, error)
+                    self._review_at = time.monotonic() + REVIEW_RETRY_S
+                    return

@@ -1,0 +1,113 @@
+"""How each piece is constructed and inspected, which is the same in its sync and async forms."""
+
+from collections.abc import Iterable
+from datetime import timedelta
+from typing import Any, ClassVar, TypedDict, Unpack
+
+from azure.servicebus import ServiceBusReceivedMessage
+
+from trunkline.client import merged
+from trunkline.client.active import Acceptance, ActivePolicy
+from trunkline.client.database import Location
+from trunkline.client.faces import ReceiverFace, SenderFace
+from trunkline.client.failover import SWEEP_EVERY_S, FailoverPolicy
+from trunkline.client.outbox import MAX_BYTES, OutboxPolicy
+from trunkline.client.passive import FAILOVER_AFTER_S, PassivePolicy
+from trunkline.client.policy import HoldCallback
+from trunkline.client.runtime import Runtime
+from trunkline.client.session import SessionFace
+
+
+class ActiveFace(SenderFace[ActivePolicy]):
+    _runtime: ClassVar[Runtime]
+    _acceptance_type: ClassVar[type[Acceptance]]
+
+    def __init__(self, senders: Iterable[Any], *, min_accepts: int = 1) -> None:
+        super().__init__(ActivePolicy(self._runtime, senders, min_accepts, self._acceptance_type))
+
+
+class PassiveFace(SenderFace[PassivePolicy]):
+    _runtime: ClassVar[Runtime]
+
+    def __init__(self, senders: Iterable[Any], *, failover_after: float = FAILOVER_AFTER_S) -> None:
+        super().__init__(PassivePolicy(self._runtime, senders, failover_after))
+
+    @property
+    def active(self) -> int:
+        """The index of the sender that the next message goes to first."""
+        return self._policy.roles[0]
+
+
+class OutboxFace(SenderFace[OutboxPolicy]):
+    _runtime: ClassVar[Runtime]
+
+    def __init__(
+        self,
+        sender: Any,
+        database: Location,
+        *,
+        name: str | None = None,
+        max_bytes: int = MAX_BYTES,
+        on_hold: HoldCallback | None = None,
+    ) -> None:
+        super().__init__(OutboxPolicy(self._runtime, sender, database, name, max_bytes, on_hold))
+        if self._runtime.can_spawn():
+            self._policy.forwarder.start()
+
+
+class MergeOptions(TypedDict, total=False):
+    key: merged.Key
+    scope: str
+    retention: timedelta
+    lease: float
+    timeout: float
+    max_wait_time: float
+
+
+class MergedFace(ReceiverFace[merged.MergedPolicy]):
+    _runtime: ClassVar[Runtime]
+    _session_type: ClassVar[type[SessionFace]]
+
+    def __init__(
+        self, receivers: Iterable[Any], seen: Location, **options: Unpack[MergeOptions]
+    ) -> None:
+        super().__init__(merged.MergedPolicy(self._runtime, receivers, seen, **options))
+
+    @property
+    def unavailable(self) -> dict[int, Exception]:
+        """The namespaces that are known to be down, by index, with the reason."""
+        return {source.index: source.error for source in self._policy.sources if source.error}
+
+    @property
+    def session(self) -> Any:
+        """The session in every namespace at once. None unless the receivers have sessions."""
+        sources = [source for source in self._policy.sources if source.in_session]
+        return self._session_type(sources) if sources else None
+
+    def session_of(self, message: ServiceBusReceivedMessage) -> Any:
+        """The session in the one namespace that this message came from."""
+        source = self._policy.source_of(message)
+        return self._session_type([source]) if source.in_session else None
+
+    def namespace_of(self, message: ServiceBusReceivedMessage) -> int:
+        """The index of the receiver that this message came from."""
+        return self._policy.source_of(message).index
+
+
+class FailoverFace(MergedFace):
+    _policy: FailoverPolicy
+
+    def __init__(
+        self,
+        receivers: Iterable[Any],
+        seen: Location,
+        *,
+        sweep_every: float | None = SWEEP_EVERY_S,
+        **options: Unpack[MergeOptions],
+    ) -> None:
+        self._policy = FailoverPolicy(self._runtime, receivers, seen, sweep_every, **options)
+
+    @property
+    def active(self) -> int:
+        """0 while it reads the primary, and 1 while it reads the standby instead."""
+        return self._policy.active.index

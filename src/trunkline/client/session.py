@@ -1,0 +1,54 @@
+"""One session, held in several namespaces."""
+
+from datetime import datetime
+from typing import Any
+
+from azure.servicebus.exceptions import ServiceBusError
+
+from trunkline.client.source import Source
+
+
+class SessionFace:
+    def __init__(self, sources: list[Source]) -> None:
+        self._sources = sources
+
+    @property
+    def session_id(self) -> str:
+        ids = {source.receiver.session.session_id for source in self._sources}
+        if len(ids) > 1 or (len(self._sources) > 1 and type(next(iter(ids))) is not str):
+            raise ValueError("The namespaces may hold different sessions: use session_of(message).")
+        return ids.pop()  # type: ignore[no-any-return]
+
+    @property
+    def locked_until_utc(self) -> datetime | None:
+        """When the first of the locks ends."""
+        sessions = [source.receiver.session for source in self._sources if source.up]
+        return min(filter(None, (session.locked_until_utc for session in sessions)), default=None)
+
+    async def _get_state(self, **options: Any) -> Any:
+        _ = self.session_id
+        return (await self._ask("get_state", first_only=True, **options))[0]
+
+    async def _set_state(self, state: str | bytes | bytearray | None, **options: Any) -> None:
+        _ = self.session_id
+        await self._ask("set_state", state, **options)
+
+    async def _renew_lock(self, **options: Any) -> datetime:
+        times: list[datetime] = await self._ask("renew_lock", **options)
+        return min(times)
+
+    async def _ask(
+        self, method: str, *args: Any, first_only: bool = False, **options: Any
+    ) -> list[Any]:
+        """The answers of the namespaces that are up. Raises if none is."""
+        answers, errors = [], []
+        for source in self._sources:
+            try:
+                answers.append(await source.call(f"session.{method}", *args, **options))
+            except ServiceBusError as error:
+                errors.append(error)
+            if answers and first_only:
+                break
+        if not answers:
+            raise errors[0]
+        return answers

@@ -1,0 +1,181 @@
+"""One namespace of a receiver that reads several: its link, its health and what it has fetched.
+
+The SDK cannot settle while it waits for messages, so fetches are short, and begin only while the
+application is asking for messages.
+"""
+
+import contextlib
+import functools
+import logging
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from azure.servicebus import ServiceBusReceivedMessage
+from azure.servicebus.exceptions import (
+    MessageLockLostError,
+    MessageNotFoundError,
+    OperationTimeoutError,
+    SessionLockLostError,
+)
+
+from trunkline.client import sdk
+from trunkline.client.lane import Job, Lane, describe
+from trunkline.client.runtime import Runtime, Signal
+
+FETCH_WAIT_MAX_S = 1.0
+RETRY_PAUSE_S = 0.5
+# A fetch from a link that has gone silent is simply empty, so a quiet link is asked a question.
+PROBE_AFTER_S = 1.0
+_LAST_SEQUENCE_NUMBER = 2**63 - 1
+
+log = logging.getLogger(__name__)
+
+
+class Source:
+    def __init__(
+        self, runtime: Runtime, changed: Signal, index: int, given: Any, timeout_s: float
+    ) -> None:
+        """`given` is a receiver, or a function that makes one."""
+        self.index = index
+        self._make: Callable[[], Any] | None = None if hasattr(given, "close") else given
+        self.receiver = self._make() if self._make else given
+        runtime.check(self.receiver)
+        if sdk.deletes_on_receive(self.receiver):
+            raise ValueError(
+                "Receivers must be in PEEK_LOCK mode: a message counts as seen once completed."
+            )
+        self.lane = Lane(runtime, changed, describe(self.receiver, index))
+        #: Filled by the lane, and emptied by the policy.
+        self.arrivals: deque[ServiceBusReceivedMessage] = deque()
+        self.error: Exception | None = None
+        self.failed_at = 0.0
+        #: Whether the receiver will never work again, as after the loss of a session's lock.
+        self.ended = False
+        #: When the last fetch began, if it came back empty.
+        self.empty_at: float | None = None
+        self._runtime = runtime
+        self._timeout_s = timeout_s
+        self._is_open = False
+        self._heard_at = 0.0
+        self._fetch: Job | None = None
+        self._fetch_limit_s = 0.0
+
+    @property
+    def fetching(self) -> bool:
+        return self._fetch is not None and not self._fetch.done
+
+    @property
+    def in_session(self) -> bool:
+        return getattr(self.receiver, "session", None) is not None
+
+    @property
+    def up(self) -> bool:
+        return self._is_open and self.error is None
+
+    def watch(self) -> None:
+        """Notices a call that has gone unanswered for too long."""
+        if self.fetching and self.error is None and self.lane.busy_s > self._fetch_limit_s:
+            self._fail(self.lane.timeout_error(self._timeout_s))
+
+    def fetch(self, count: int, wait_s: float, *, probe: bool) -> None:
+        """Starts a fetch if the source is ready for one. A count of 0 only checks its health."""
+        resting = self.error and time.monotonic() < self.failed_at + RETRY_PAUSE_S
+        if not (self.fetching or self.ended or resting):
+            self._fetch_limit_s = wait_s + self._timeout_s
+            self._fetch = self.lane.submit(functools.partial(self._take, count, wait_s, probe))
+
+    async def call(self, method: str, *args: Any, **kwargs: Any) -> Any:
+        """Calls the receiver, or fails at once if the namespace is known to be down."""
+        if self.error:
+            raise self.error.with_traceback(None)
+        work = functools.partial(self._call, method, *args, **kwargs)
+        limit_s = kwargs.get("timeout") or self._timeout_s
+        try:
+            return await self.lane.call(work, limit_s + FETCH_WAIT_MAX_S, for_each_job=True)
+        except OperationTimeoutError as error:
+            self._fail(error)
+            raise
+
+    def call_later(self, method: str, *args: Any) -> None:
+        """For calls whose failure only means that the message will be delivered again."""
+        if not self.error:
+            self.lane.submit(functools.partial(self._call, method, *args))
+
+    async def close(self, unwanted: list[ServiceBusReceivedMessage]) -> None:
+        async def close() -> None:
+            # Otherwise they would stay locked, and out of other consumers' reach.
+            with contextlib.suppress(Exception):
+                for message in () if self.error else (*unwanted, *self.arrivals):
+                    await self._runtime.call(self.receiver.abandon_message, message)
+            await self._runtime.call(self.receiver.close)
+
+        await self.lane.close(close)
+
+    async def _take(self, count: int, wait_s: float, probe: bool) -> None:
+        began = time.monotonic()
+        self.empty_at = None
+        try:
+            await self._open()
+            if self.error or (probe and began - self._heard_at > PROBE_AFTER_S):
+                await self._runtime.call(
+                    self.receiver.peek_messages,
+                    sequence_number=_LAST_SEQUENCE_NUMBER,
+                    timeout=self._timeout_s,
+                )
+                self._heard()
+            if count:
+                messages = await self._runtime.call(
+                    self.receiver.receive_messages, max_message_count=count, max_wait_time=wait_s
+                )
+                self.arrivals.extend(messages)
+                if messages:
+                    self._heard()
+                else:
+                    self.empty_at = began
+        except Exception as error:
+            self._is_open = False
+            self._fail(error)
+            if isinstance(error, SessionLockLostError) or sdk.is_closed(error):
+                await self._replace()
+
+    async def _open(self) -> None:
+        # Left to a short fetch, opening would time out on a distant namespace.
+        if not self._is_open:
+            await self._runtime.enter(self.receiver)
+            self._is_open = True
+
+    async def _replace(self) -> None:
+        self.ended = self._make is None
+        self.arrivals.clear()
+        if self._make:
+            with contextlib.suppress(Exception):
+                await self._runtime.call(self.receiver.close)
+            self.receiver = self._make()
+
+    async def _call(self, method: str, *args: Any, **kwargs: Any) -> Any:
+        try:
+            await self._open()
+            target, _, name = method.rpartition(".")
+            owner = getattr(self.receiver, target) if target else self.receiver
+            result = await self._runtime.call(getattr(owner, name), *args, **kwargs)
+        except Exception as error:
+            about_message = isinstance(error, MessageLockLostError | MessageNotFoundError)
+            if not (about_message or sdk.is_message_fault(error)):
+                self._is_open = False
+                self._fail(error)
+                self.lane.drop(error)
+            raise
+        self._heard()
+        return result
+
+    def _heard(self) -> None:
+        if self.error:
+            log.info("Receiving from %s again.", self.lane.name)
+        self.error, self._heard_at = None, time.monotonic()
+
+    def _fail(self, error: Exception) -> None:
+        if self.error is None:
+            log.warning("Cannot receive from %s: %s", self.lane.name, error)
+        self.error, self.failed_at = error, time.monotonic()
