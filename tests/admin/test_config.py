@@ -1,0 +1,182 @@
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from trunkline.cli.config import read_config
+from trunkline.cli.emulator import read_emulator_config
+from trunkline.cli.errors import CommandError
+from trunkline.servicebus.entities import AuthorizationRule, EntityDescription, Kind, Right, Status
+from trunkline.servicebus.rule_descriptions import CorrelationFilter, Rule, SqlAction, SqlFilter
+
+EXAMPLE = Path(__file__).parents[2] / "examples/trunkline.toml"
+EMULATOR_SAMPLE = Path(__file__).with_name("Config.json")
+SUB = "t/Subscriptions/s"
+
+
+@pytest.fixture
+def apply(node, tmp_path):
+    async def apply(text, name="bus.toml"):
+        path = tmp_path / name
+        path.write_bytes(text.encode())
+        config = (read_config if name.endswith(".toml") else read_emulator_config)(path)
+        await config.apply(node.admin)
+        return config
+
+    return apply
+
+
+def rules_of(node, path):
+    return {rule.name: (rule.filter, rule.action) for rule in node.catalogue.find(path).rules}
+
+
+async def test_the_example_is_applied_once(node, apply):
+    config = await apply(EXAMPLE.read_text())
+    assert config.settings.ports == (5672,)
+    assert node.catalogue.find("orders").description == EntityDescription(
+        Kind.QUEUE,
+        lock_duration_ms=30_000,
+        max_delivery_count=5,
+        requires_duplicate_detection=True,
+        duplicate_window_ms=3_600_000,
+        forward_dead_letters_to="failures",
+    )
+    assert len(node.catalogue.find("payments.eu").stores) == 16
+    assert list(rules_of(node, "prices/Subscriptions/audit")) == ["$Default"]
+    assert rules_of(node, "prices/Subscriptions/paris") == {
+        "city": (CorrelationFilter(label="quote", properties={"city": "Paris"}), None)
+    }
+    version = node.catalogue.version
+    await apply("\ufeff" + EXAMPLE.read_text().replace("\n", "\r\n"))
+    assert node.catalogue.version == version
+
+
+async def test_forwarding_comes_in_any_order(node, apply):
+    await apply("".join(f'[queues.q{n}]\nforward_to = "q{(n + 1) % 4}"\n' for n in range(4)))
+    assert node.catalogue.find("q3").description.forward_to == "q0"
+
+
+async def test_a_start_restores_the_file_and_leaves_the_rest(node, apply):
+    await apply("[queues.q]\nmax_delivery_count = 2\n[queues.gone]\n[topics.t.subscriptions.s]")
+    queue = node.catalogue.find("q")
+    keys = (AuthorizationRule("k", frozenset([Right.SEND]), "one", "two"),)
+    changed = replace(queue.description, status=Status.DISABLED, authorization_rules=keys)
+    await node.admin.update("q", changed)
+    await node.admin.add_rule(SUB, Rule("own", SqlFilter("a = 1")))
+
+    await apply('[queues.q]\nLockDuration = "1m 30s"\n[topics.t.subscriptions.s]')
+    after = node.catalogue.find("q")
+    assert (after.id, after.description.status) == (queue.id, Status.DISABLED)
+    assert (after.description.lock_duration_ms, after.description.max_delivery_count) == (
+        90_000,
+        10,
+    )
+    assert after.description.authorization_rules[0].primary_key == "one"
+    assert node.catalogue.find("gone")
+    assert list(rules_of(node, SUB)) == ["$Default", "own"]
+
+    await apply('queues.q.status = "active"\ntopics.t.subscriptions.s.rules.r.filter = "b = 2"')
+    assert node.catalogue.find("q").description.status is Status.ACTIVE
+    assert rules_of(node, SUB) == {"r": (SqlFilter("b = 2"), None)}
+    await apply("topics.t.subscriptions.s.rules = {}")
+    assert rules_of(node, SUB) == {}
+
+
+async def test_settings_tier_and_hybrid_connections(node, apply):
+    config = await apply("""
+        namespace = { name = "shop", tier = "Premium" }
+        queues.q = {}
+        hybrid_connections.till = { requires_client_authorization = false }
+        [server.oidc]
+        issuer = "https://login.example"
+        audiences = ["bus"]
+        roles = [{ name = "writer", rights = ["Send"], path = "q" }]
+    """)
+    assert (config.namespace_name, node.admin.premium) == ("shop", True)
+    assert config.settings.oidc.roles[0].rights == {Right.SEND}
+    assert node.catalogue.find("q").description.max_message_size_kb == 1024
+    assert not node.catalogue.find("till").description.requires_client_authorization
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("[queues.q", "line 2|end of document"),
+        ("[queue.q]", "unknown field 'queue'. Did you mean queues"),
+        ("queues.q.lock_duraton = 1", "queues.q: unknown field 'lock_duraton'.*lock_duration"),
+        ("[queues.a.b]", "queues.a: unknown field 'b'"),
+        ("[[queues]]", "queues: .*dictionary"),
+        ("topics.t.lock_duration = '1m'", "topics.t: unknown field 'lock_duration'"),
+        ("server.prots = [1]", "server.prots: unknown field"),
+        ("server.stores = 0", "server: A namespace has from 1"),
+        ("queues.q.lock_duration = 30", "queues.q.lock_duration: expected a duration"),
+        ("queues.q.lock_duration = 'never'", "queues.q.lock_duration: it cannot be never"),
+        ("queues.q.lock_duration = '1h'", "queues.q: lock_duration must be from 5 seconds"),
+        ("queues.q.max_delivery_count = true", "max_delivery_count: expected a number"),
+        ("queues.'a.b'.forward_to = 'x'", "queues.\"a.b\": forward_to names 'x'"),
+        ("queues.'a b' = {}", "not a valid name"),
+        ("queues.q = {}\ntopics.Q = {}", "topics.Q: queues.q has the same name"),
+        ("queues.old.requires_session = true", "queues.old: requires_session is fixed"),
+        ("topics.old = {}", "topics.old: 'old' is a queue"),
+        ("topics.t.subscriptions.s.rules.r = {}", "rules.r: a rule needs either"),
+        ("topics.t.subscriptions.s.rules.r.filter = 1", "rules.r.filter"),
+        ("topics.t.subscriptions.s.rules.r.filter = 'a ='", "subscriptions.s: .*rule 'r'"),
+        ("topics.t.subscriptions.s.rules.r.correlation.properties.a = [1]", "properties.a"),
+        ("a = " + "[" * 5000, "nested too deeply"),
+    ],
+    ids=lambda value: value[:40],
+)
+async def test_a_bad_file_names_the_place_and_changes_nothing(node, apply, text, complaint):
+    await node.admin.create("old", EntityDescription(Kind.QUEUE))
+    with pytest.raises(CommandError, match=f"bus.toml: .*({complaint})"):
+        await apply(f"hybrid_connections.fine = {{}}\n{text}")
+    assert [entity.path for entity in node.catalogue.entities()] == ["old"]
+
+
+async def test_the_emulators_file(node, apply):
+    config = await apply(EMULATOR_SAMPLE.read_text(), "Config.json")
+    assert config.namespace_name == "sbemulatorns"
+    assert node.catalogue.find("plain").description == EntityDescription(
+        Kind.QUEUE, default_ttl_ms=3_600_000, max_delivery_count=3, duplicate_window_ms=20_000
+    )
+    inbox = node.catalogue.find("inbox").description
+    assert (inbox.lock_duration_ms, inbox.forward_dead_letters_to) == (45_000, None)
+    subscriptions = "company.messages~order/Subscriptions"
+    assert list(rules_of(node, f"{subscriptions}/all")) == ["$Default"]
+    assert rules_of(node, f"{subscriptions}/red") == {
+        "colour": (SqlFilter("color = 'red'"), SqlAction("SET sys.Label = 'seen'"))
+    }
+    expected = CorrelationFilter(label="invoice", properties={"region": "eu", "priority": 2})
+    assert rules_of(node, f"{subscriptions}/invoices") == {"kind": (expected, None)}
+
+    version = node.catalogue.version
+    saved = EMULATOR_SAMPLE.read_text().replace('"Name"', '"name"').replace('"Sql"', '"SQL"')
+    await apply("\ufeff" + saved.replace("\n", "\r\n"), "Config.json")
+    assert node.catalogue.version == version
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "complaint"),
+    [
+        ('"Sql"', '"SqlFilter"', r"Rules\[0\].Properties.FilterType: expected one of Sql, Corr"),
+        ('"Sql"', '"Correlation"', "needs a CorrelationFilter"),
+        ('"FilterType": "Sql",', "", "FilterType: Field required"),
+        ("LockDuration", "LockDuraton", r"Queues\[0\].Properties: .*Did you mean LockDuration"),
+        ('"Label"', '"Subject"', "CorrelationFilter: unknown field 'Subject'"),
+        ("PT45S", "PT6M", r"Queues\[0\] \('inbox'\): LockDuration must be"),
+        ('"Name": "plain"', '"Name": "a", "name": "b"', "'name' is given twice"),
+        ('"Name": "plain"', '"Name": "a", "Name": "b"', "Duplicate key"),
+        ('"PT45S",', '"PT45S"', "line 13"),
+    ],
+)
+async def test_a_mistake_in_the_emulators_file(node, apply, old, new, complaint):
+    with pytest.raises(CommandError, match=f"Config.json: .*{complaint}"):
+        await apply(EMULATOR_SAMPLE.read_text().replace(old, new), "Config.json")
+    assert not node.catalogue.entities()
+
+
+def test_a_start_without_a_file_does_not_import_pydantic():
+    code = "import sys, trunkline.cli.emulator; print('pydantic' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
