@@ -5,11 +5,10 @@ with Azurite() as azurite:
     url, options = azurite.new_store()
 """
 
-import os
 import secrets
-from pathlib import Path
 
-from tests.support.loopback import LoopbackServer, free_ports
+from tests.support.host import cache_folder, free_ports
+from tests.support.loopback import LoopbackServer
 
 ACCOUNT = "devstoreaccount1"
 # The emulator's fixed key, which Microsoft publishes.
@@ -18,8 +17,7 @@ KEY = "Eby8vdM02xNOcqFlqUwJPLlmEtlCDXJ1OUzFT50uSRZ6IFsuFq2UVErCz4I6tq/K1SZFPTOtr
 
 class Azurite(LoopbackServer):
     def __init__(self):
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        program = cache / "trunkline/azurite/node_modules/.bin/azurite"
+        program = cache_folder("azurite") / "node_modules/.bin/azurite"
         if not program.exists():
             raise RuntimeError("Azurite is missing: run .ci/install/azurite.sh")
         self.blob_port, self.queue_port, table_port = free_ports(3)

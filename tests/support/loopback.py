@@ -8,14 +8,6 @@ import time
 START_TIMEOUT_S = 90
 
 
-def free_ports(count):
-    probes = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [probe.getsockname()[1] for probe in probes]
-    for probe in probes:
-        probe.close()
-    return ports
-
-
 class LoopbackServer:
     """Runs `command`, and counts as started once all of `ports` accept a connection."""
 

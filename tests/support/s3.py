@@ -4,7 +4,8 @@ import http.client
 import secrets
 import sys
 
-from tests.support.loopback import LoopbackServer, free_ports
+from tests.support.host import free_ports
+from tests.support.loopback import LoopbackServer
 
 
 class S3(LoopbackServer):

@@ -9,7 +9,7 @@ from itertools import chain
 from typing import Any
 from urllib.parse import SplitResult, quote, unquote
 
-from obstore.exceptions import BaseError, PreconditionError
+from obstore.exceptions import BaseError
 from obstore.store import AzureStore, S3Store
 
 from trunkline.payloads.store import (
@@ -77,12 +77,11 @@ class CloudStore(PayloadStore):
             await self._store.put_async(checked_key(key), body, **_upload_options(size))
 
     def get(self, key: str, *, e_tag: str | None = None) -> Iterator[bytes]:
-        # Events give the tag without the quotes that HTTP wants.
-        quoted = e_tag and '"{}"'.format(e_tag.strip('"'))
         with self._reporting(key):
-            reply = self._store.get(
-                checked_key(key), options={"if_match": quoted} if quoted else {}
-            )
+            reply = self._store.get(checked_key(key))
+            # Not If-Match, to which Azure gives one answer for a missing blob and a changed one.
+            if e_tag and e_tag.strip('"') != (reply.meta["e_tag"] or "").strip('"'):
+                raise PayloadChanged(f"{self.url_of(key)} has been replaced")
             for chunk in reply.stream(CHUNK_BYTES):
                 yield bytes(chunk)
 
@@ -110,8 +109,6 @@ class CloudStore(PayloadStore):
         except (BaseError, OSError) as error:
             for failure in failures:
                 raise failure from None
-            if key and isinstance(error, PreconditionError):
-                raise PayloadChanged(f"{self.url_of(key)} has been replaced") from None
             gone = _NO_SUCH_STORE.search(str(error))
             if key and isinstance(error, FileNotFoundError) and not gone:
                 raise PayloadMissing(f"{self.url_of(key)} does not exist") from None

@@ -50,8 +50,6 @@ class FolderStore(PayloadStore):
             raise
 
     def get(self, key: str, *, e_tag: str | None = None) -> Iterator[bytes]:
-        if e_tag is not None:
-            raise ValueError("files in a folder have no entity tag")
         with self._reporting():
             try:
                 file = self._path(key).open("rb", buffering=0)
@@ -116,10 +114,7 @@ class FolderStore(PayloadStore):
 
     def _commit(self, file: BinaryIO, key: str) -> None:
         with self._reporting():
-            file.flush()
-            os.fsync(file.fileno())
-            file.close()
-            os.replace(file.name, self.root / key)
+            _sync_and_rename(file, self.root / key)
             # Every level, since whoever made a folder may have died before syncing its parent.
             for folder in Path(key).parents:
                 sync_folder(self.root / folder)
@@ -150,6 +145,18 @@ class FolderStore(PayloadStore):
             raise StoreUnavailable(f"{self.url}: {error}") from error
 
 
+def write_durably(path: Path, chunks: Iterable[bytes]) -> None:
+    """Does for any file what a put does for a payload."""
+    file = _create_beside(path)
+    try:
+        file.writelines(chunks)
+        _sync_and_rename(file, path)
+    except BaseException:
+        _discard(file)
+        raise
+    sync_folder(path.parent)
+
+
 def sync_folder(path: Path) -> None:
     """Makes the names in a folder durable. Windows has no such call."""
     if os.name == "posix":
@@ -163,6 +170,13 @@ def sync_folder(path: Path) -> None:
 def _create_beside(path: Path) -> BinaryIO:
     path.parent.mkdir(parents=True, exist_ok=True)
     return open(f"{path}.{secrets.token_hex(4)}.partial", "xb")
+
+
+def _sync_and_rename(file: BinaryIO, path: Path) -> None:
+    file.flush()
+    os.fsync(file.fileno())
+    file.close()
+    os.replace(file.name, path)
 
 
 def _discard(file: BinaryIO) -> None:

@@ -63,7 +63,10 @@ class PayloadStore(ABC):
 
     @abstractmethod
     def get(self, key: str, *, e_tag: str | None = None) -> Iterator[bytes]:
-        """The object, about CHUNK_BYTES at a time. Errors come when it is iterated."""
+        """The object, about CHUNK_BYTES at a time. Errors come when it is iterated.
+
+        `e_tag` insists on one version. A folder has no such tags, and ignores it.
+        """
 
     @abstractmethod
     def list(self, folder: str = "") -> Iterator[Stored]:

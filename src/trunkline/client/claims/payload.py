@@ -1,0 +1,127 @@
+"""A payload's bytes, wherever they are held."""
+
+import io
+import os
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any, BinaryIO
+
+from trunkline.client.claims.claim import Claim
+from trunkline.client.claims.foreign import Blob
+from trunkline.payloads import CHUNK_BYTES
+from trunkline.payloads.folder import write_durably
+
+_IN_MEMORY_BYTES_MAX = 1024 * 1024
+
+
+class Payload:
+    """It can be read any number of times. Only `read` takes it all into memory."""
+
+    #: The claim, or the blob that an event announced, which this payload was fetched for.
+    origin: Claim | Blob | None = None
+
+    def __init__(self, size: int, opener: Callable[[], BinaryIO]) -> None:
+        self.size = size
+        self._opener = opener
+
+    @classmethod
+    def of(cls, source: "Source") -> "Payload":
+        if isinstance(source, Payload):
+            return source
+        if isinstance(source, bytes):
+            return cls(len(source), lambda: io.BytesIO(source))
+        if not isinstance(source, os.PathLike):
+            raise TypeError(f"a payload is bytes or a Path, not {type(source).__name__}")
+        path = Path(source).absolute()
+        if path.exists() and not path.is_file():
+            raise ValueError(f"{path} is not a regular file")
+        return cls(path.stat().st_size, lambda: path.open("rb"))
+
+    @classmethod
+    def spool(cls, chunks: Iterable[bytes], folder: str | os.PathLike[str] | None) -> "Payload":
+        """Reads a stream to its end. A long one goes to a file that a crash leaves nothing of."""
+        source = iter(chunks)
+        head, complete = read_head(source, _IN_MEMORY_BYTES_MAX)
+        if complete:
+            return cls.of(head)
+        spool = _Spool(tempfile.TemporaryFile(dir=folder))  # noqa: SIM115
+        spool.file.writelines(chain([head], source))
+        size = spool.file.tell()
+        return cls(size, lambda: io.BufferedReader(_SpoolReader(spool, size)))
+
+    def open(self) -> BinaryIO:
+        """A seekable file, to be closed by the caller."""
+        return self._opener()
+
+    def read(self) -> bytes:
+        with self.open() as file:
+            return file.read()
+
+    def chunks(self) -> Iterator[bytes]:
+        with self.open() as file:
+            while chunk := file.read(CHUNK_BYTES):
+                yield chunk
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a file, whole or not at all, and syncs it: the message can then be completed."""
+        write_durably(Path(path), self.chunks())
+
+    def __repr__(self) -> str:
+        return f"Payload(size={self.size})"
+
+
+Source = bytes | os.PathLike[str] | Payload
+
+
+def read_head(chunks: Iterator[bytes], size_max: int) -> tuple[bytes, bool]:
+    """Reads until it has more than `size_max` bytes, and says whether the stream ended first."""
+    head, size = [], 0
+    for chunk in chunks:
+        head.append(chunk)
+        if (size := size + len(chunk)) > size_max:
+            break
+    return b"".join(head), size <= size_max
+
+
+class _Spool:
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file = file
+        self.lock = threading.Lock()
+        weakref.finalize(self, file.close)
+
+
+class _SpoolReader(io.RawIOBase):
+    """A position of its own in a file that has no name to be opened by again."""
+
+    def __init__(self, spool: _Spool, size: int) -> None:
+        self._spool = spool
+        self._size = size
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = max(0, offset + (0, self._position, self._size)[whence])
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        with self._spool.lock:
+            self._spool.file.seek(self._position)
+            count: int = self._spool.file.readinto(buffer)  # type: ignore[attr-defined]
+        self._position += count
+        return count
+
+    def readall(self) -> bytes:
+        with self._spool.lock:
+            self._spool.file.seek(self._position)
+            data = self._spool.file.read()
+        self._position += len(data)
+        return data

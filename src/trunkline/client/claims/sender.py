@@ -1,0 +1,101 @@
+"""Stores each payload, and only then sends its claim."""
+
+import logging
+from datetime import datetime
+from typing import Any
+
+from azure.servicebus import ServiceBusMessage
+
+from trunkline.client import sdk
+from trunkline.client.claims import messages
+from trunkline.client.claims.claim import read_claim
+from trunkline.client.claims.desk import Desk
+from trunkline.client.claims.errors import ClaimError, Reason
+from trunkline.client.faces import SenderFace
+from trunkline.client.outbox import OutboxPolicy
+from trunkline.client.policy import SenderPolicy
+from trunkline.client.runtime import Runtime
+
+log = logging.getLogger("trunkline.client.claims")
+
+
+class ClaimSenderPolicy(SenderPolicy):
+    """A failed send deletes nothing, since the broker may have the message. The sweep will see."""
+
+    rewrites_messages = True
+
+    def __init__(self, runtime: Runtime, desk: Desk, sender: Any) -> None:
+        runtime.check(sender)
+        self.senders = [sender]
+        self._runtime = runtime
+        self._desk = desk
+        self.wrapped = sender
+        self._held = _has_outbox(self)
+        self.on_hold(lambda held: keep(desk, held))
+
+    async def open(self) -> None:
+        await self._runtime.enter(self.wrapped)
+
+    async def send(self, sendable: sdk.Sendable, **options: Any) -> Any:
+        claims = await self._check_in(sendable, None)
+        return await self._runtime.call(self.wrapped.send_messages, claims, **options)
+
+    async def schedule(self, sendable: sdk.Sendable, when: datetime, **options: Any) -> list[int]:
+        claims = await self._check_in(sendable, when)
+        numbers: list[int] = await self._runtime.call(
+            self.wrapped.schedule_messages, claims, when, **options
+        )
+        return numbers
+
+    async def cancel(self, sequence_numbers: list[int], **options: Any) -> None:
+        await self._runtime.call(
+            self.wrapped.cancel_scheduled_messages, sequence_numbers, **options
+        )
+
+    async def close(self) -> None:
+        await self._runtime.call(self.wrapped.close)
+
+    def batch(self, max_size_in_bytes: int | None) -> messages.ClaimBatch:
+        limit = max_size_in_bytes or sdk.BATCH_BYTES_MAX
+        return messages.ClaimBatch(limit, self._desk.sending.body_bytes_max)
+
+    async def _check_in(self, sendable: sdk.Sendable, when: datetime | None) -> sdk.Sendable:
+        originals = sdk.as_messages(sendable)
+        return sdk.as_sendable(
+            await self._runtime.blocking(lambda: [self._claim(each, when) for each in originals])
+        )
+
+    def _claim(self, message: ServiceBusMessage, when: datetime | None) -> ServiceBusMessage:
+        sending, predicate = self._desk.sending, self._desk.settings.when
+        life = messages.life_of(message, when, held=self._held)
+        if messages.is_claim(message):  # Passed on without having been resolved.
+            if not sending.keep(read_claim(messages.body_of(message)), life):
+                raise ClaimError(Reason.MISSING, "the payload of this claim is no longer stored")
+            return message
+        chosen = bool(predicate and predicate(message))
+        if payload := messages.payload_of(message):
+            claim = sending.claim(payload, life, external=chosen)
+            return messages.with_claim(message, claim) if claim else message
+        if chosen or sending.protects:
+            raise ValueError(
+                "Only a body of bytes can be checked in, not an AMQP value or sequence."
+            )
+        return message
+
+
+def _has_outbox(policy: SenderPolicy) -> bool:
+    below = (sender._policy for sender in policy.senders if isinstance(sender, SenderFace))
+    return isinstance(policy, OutboxPolicy) or any(map(_has_outbox, below))
+
+
+def keep(desk: Desk, held: list[ServiceBusMessage]) -> None:
+    """Extends the keep-until time of the claims among the messages that an outbox holds."""
+    for message in filter(messages.is_claim, held):
+        try:
+            claim = read_claim(messages.body_of(message))
+            there = desk.sending.keep(claim, messages.life_of(message, None, held=True))
+        except ClaimError:
+            continue  # Another claim check's, which has a callback of its own.
+        if not there:
+            # It is forwarded all the same, so that the receiver's dead-letter queue shows the loss.
+            log.error("The payload of message %r was removed while it waited.", message.message_id)

@@ -1,0 +1,102 @@
+"""How claimed payloads lie in a store.
+
+    claims/<id>/keep-<ms>   empty; the greatest is the keep-until time
+    claims/<id>/payload
+    claims/<id>/consumed    names the queue whose receiver deleted the payload
+
+A time is extended by adding an object, never by changing one, so two writers cannot undo each
+other and a listing tells the sweep all it needs. The record is written before the payload and
+deleted after it, so whatever a crash leaves behind has a date.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from trunkline.client.claims.claim import ID
+from trunkline.payloads import PayloadMissing, PayloadStore, Stored
+
+RETENTION_MS = 14 * 24 * 3600 * 1000
+
+_FOLDER = "claims"
+_KEY = re.compile(rf"{_FOLDER}/({ID})/(?:keep-([0-9]+)|payload|consumed)(?:\.\w+\.partial)?")
+
+
+@dataclass(slots=True)
+class Parcel:
+    """Everything that a store holds for one claim."""
+
+    id: str
+    contents: list[Stored] = field(default_factory=list)
+    records: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def keep_until_ms(self) -> int:
+        if self.records:
+            return max(self.records.values())
+        return max((each.modified_ms + RETENTION_MS for each in self.contents), default=0)
+
+    @property
+    def size(self) -> int:
+        return sum(each.size for each in self.contents)
+
+    @property
+    def has_payload(self) -> bool:
+        return any(each.key == payload_key(self.id) for each in self.contents)
+
+
+def payload_key(claim_id: str) -> str:
+    return f"{_FOLDER}/{claim_id}/payload"
+
+
+class Shelf:
+    def __init__(self, store: PayloadStore) -> None:
+        self.store = store
+
+    def put(self, claim_id: str, chunks: Iterable[bytes], keep_until_ms: int) -> None:
+        self._record(claim_id, keep_until_ms)
+        self.store.put(payload_key(claim_id), chunks)
+
+    def extend(self, claim_id: str, keep_until_ms: int) -> bool:
+        """Says whether the payload is still there to be kept."""
+        self._record(claim_id, keep_until_ms)
+        parcel = self.parcel(claim_id)
+        for key, time_ms in parcel.records.items():
+            if time_ms < keep_until_ms:
+                self.store.delete(key)
+        return parcel.has_payload
+
+    def consume(self, claim_id: str, queue: str) -> None:
+        self.store.put(f"{_FOLDER}/{claim_id}/consumed", [queue.encode()])
+        self.store.delete(payload_key(claim_id))
+
+    def consumed_by(self, claim_id: str, queue: str) -> bool:
+        try:
+            return self.store.read(f"{_FOLDER}/{claim_id}/consumed") == queue.encode()
+        except PayloadMissing:
+            return False
+
+    def parcel(self, claim_id: str) -> Parcel:
+        return next(self._parcels(f"{_FOLDER}/{claim_id}"), Parcel(claim_id))
+
+    def parcels(self) -> Iterator[Parcel]:
+        """Objects with other names are not ours, and are left out."""
+        return self._parcels(_FOLDER)
+
+    def remove(self, parcel: Parcel) -> None:
+        for key in (*(each.key for each in parcel.contents), *parcel.records):
+            self.store.delete(key)
+
+    def _record(self, claim_id: str, keep_until_ms: int) -> None:
+        self.store.put(f"{_FOLDER}/{claim_id}/keep-{keep_until_ms}", [])
+
+    def _parcels(self, folder: str) -> Iterator[Parcel]:
+        parcels: dict[str, Parcel] = {}
+        for stored in self.store.list(folder):
+            if match := _KEY.fullmatch(stored.key):
+                parcel = parcels.setdefault(match[1], Parcel(match[1]))
+                if match[2]:
+                    parcel.records[stored.key] = int(match[2])
+                else:
+                    parcel.contents.append(stored)
+        return iter(parcels.values())
