@@ -1,0 +1,176 @@
+"""A client of the Atom administration API.
+
+An answer from the namespace raises BusError. No answer raises Unavailable or OutcomeUnknown.
+"""
+
+from collections.abc import Callable
+from typing import Self, TypeVar
+from urllib.parse import quote
+
+import aiohttp
+from yarl import URL
+
+from trunkline.remote.connection import unreachable
+from trunkline.remote.endpoint import Endpoint
+from trunkline.remote.errors import OutcomeUnknown
+from trunkline.servicebus import atom
+from trunkline.servicebus.addresses import resource_path
+from trunkline.servicebus.atom import EntityRecord
+from trunkline.servicebus.entities import EntityDescription
+from trunkline.servicebus.errors import BusError, Fault, entity_not_found
+from trunkline.servicebus.rule_descriptions import Rule
+
+T = TypeVar("T")
+
+_API_VERSION = "2021-05"
+_PAGE_SIZE = 100
+
+
+class RemoteAdministration:
+    """A subscription's path is `topic/Subscriptions/name`."""
+
+    def __init__(self, endpoint: Endpoint, timeout_s: float = 60) -> None:
+        self._endpoint = endpoint
+        self._http = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(timeout_s))
+
+    async def close(self) -> None:
+        await self._http.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def find(self, path: str) -> EntityRecord | None:
+        try:
+            return atom.parse_entity(await self._call("GET", path))
+        except BusError as error:
+            if error.fault is Fault.NOT_FOUND:
+                return None
+            raise
+
+    async def get(self, path: str) -> EntityRecord:
+        return _found(await self.find(path), path)
+
+    async def create(
+        self, path: str, description: EntityDescription, rule: Rule | None = None
+    ) -> EntityRecord:
+        """`rule` is a new subscription's first rule, in place of the one that matches all."""
+        body = atom.description_entry(description, rule)
+        headers = await self._forwarding_headers(description)
+        return _found(atom.parse_entity(await self._call("PUT", path, body, headers)), path)
+
+    async def update(
+        self, path: str, description: EntityDescription, previous: EntityDescription
+    ) -> EntityRecord:
+        body = atom.description_entry(description, previous=previous)
+        headers = await self._forwarding_headers(description) | {"If-Match": "*"}
+        return _found(atom.parse_entity(await self._call("PUT", path, body, headers)), path)
+
+    async def delete(self, path: str) -> None:
+        await self._call("DELETE", path)
+
+    async def queues(self) -> list[EntityRecord]:
+        return await self._list("$Resources/Queues", atom.parse_entity_feed)
+
+    async def topics(self) -> list[EntityRecord]:
+        return await self._list("$Resources/Topics", atom.parse_entity_feed)
+
+    async def subscriptions(self, topic: str) -> list[EntityRecord]:
+        return await self._list(f"{topic}/Subscriptions", atom.parse_entity_feed)
+
+    async def rules(self, subscription: str) -> list[Rule]:
+        return await self._list(f"{subscription}/Rules", atom.parse_rule_feed)
+
+    async def rule(self, subscription: str, name: str) -> Rule:
+        path = _rule_path(subscription, name)
+        return _found(atom.parse_rule(await self._call("GET", path)), path)
+
+    async def add_rule(self, subscription: str, rule: Rule) -> None:
+        await self._call("PUT", _rule_path(subscription, rule.name), atom.rule_entry(rule))
+
+    async def update_rule(self, subscription: str, rule: Rule) -> None:
+        path = _rule_path(subscription, rule.name)
+        await self._call("PUT", path, atom.rule_entry(rule), {"If-Match": "*"})
+
+    async def remove_rule(self, subscription: str, name: str) -> None:
+        await self._call("DELETE", _rule_path(subscription, name))
+
+    async def _list(self, path: str, parse: Callable[[bytes], list[T]]) -> list[T]:
+        items: list[T] = []
+        while True:
+            query = f"&$skip={len(items)}&$top={_PAGE_SIZE}"
+            page = parse(await self._call("GET", path, query=query))
+            items += page
+            if len(page) < _PAGE_SIZE:
+                return items
+
+    async def _forwarding_headers(self, description: EntityDescription) -> dict[str, str]:
+        targets = {
+            "ServiceBusSupplementaryAuthorization": description.forward_to
+            or description.completion_feed,
+            "ServiceBusDlqSupplementaryAuthorization": description.forward_dead_letters_to,
+        }
+        # A token for the whole namespace covers every target, however many there are.
+        return {
+            header: await self._authorization(
+                "" if description.completion_feed else resource_path(target)
+            )
+            for header, target in targets.items()
+            if target
+        }
+
+    async def _authorization(self, path: str) -> str:
+        if self._endpoint.tokens is None:
+            raise BusError(Fault.ARGUMENT, "A plain AMQP broker has no administration API.")
+        token = await self._endpoint.tokens(path)
+        return token.text if token.is_sas else f"Bearer {token.text}"
+
+    async def _call(
+        self,
+        method: str,
+        path: str,
+        body: bytes | None = None,
+        headers: dict[str, str] | None = None,
+        query: str = "",
+    ) -> bytes:
+        # Such a segment would be dropped on the way, and the request would act on another entity.
+        if not all(segment.strip(".") for segment in path.split("/")):
+            raise BusError(Fault.ARGUMENT, f"'{path}' is not a valid name.")
+        base = self._endpoint.address.http_url
+        url = URL(
+            f"{base}/{quote(path, safe='/$')}?api-version={_API_VERSION}{query}", encoded=True
+        )
+        scope = "" if path.startswith("$") else path
+        headers = (headers or {}) | {"Authorization": await self._authorization(scope)}
+        if body is not None:
+            headers["Content-Type"] = atom.ENTRY_TYPE
+        tls = self._endpoint.tls or True
+        try:
+            async with self._http.request(
+                method, url, data=body, headers=headers, ssl=tls, allow_redirects=False
+            ) as response:
+                document = await response.read()
+        except aiohttp.ClientConnectorCertificateError as error:
+            raise unreachable(base, error.certificate_error) from None  # type: ignore[arg-type]
+        except aiohttp.ClientConnectorError as error:
+            raise unreachable(base, error.os_error) from None
+        except (aiohttp.ClientError, TimeoutError):
+            description = f"{base} did not answer. The request may have taken effect."
+            raise OutcomeUnknown(Fault.TIMEOUT, description) from None
+        if response.status >= 300:
+            raise atom.parse_error(response.status, document)
+        return document
+
+
+def _rule_path(subscription: str, name: str) -> str:
+    if "/" in name:
+        raise BusError(Fault.ARGUMENT, f"'{name}' is not a valid name for a rule.")
+    return f"{subscription}/Rules/{name}"
+
+
+def _found(item: T | None, path: str) -> T:
+    if item is None:
+        raise entity_not_found(path)
+    return item

@@ -1,0 +1,109 @@
+"""What senders and receivers share: a link on a session of its own, and batches of outcomes."""
+
+import asyncio
+from typing import Any, Generic, Self, TypeVar
+
+from trunkline.amqp.errors import AmqpError
+from trunkline.amqp.link import Link
+from trunkline.remote.errors import (
+    Refused,
+    RemoteError,
+    Unavailable,
+    from_answer,
+    from_ending,
+    timed_out,
+)
+
+L = TypeVar("L", bound=Link)
+
+# One item for each message, in order: None for success. The future itself never fails.
+Outcomes = asyncio.Future[list[RemoteError | None]]
+
+
+async def check(outcomes: Outcomes) -> None:
+    """Waits for the outcomes, and raises the first failure among them."""
+    for error in await outcomes:
+        if error is not None:
+            raise error
+
+
+class RemoteLink(Generic[L]):
+    """A link is not opened again once it has ended. `ended` then resolves to the reason."""
+
+    def __init__(self, link: L, timeout_s: float) -> None:
+        loop = asyncio.get_running_loop()
+        self.link = link
+        self.timeout_s = timeout_s
+        self.ended: asyncio.Future[RemoteError] = loop.create_future()
+        self.end_reason: AmqpError | None = None
+        self._answered = asyncio.Event()
+        link.on_attached = self._answered.set
+
+    @property
+    def properties(self) -> dict[Any, Any]:
+        """The link properties in the peer's attach."""
+        return self.link.remote.properties
+
+    @property
+    def offered_capabilities(self) -> list[str]:
+        return self.link.remote.offered_capabilities
+
+    async def close(self) -> None:
+        self.link.detach()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def wait_attached(self, timeout_s: float) -> None:
+        try:
+            async with asyncio.timeout(timeout_s):
+                await self._answered.wait()
+        except TimeoutError:
+            self.link.detach(timed_out(timeout_s))
+        except asyncio.CancelledError:
+            self.link.detach()
+            raise
+        if self.link.ended:
+            refusal = from_answer(self.end_reason) if self.end_reason else None
+            if isinstance(refusal, Refused) and not self.link.session.connection.closed:
+                raise refusal
+            raise self.unavailable()
+
+    def unavailable(self) -> RemoteError:
+        return from_ending(Unavailable, self.end_reason)
+
+    def on_link_end(self, link: Any, error: AmqpError | None) -> None:
+        self.end_reason = error
+        self._answered.set()
+        if not self.ended.done():
+            self.ended.set_result(self.unavailable())
+        self.link.session.end()
+
+
+class Tally:
+    """Collects the outcomes of one call. If they are overdue it ends the link, which gives them."""
+
+    def __init__(self, owner: RemoteLink[Any], count: int) -> None:
+        loop = asyncio.get_running_loop()
+        self.future: Outcomes = loop.create_future()
+        self._outcomes: list[RemoteError | None] = [None] * count
+        self._missing = count + 1
+        self._timer = loop.call_later(owner.timeout_s, self._give_up, owner)
+        self._count()
+
+    def record(self, index: int, error: RemoteError | None) -> None:
+        self._outcomes[index] = error
+        self._count()
+
+    def _count(self) -> None:
+        self._missing -= 1
+        if not self._missing:
+            self._timer.cancel()
+            if not self.future.cancelled():
+                self.future.set_result(self._outcomes)
+
+    def _give_up(self, owner: RemoteLink[Any]) -> None:
+        owner.link.detach(timed_out(owner.timeout_s))
