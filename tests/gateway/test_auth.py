@@ -62,6 +62,7 @@ async def bus(tmp_path):
         (ROOT, "https://h/$resources/queues/?api-version=1", "$Resources/Queues", MANAGE, True),
         (ROOT, "https://h/orders/messages", "orders", SEND, True),
         (ROOT, "https://h/orders/messages", "orders", MANAGE, False),
+        (ROOT, "sb://localhost/$management", "orders", LISTEN, False),
         (ROOT, "orders", "orders", SEND, True),
         (ROOT, "orders", "news", SEND, False),
         (ROOT, "sb://localhost/orders", "orders2", SEND, False),

@@ -121,7 +121,7 @@ async def run_node(
         node = Node(
             settings, folder.path, addresses, ports, names, namespace, authority, gateway, exits
         )
-        app = web.build_app(routes(node), plain_text_from, lambda: _trouble(namespace))
+        app = web.build_app(routes(node), plain_text_from, namespace.trouble)
         http = await exits.enter_async_context(web.serving(app))
         exits.push_async_callback(gateway.close)  # before HTTP, which carries its WebSockets
         listener = Listener(gateway.protocol, http, identity.context, plain_text_from)
@@ -131,10 +131,6 @@ async def run_node(
         _record_connection(node)
         exits.callback(namespace.catalogue.watch(partial(_follow_keys, node)))
         yield node
-
-
-def _trouble(namespace: Namespace) -> str | None:
-    return None
 
 
 def _record_connection(node: Node) -> None:

@@ -17,6 +17,7 @@ from trunkline.cli.errors import CommandError
 from trunkline.cli.folder import write_file
 from trunkline.cli.local import local_namespace
 from trunkline.cli.settings import STORES_DEFAULT, Settings
+from trunkline.payloads import PayloadStore, open_store
 from trunkline.servicebus.connection_string import ROOT_KEY_NAME
 from trunkline.servicebus.entities import AuthorizationRule, Right
 from trunkline.servicebus.sas import new_key
@@ -48,6 +49,12 @@ class Opening:
             ROOT_KEY_NAME, frozenset(Right), primary, new_key(), now_ms, now_ms
         )
 
+    def payload_store(self) -> PayloadStore | None:
+        try:
+            return open_store(self.settings.payloads) if self.settings.payloads else None
+        except ValueError as error:
+            raise CommandError(f"--payloads: {error}") from None
+
     def require_same_shape(self, catalogue: Catalogue) -> None:
         for flag, asked, held in (
             ("--stores", self.settings.stores, catalogue.store_count),
@@ -68,7 +75,9 @@ async def open_local(opening: Opening) -> AsyncIterator[Namespace]:
     try:
         catalogue = await Catalogue.open(store, opening.new_identity(), [opening.new_root_key()])
         opening.require_same_shape(catalogue)
-        async with local_namespace(opening.folder, catalogue, store, opening.clock) as namespace:
+        async with local_namespace(
+            opening.folder, catalogue, store, opening.clock, opening.payload_store()
+        ) as namespace:
             await _take_given_key(opening, namespace)
             yield namespace
     finally:

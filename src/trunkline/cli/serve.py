@@ -58,6 +58,14 @@ def serve(
             help="Give every queue and topic of a new namespace this many partitions.",
         ),
     ] = None,
+    payloads: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL",
+            help="Where large bodies go: a folder, or an s3:// or az:// URL. "
+            "Default: the data folder.",
+        ),
+    ] = None,
     tls_cert: Annotated[
         Path | None, _file("Your own certificate chain in PEM. It reloads when renewed.")
     ] = None,
@@ -79,6 +87,7 @@ def serve(
         "allow_plain_text": allow_plain_text,
         "stores": stores,
         "partitions": partitions,
+        "payloads": payloads,
         "tls_cert": tls_cert,
         "tls_key": tls_key,
         "log_format": log_format,

@@ -46,6 +46,7 @@ class Settings(_Table):
     allow_plain_text: bool = False
     stores: int | None = None
     partitions: int | None = None
+    payloads: str | None = None  # a path or a URL
     tls_cert: Path | None = None
     tls_key: Path | None = None
     log_format: LogFormat = "text"
@@ -68,8 +69,10 @@ class Settings(_Table):
         def placed(path: Path | None) -> Path | None:
             return path and folder / path.expanduser()
 
+        is_path = self.payloads and "://" not in self.payloads
         return replace(
             self,
+            payloads=str(placed(Path(self.payloads or ""))) if is_path else self.payloads,
             data=placed(self.data),
             tls_cert=placed(self.tls_cert),
             tls_key=placed(self.tls_key),

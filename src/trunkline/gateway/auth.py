@@ -67,7 +67,7 @@ class Authority:
         hostnames: Iterable[str] = ("localhost",),
     ) -> None:
         self._catalogue = catalogue
-        self._clock = clock
+        self.clock = clock
         self._issuer = issuer
         self._hostnames = frozenset(name.lower() for name in hostnames)
 
@@ -95,7 +95,7 @@ class Authority:
             if rule.name == name:
                 for known in (rule.primary_key, rule.secondary_key):
                     if known and hmac.compare_digest(known.encode(), given):
-                        return _KeyGrant(self._catalogue, self._clock, name, known, "", None)
+                        return _KeyGrant(self._catalogue, self.clock, name, known, "", None)
         raise _refusal("The key name or the key is wrong.")
 
     async def authorize(self, token: str | None, path: str, right: Right) -> Grant:
@@ -107,7 +107,9 @@ class Authority:
         return grant
 
     def _verify_signature(self, token: sas.SasToken, path: str) -> Grant:
-        scope = parse_address(f"/{resource_path(token.resource, self._hostnames)}").node
+        resource = resource_path(token.resource, self._hostnames)
+        # A token for an entity's $management is for the entity, but a bare one is not for all.
+        scope = parse_address(f"/{resource}").node or resource
         rules = [
             *self._catalogue.keys,
             *_entity_rules(self._catalogue, scope),
@@ -123,9 +125,9 @@ class Authority:
         if key is None:
             # One answer for an unknown name and a wrong key, so that names cannot be probed.
             raise _refusal("InvalidSignature: The token has an invalid signature.")
-        if token.expires_ms <= self._clock.now_ms():
+        if token.expires_ms <= self.clock.now_ms():
             raise _refusal("ExpiredToken: The token is expired.")
-        return _KeyGrant(self._catalogue, self._clock, token.key_name, key, scope, token.expires_ms)
+        return _KeyGrant(self._catalogue, self.clock, token.key_name, key, scope, token.expires_ms)
 
     def _all_rules(self) -> Iterator[AuthorizationRule]:
         yield from self._catalogue.keys

@@ -35,11 +35,11 @@ def build_app(
             if request.path == "/health/live":
                 return _health(None)
         if request.transport is None or not may_speak(request.transport, plain_text_from):
-            return _error(403, REFUSAL)
+            return error_response(403, REFUSAL)
         try:
             return await handler(request)
         except BusError as error:
-            return _error(error.fault.status, error.description)
+            return error_response(error.fault.status, error.description)
 
     app = web.Application(middlewares=[front], client_max_size=BODY_BYTES_MAX)
     app.add_routes(routes)
@@ -75,7 +75,7 @@ def _health(trouble: str | None) -> web.Response:
     return web.json_response({"status": "unhealthy", "message": trouble}, status=503)
 
 
-def _error(status: int, detail: str) -> web.Response:
+def error_response(status: int, detail: str) -> web.Response:
     text = f"<Error><Code>{status}</Code><Detail>{escape(detail)}</Detail></Error>"
     return web.Response(status=status, text=text, content_type="application/xml")
 
