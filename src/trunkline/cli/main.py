@@ -17,6 +17,11 @@ from trunkline.servicebus.errors import BusError
 COMMANDS = {
     "serve": "trunkline.cli.serve:serve",
     "connection-string": "trunkline.cli.target:connection_string",
+    "queue": "trunkline.cli.entities:queue",
+    "topic": "trunkline.cli.entities:topic",
+    "send": "trunkline.cli.messages:send",
+    "receive": "trunkline.cli.messages:receive",
+    "peek": "trunkline.cli.messages:peek",
     "key": "trunkline.cli.keys:app",
     "reissue-certificates": "trunkline.cli.certificates:reissue_certificates",
     "outbox": "trunkline.cli.outbox:app",

@@ -1,0 +1,102 @@
+"""A subscription's rule as options and as output."""
+
+from dataclasses import asdict, fields, replace
+from typing import Annotated, Any
+
+import typer
+
+from trunkline.cli.config_fields import fold
+from trunkline.cli.display import jsonable
+from trunkline.cli.errors import CommandError
+from trunkline.cli.message_input import parse_properties
+from trunkline.servicebus.rule_descriptions import (
+    DEFAULT_RULE,
+    BooleanFilter,
+    CorrelationFilter,
+    Filter,
+    Rule,
+    SqlAction,
+    SqlFilter,
+)
+
+SqlOption = Annotated[
+    str | None, typer.Option("--sql", metavar="FILTER", help='A SQL filter, such as "total > 100".')
+]
+MatchOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--match",
+        metavar="FIELD=TEXT",
+        help="A correlation filter's field, such as subject=order. Repeat for more.",
+    ),
+]
+PropertyOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--property",
+        metavar="NAME=TEXT",
+        help="A correlation filter's application property. NAME:=5 gives a number.",
+    ),
+]
+ActionOption = Annotated[
+    str | None, typer.Option("--action", metavar="SQL", help='A SQL action, such as "SET big = 1".')
+]
+
+_MATCHED = [
+    "subject",
+    *(each.name for each in fields(CorrelationFilter) if each.name != "properties"),
+]
+_FIELDS = {fold(name): "label" if name == "subject" else name for name in _MATCHED}
+
+
+def build_rule(
+    name: str,
+    sql: str | None,
+    match: list[str] | None,
+    properties: list[str] | None,
+    action: str | None,
+    base: Rule = DEFAULT_RULE,
+) -> Rule:
+    """What the options leave unsaid comes from `base`."""
+    rule = replace(base, name=name)
+    if sql is not None and (match or properties):
+        raise CommandError("A rule has either --sql, or --match and --property.")
+    if sql is not None:
+        rule = replace(rule, filter=SqlFilter(sql))
+    elif match or properties:
+        rule = replace(rule, filter=_correlation(match or [], properties or []))
+    elif action is None:
+        raise CommandError("Give a filter with --sql, --match or --property, or an --action.")
+    return rule if action is None else replace(rule, action=SqlAction(action) if action else None)
+
+
+def describe_rule(rule: Rule) -> dict[str, Any]:
+    described = {
+        "name": rule.name,
+        "filter": _describe_filter(rule.filter),
+        "action": rule.action and rule.action.expression,
+    }
+    for key, part in ("filter_parameters", rule.filter), ("action_parameters", rule.action):
+        if isinstance(part, SqlFilter | SqlAction) and part.parameters:
+            described[key] = jsonable(dict(part.parameters))
+    return described
+
+
+def _describe_filter(rule_filter: Filter) -> Any:
+    if isinstance(rule_filter, SqlFilter):
+        return rule_filter.expression
+    if isinstance(rule_filter, BooleanFilter):
+        return "1=1" if rule_filter.matches else "1=0"
+    return jsonable({key: value for key, value in asdict(rule_filter).items() if value})
+
+
+def _correlation(match: list[str], properties: list[str]) -> CorrelationFilter:
+    given = {}
+    for pair in match:
+        name, equals, text = pair.partition("=")
+        if not equals or fold(name) not in _FIELDS:
+            raise CommandError(
+                f"--match takes FIELD=TEXT, not {pair!r}. The fields are {', '.join(_MATCHED)}."
+            )
+        given[_FIELDS[fold(name)]] = text
+    return CorrelationFilter(**given, properties=parse_properties("--property", properties))
