@@ -1,0 +1,197 @@
+"""A message on its way in: checked once, and then carried as bytes.
+
+Every section but the body is decoded here, so a message that was accepted can always be decoded
+again. Nothing that a sender writes can make a broker fail later.
+"""
+
+import uuid
+from typing import Any, Final
+
+from trunkline.amqp.decoder import decode
+from trunkline.amqp.errors import DecodeError
+from trunkline.amqp.message import (
+    ANNOTATIONS,
+    DATA,
+    DELIVERY_ANNOTATIONS,
+    HEADER,
+    PROPERTIES,
+    VALUE,
+    Header,
+    Message,
+    Properties,
+    section_at,
+)
+from trunkline.servicebus import annotations as names
+from trunkline.servicebus.errors import BusError, Fault
+from trunkline.servicebus.extensions import ORIGIN, ORIGIN_LENGTH_MAX, SKIP_SUBSCRIPTIONS
+
+ID_LENGTH_MAX: Final = 128
+PROPERTY_BYTES_MAX: Final = 32 * 1024
+PROPERTIES_BYTES_MAX: Final = 64 * 1024
+HEADER_TTL_MS_MAX: Final = 0xFFFFFFFF
+TIME_MS_MAX: Final = 253_402_300_799_999  # the end of the year 9999, which all SDKs can show
+
+_DROPPED: Final = names.BROKER_OWNED | {ORIGIN, SKIP_SUBSCRIPTIONS}
+
+
+class Incoming:
+    """`data` has its sections in order, a message id, and no annotation that the broker owns.
+
+    A time of 0 means none.
+    """
+
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+        self.size = len(data)  # as it was sent
+        self.message_id = ""
+        self.id_is_own = True  # False if the broker made it up
+        self.session: str | None = None
+        self.partition_key: str | None = None
+        self.via_partition_key: str | None = None
+        self.ttl_ms = 0
+        self.scheduled_ms = 0
+        self.origin: str | None = None
+        self.skip: list[str] | None = None  # subscriptions that get no copy, in lower case
+        self.payload: str | None = None  # if set, `data` lacks the body, which is there
+        self.hops = 0
+        self.first_sequence = 0
+        self.dead_letter_source: str | None = None
+
+
+def inspect(data: bytes) -> Incoming:
+    """Read an encoded message. Raises BusError if it is not one that Service Bus takes."""
+    message = Incoming(data)
+    try:
+        if not _read(message, check_sizes=True):
+            _tidy(message)
+    except DecodeError as error:
+        raise BusError(Fault.ARGUMENT, f"The message is malformed. {error.description}") from None
+    check_key("session id", message.session)
+    check_key("partition key", message.partition_key)
+    check_key("via partition key", message.via_partition_key)
+    check_key("origin", message.origin, ORIGIN_LENGTH_MAX)
+    if len(message.message_id) > ID_LENGTH_MAX:
+        raise _too_long("message id", ID_LENGTH_MAX)
+    return message
+
+
+def reinspect(data: bytes) -> Incoming:
+    """Read a message that was accepted before. Edits may have taken it past the limits since."""
+    message = Incoming(data)
+    _read(message, check_sizes=False)
+    return message
+
+
+def is_valid_key(key: str) -> bool:
+    return len(key) <= ID_LENGTH_MAX and "\0" not in key
+
+
+def _read(message: Incoming, check_sizes: bool) -> bool:
+    """Fill in the attributes. Returns whether the bytes can be stored as they are."""
+    data = message.data
+    tidy = True
+    has_id = False
+    previous = 0
+    offset = 0
+    while offset < len(data):
+        code, start, end = section_at(data, offset)
+        is_body = DATA <= code <= VALUE
+        if code < previous or (code == previous and not is_body) or start != offset + 3:
+            tidy = False
+        if not is_body:
+            if check_sizes and end - start > PROPERTIES_BYTES_MAX:
+                raise _too_large("The properties of the message", PROPERTIES_BYTES_MAX)
+            value = decode(data, start)[0]
+            if value is None or code == DELIVERY_ANNOTATIONS:
+                tidy = False
+            elif code == HEADER:
+                message.ttl_ms = Header.from_list(value).ttl or 0
+            elif code == PROPERTIES:
+                has_id = _read_properties(message, Properties.from_list(value))
+            elif not isinstance(value, dict):
+                raise DecodeError(f"Section 0x{code:x} is not a map.")
+            elif code == ANNOTATIONS:
+                tidy = _read_annotations(message, value) and tidy
+            elif check_sizes and end - start > PROPERTY_BYTES_MAX:
+                check_property_sizes(value)
+        previous = code
+        offset = end
+    return tidy and has_id
+
+
+def _read_properties(message: Incoming, properties: Properties) -> bool:
+    message.session = _text("session id", properties.group_id)
+    expiry_ms, created_ms = properties.absolute_expiry_time, properties.creation_time
+    if message.ttl_ms == HEADER_TTL_MS_MAX and expiry_ms is not None and created_ms is not None:
+        # The header holds 49 days at most; SDKs state a longer time with these two.
+        message.ttl_ms = max(expiry_ms - created_ms, HEADER_TTL_MS_MAX)
+    if properties.message_id is None:
+        return False
+    message_id = properties.message_id
+    is_binary = isinstance(message_id, bytes)
+    message.message_id = message_id.decode("latin-1") if is_binary else str(message_id)
+    return True
+
+
+def _read_annotations(message: Incoming, annotations: dict[Any, Any]) -> bool:
+    """Returns whether all of them are the sender's to keep."""
+    message.partition_key = _text("partition key", annotations.get(names.PARTITION_KEY))
+    message.via_partition_key = _text("via partition key", annotations.get(names.VIA_PARTITION_KEY))
+    message.origin = _text("origin", annotations.get(ORIGIN))
+    skip = annotations.get(SKIP_SUBSCRIPTIONS)
+    if skip is not None:
+        if not isinstance(skip, list):
+            raise BusError(Fault.ARGUMENT, f"{SKIP_SUBSCRIPTIONS} must be a list of names.")
+        message.skip = [str(name).lower() for name in skip]
+    scheduled = annotations.get(names.SCHEDULED_ENQUEUE_TIME)
+    if scheduled is not None:
+        if not isinstance(scheduled, int):
+            raise BusError(Fault.ARGUMENT, "The scheduled enqueue time must be a timestamp.")
+        message.scheduled_ms = min(max(scheduled, 0), TIME_MS_MAX)
+    return all(key not in _DROPPED and value is not None for key, value in annotations.items())
+
+
+def _tidy(message: Incoming) -> None:
+    whole = Message.decode(message.data)
+    whole.delivery_annotations = {}
+    # The Go SDK fails on a null where it expects one of Service Bus's annotations.
+    whole.annotations = {
+        key: value
+        for key, value in whole.annotations.items()
+        if key not in _DROPPED and not (value is None and str(key).startswith("x-opt-"))
+    }
+    properties = whole.properties = whole.properties or Properties()
+    if properties.message_id is None:
+        properties.message_id = message.message_id = uuid.uuid4().hex
+        message.id_is_own = False
+    message.data = whole.encode()
+
+
+def check_property_sizes(properties: dict[Any, Any]) -> None:
+    for name, value in properties.items():
+        content = value.encode() if isinstance(value, str) else value
+        if isinstance(content, bytes) and len(content) > PROPERTY_BYTES_MAX:
+            raise _too_large(f"The bytes of the property '{str(name)[:80]}'", PROPERTY_BYTES_MAX)
+
+
+def _text(name: str, value: Any) -> str | None:
+    if value is not None and not isinstance(value, str):
+        raise BusError(Fault.ARGUMENT, f"The {name} must be text.")
+    return None if value is None else str(value)
+
+
+def check_key(name: str, key: str | None, length_max: int = ID_LENGTH_MAX) -> None:
+    if key is None:
+        return
+    if len(key) > length_max:
+        raise _too_long(name, length_max)
+    if "\0" in key:
+        raise BusError(Fault.ARGUMENT, f"The {name} must not contain a null character.")
+
+
+def _too_long(name: str, length_max: int) -> BusError:
+    return BusError(Fault.OUT_OF_RANGE, f"The {name} is longer than {length_max} characters.")
+
+
+def _too_large(what: str, bytes_max: int) -> BusError:
+    return BusError(Fault.TOO_LARGE, f"{what} exceed the limit of {bytes_max} bytes.")

@@ -1,0 +1,86 @@
+"""How stored messages are addressed. These numbers are part of the stored format.
+
+A *partition* of an entity has three *queues*: the main one and two for dead letters. A queue has
+one *lane* for each state that a message can be in, and a lane is ordered by sequence number. So a
+change of state is a move between lanes, and no reader ever steps over messages in other states.
+
+    lane = entity | partition index (10 bits) | sub-queue (2 bits) | state (2 bits)
+"""
+
+from typing import Final
+
+# States. The first three are also Azure's values for x-opt-message-state.
+ACTIVE: Final = 0
+DEFERRED: Final = 1
+SCHEDULED: Final = 2
+WAITING: Final = 3  # abandoned, and serving its retry delay
+
+MAIN: Final = 0
+DEAD: Final = 1
+TRANSFER_DEAD: Final = 2
+
+LANES_PER_PARTITION: Final = 16
+SEQUENCE_BITS: Final = 48  # the partition's index is in the bits above
+
+
+def partition_id(entity_id: int, index: int) -> int:
+    return entity_id << 10 | index
+
+
+def entity_of(partition: int) -> int:
+    return partition >> 10
+
+
+def index_of(partition: int) -> int:
+    return partition & 0x3FF
+
+
+def queue_id(partition: int, sub_queue: int) -> int:
+    return partition << 2 | sub_queue
+
+
+def partition_of_queue(queue: int) -> int:
+    return queue >> 2
+
+
+def sub_queue_of(queue: int) -> int:
+    return queue & 3
+
+
+def lane_id(queue: int, state: int) -> int:
+    return queue << 2 | state
+
+
+def queue_of(lane: int) -> int:
+    return lane >> 2
+
+
+def state_of(lane: int) -> int:
+    return lane & 3
+
+
+def partition_of(lane: int) -> int:
+    return lane >> 4
+
+
+def first_lane(partition: int) -> int:
+    return partition << 4
+
+
+def transfer_lane(partition: int) -> int:
+    """Holds no messages. Its tally counts the partition's messages in the outgoing lanes."""
+    return partition << 4 | 12
+
+
+def session_state_lane(partition: int) -> int:
+    """Holds no messages. Its tally counts the partition's session states."""
+    return partition << 4 | 13
+
+
+def outgoing_lane(target_store: int) -> int:
+    """Messages on their way to a store. Entity 0 does not exist, so its lanes are free."""
+    return first_lane(partition_id(0, target_store))
+
+
+def index_in_sequence(sequence: int) -> int:
+    return sequence >> SEQUENCE_BITS

@@ -1,0 +1,143 @@
+"""A broker's working view of its store: the changes since the last commit, and the lanes' totals.
+
+Changes gather in memory. A read first writes them into the open transaction, so it sees them.
+"""
+
+from collections.abc import Callable
+from typing import Final
+
+from trunkline.broker.records import ABSENT, PENDING, STORED, Changes, Copy, Tally, Usage
+from trunkline.broker.storage import Store, Summary
+
+NEVER: Final = 1 << 61
+
+
+class Ledger:
+    def __init__(self, store: Store, summary: Summary, usage_of: Callable[[int], Usage]) -> None:
+        self.store = store
+        self.changes = Changes()
+        self.tallies: dict[int, Tally] = {}
+        self.next_due_ms = 0  # no later than the first copy that is due
+        self.next_forget_ms = 0
+        self.payloads_released: list[str] = []
+        self._usage_of = usage_of
+        self._last_body_id = summary.last_body_id
+        for tally in summary.tallies:
+            self._adopt(tally)
+
+    def tally(self, lane: int) -> Tally:
+        return self.tallies.get(lane) or self._adopt(Tally(lane))
+
+    def messages_in(self, lane: int) -> int:
+        tally = self.tallies.get(lane)
+        return tally.messages if tally else 0
+
+    def count(self, lane: int, messages: int, size: int) -> None:
+        tally = self.tally(lane)
+        tally.messages += messages
+        tally.size += size
+        tally.usage.size += size
+        self.touch(tally)
+
+    def touch(self, tally: Tally) -> None:
+        if not tally.changed:
+            tally.changed = True
+            self.changes.tallies.append(tally)
+
+    def add_body(self, data: bytes) -> int:
+        self._last_body_id += 1
+        self.changes.bodies.append((self._last_body_id, data))
+        return self._last_body_id
+
+    def add(self, copy: Copy) -> None:
+        copy.row = PENDING
+        self.changes.added.append(copy)
+        self.count(copy.lane, 1, copy.size)
+        if 0 < copy.due_ms < self.next_due_ms:
+            self.next_due_ms = copy.due_ms
+
+    def remove(self, copy: Copy) -> None:
+        """Take the copy out of its lane but keep its body, to change it and add it again."""
+        if copy.row == STORED:
+            sequences = self.changes.removed.get(copy.lane)
+            if sequences is None:
+                sequences = self.changes.removed[copy.lane] = []
+            sequences.append(copy.sequence)
+        elif copy.row != PENDING:
+            raise RuntimeError(f"Message {copy.sequence} was removed twice.")
+        copy.row = ABSENT
+        self.count(copy.lane, -1, -copy.size)
+
+    def rewrite(self, copy: Copy) -> None:
+        """Store a change to anything but the copy's lane and sequence number."""
+        self.remove(copy)
+        self.add(copy)
+
+    def delete(self, copy: Copy) -> None:
+        self.remove(copy)
+        self.free(copy)
+
+    def free(self, copy: Copy) -> None:
+        """Give up the body of a copy that is in no lane."""
+        (self.changes.freed_shared if copy.shared else self.changes.freed).append(copy.body_id)
+        if copy.payload is not None:
+            self.payloads_released.append(copy.payload)
+
+    def remember(self, partition: int, key: str, subject: int, until_ms: int) -> None:
+        self.changes.seen[partition, key, subject] = until_ms
+        self.next_forget_ms = min(self.next_forget_ms, until_ms)
+
+    async def read(self) -> Store:
+        """The store, once it has all changes so far."""
+        if not self.changes.is_empty():
+            await self.store.write(self._take_changes())
+        return self.store
+
+    async def copies(
+        self, lane: int, after: int, limit: int, session: str | None = None
+    ) -> list[Copy]:
+        if not self.messages_in(lane):
+            return []
+        store = await self.read()
+        return await store.copies(lane, after, limit, session)
+
+    async def copies_at(self, lane: int, sequences: list[int]) -> list[Copy]:
+        if not self.messages_in(lane):
+            return []
+        store = await self.read()
+        return await store.copies_at(lane, sequences)
+
+    async def load_bodies(self, copies: list[Copy]) -> None:
+        ids = [copy.body_id for copy in copies if copy.body is None]
+        if ids:
+            store = await self.read()
+            bodies = await store.bodies(ids)
+            for copy in copies:
+                if copy.body is None:
+                    copy.body = bodies[copy.body_id]
+
+    async def seen(self, partition: int, keys: list[str], now_ms: int) -> set[tuple[str, int]]:
+        """What is stored. `changes.seen` has the rest: a lookup is not worth a write."""
+        return set(await self.store.seen(partition, keys, now_ms))
+
+    async def commit(self) -> None:
+        await self.store.commit(self._take_changes())
+
+    def _take_changes(self) -> Changes:
+        changes, self.changes = self.changes, Changes()
+        added = []
+        for copy in changes.added:
+            # A copy that was removed again is skipped, and one that was added again counts once.
+            if copy.row == PENDING:
+                copy.row = STORED
+                added.append(copy)
+        changes.added = added
+        for tally in changes.tallies:
+            tally.changed = False
+        return changes
+
+    def _adopt(self, tally: Tally) -> Tally:
+        tally.usage = self._usage_of(tally.lane)
+        tally.usage.size += tally.size
+        self.tallies[tally.lane] = tally
+        return tally

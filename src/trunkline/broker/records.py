@@ -1,0 +1,110 @@
+"""What a store holds, and one commit's changes to it."""
+
+from typing import Final
+
+# Where the row of a copy is.
+ABSENT: Final = 0
+PENDING: Final = 1
+STORED: Final = 2
+
+
+class Copy:
+    """One message in one lane. The copies of a topic's message share its body.
+
+    A time of 0 means none. The last four attributes are not stored.
+    """
+
+    def __init__(self, lane: int, sequence: int, body_id: int, size: int, enqueued_ms: int) -> None:
+        self.lane = lane
+        self.sequence = sequence
+        self.body_id = body_id
+        self.size = size
+        self.enqueued_ms = enqueued_ms
+        self.shared = False  # other copies may have the same body
+        self.expires_ms = 0
+        self.due_ms = 0  # when the broker must look at it again: to expire or to activate it
+        self.ready_ms = 0  # the end of its retry delay
+        self.deliveries = 0  # those that failed
+        self.first_sequence = 0  # its number at the topic, or where it was first sent
+        self.session: str | None = None  # only in an entity that requires sessions
+        self.origin: str | None = None  # only in a subscription
+        self.payload: str | None = None  # where the rest of a large body is
+        self.edits: bytes | None = None
+
+        self.row = ABSENT
+        self.body: bytes | None = None
+        self.token = b""
+        self.locked_until_ms = 0
+
+    def is_plain(self) -> bool:
+        """Whether the arguments of the constructor say everything that is stored."""
+        return not (
+            self.shared
+            or self.expires_ms
+            or self.due_ms
+            or self.ready_ms
+            or self.deliveries
+            or self.first_sequence
+            or self.session is not None
+            or self.origin is not None
+            or self.payload is not None
+            or self.edits is not None
+        )
+
+
+class Tally:
+    """A lane's totals. The first lane of a partition also keeps its counter and its last use."""
+
+    def __init__(
+        self,
+        lane: int,
+        messages: int = 0,
+        size: int = 0,
+        last_sequence: int = 0,
+        accessed_ms: int = 0,
+    ) -> None:
+        self.lane = lane
+        self.messages = messages
+        self.size = size
+        self.last_sequence = last_sequence
+        self.accessed_ms = accessed_ms
+        self.usage = Usage()
+        self.changed = False
+
+
+class Usage:
+    """The bytes that count against one quota: a queue's, or a topic's and its subscriptions'."""
+
+    def __init__(self) -> None:
+        self.size = 0
+
+
+class Changes:
+    """A store applies these in the order in which they are listed."""
+
+    def __init__(self) -> None:
+        self.bodies: list[tuple[int, bytes]] = []  # rising, consecutive ids
+        self.removed: dict[int, list[int]] = {}  # sequence numbers, by lane
+        self.added: list[Copy] = []
+        self.freed: list[int] = []  # bodies that go
+        self.freed_shared: list[int] = []  # bodies that go unless a shared copy still has them
+        self.tallies: list[Tally] = []
+        self.seen: dict[tuple[int, str, int], int] = {}  # (partition, key, subject): until_ms
+        # (partition, session): (state, updated_ms). A state of None is deleted.
+        self.session_states: dict[tuple[int, str], tuple[bytes | None, int]] = {}
+        self.marks: dict[int, bytes] = {}  # by the store that the transfers came from
+        self.dropped: list[int] = []  # partitions whose tallies and session states go
+
+    def is_empty(self) -> bool:
+        return not (
+            self.bodies
+            or self.removed
+            or self.added
+            or self.freed
+            or self.freed_shared
+            or self.tallies
+            or self.seen
+            or self.session_states
+            or self.marks
+            or self.dropped
+        )

@@ -1,0 +1,55 @@
+"""Deletes the large bodies that no message refers to.
+
+A body goes only when every store says that it has no copy of it, and has had none since before the
+question was first asked. So one that is moving between stores is seen by at least one of them.
+"""
+
+from trunkline.broker.commands import Event, PayloadsInUse, PayloadsReleased
+from trunkline.broker.namespace import Namespace
+
+# For a receiver in receive-and-delete mode, or a peek, to open the body that it was given.
+RELEASE_GRACE_MS = 30_000
+# For a body's message to be committed. A transaction may take two minutes.
+ORPHAN_GRACE_MS = 600_000
+KEYS_PER_QUESTION = 500
+
+
+class Sweeper:
+    def __init__(self, namespace: Namespace) -> None:
+        self._namespace = namespace
+        self._released: dict[str, int] = {}
+        self._next_listing_ms = namespace.clock.now_ms() + 2 * RELEASE_GRACE_MS
+        self._unsubscribes = [port.subscribe(self._hear) for port in namespace.ports]
+
+    def close(self) -> None:
+        for unsubscribe in self._unsubscribes:
+            unsubscribe()
+
+    async def sweep(self) -> None:
+        now_ms = self._namespace.clock.now_ms()
+        keys = [key for key, at_ms in self._released.items() if at_ms < now_ms - RELEASE_GRACE_MS]
+        for key in keys:
+            del self._released[key]
+        if now_ms >= self._next_listing_ms:
+            self._next_listing_ms = now_ms + ORPHAN_GRACE_MS
+            bodies = self._namespace.large_bodies
+            keys += [
+                stored.key
+                async for stored in bodies.store.list_async(bodies.folder)
+                if stored.modified_ms < now_ms - ORPHAN_GRACE_MS
+            ]
+        for start in range(0, len(keys), KEYS_PER_QUESTION):
+            await self._delete_unused(keys[start : start + KEYS_PER_QUESTION])
+
+    async def _delete_unused(self, keys: list[str]) -> None:
+        namespace = self._namespace
+        question = PayloadsInUse(keys, namespace.clock.now_ms() - RELEASE_GRACE_MS)
+        answers = await namespace.ask(dict.fromkeys(range(len(namespace.ports)), question))
+        if len(answers) == len(namespace.ports):
+            for key in set(keys).difference(*answers.values()):
+                await namespace.large_bodies.store.delete_async(key)
+
+    def _hear(self, events: list[Event]) -> None:
+        for event in events:
+            if isinstance(event, PayloadsReleased):
+                self._released |= dict.fromkeys(event.keys, self._namespace.clock.now_ms())

@@ -1,0 +1,31 @@
+"""The names under which Service Bus carries its own facts in an AMQP message."""
+
+from typing import Final
+
+SEQUENCE_NUMBER: Final = "x-opt-sequence-number"
+ENQUEUE_SEQUENCE_NUMBER: Final = "x-opt-enqueue-sequence-number"
+ENQUEUED_TIME: Final = "x-opt-enqueued-time"
+LOCKED_UNTIL: Final = "x-opt-locked-until"
+SCHEDULED_ENQUEUE_TIME: Final = "x-opt-scheduled-enqueue-time"
+PARTITION_KEY: Final = "x-opt-partition-key"
+VIA_PARTITION_KEY: Final = "x-opt-via-partition-key"
+DEAD_LETTER_SOURCE: Final = "x-opt-deadletter-source"
+MESSAGE_STATE: Final = "x-opt-message-state"
+LOCK_TOKEN: Final = "x-opt-lock-token"  # a delivery annotation
+
+# A message that is received and sent again still carries these, so they are dropped on the way in.
+BROKER_OWNED: Final = frozenset(
+    {
+        SEQUENCE_NUMBER,
+        ENQUEUE_SEQUENCE_NUMBER,
+        ENQUEUED_TIME,
+        LOCKED_UNTIL,
+        DEAD_LETTER_SOURCE,
+        MESSAGE_STATE,
+        LOCK_TOKEN,
+    }
+)
+
+# Application properties.
+DEAD_LETTER_REASON: Final = "DeadLetterReason"
+DEAD_LETTER_DESCRIPTION: Final = "DeadLetterErrorDescription"

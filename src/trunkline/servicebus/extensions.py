@@ -1,0 +1,24 @@
+"""What Trunkline namespaces add to the dialect, so that a move between them happens once."""
+
+from typing import Final
+
+# Offered in the server's open frame.
+ORIGINS_CAPABILITY: Final = "trunkline:origins"
+
+# Properties of a receiving link. A prefix, "/" and a sequence number name a message for ever.
+ORIGIN_PREFIX: Final = "trunkline:origin-prefix"
+TOPIC_ORIGIN_PREFIX: Final = "trunkline:topic-origin-prefix"
+
+# Annotations of a sent message. They are obeyed and then dropped, so no consumer sees them.
+ORIGIN: Final = "x-trunkline-origin"
+SKIP_SUBSCRIPTIONS: Final = "x-trunkline-skip-subscriptions"
+
+# A $management operation on a subscription: {"origins": [...]} were completed elsewhere.
+RETIRE: Final = "trunkline:retire"
+
+ORIGIN_MEMORY_MS: Final = 7 * 24 * 3_600_000
+ORIGIN_LENGTH_MAX: Final = 256
+
+
+def origin_prefix(incarnation: str, entity_id: int, sub_queue: int = 0) -> str:
+    return f"{incarnation}/{entity_id}.{int(sub_queue)}"

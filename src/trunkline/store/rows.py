@@ -1,0 +1,81 @@
+"""Records as rows, in the order of columns that both databases use."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Final
+from zlib import crc32
+
+from trunkline.broker.records import STORED, Copy
+from trunkline.broker.storage import StoreError
+
+COPY_COLUMNS: Final = (
+    "lane, sequence, body, size, enqueued_ms, shared, expires_ms, due_ms, ready_ms, deliveries, "
+    "first_sequence, session, origin, payload, edits"
+)
+
+
+def copy_row(copy: Copy) -> tuple[Any, ...]:
+    return (
+        copy.lane,
+        copy.sequence,
+        copy.body_id,
+        copy.size,
+        copy.enqueued_ms,
+        int(copy.shared),
+        copy.expires_ms,
+        copy.due_ms,
+        copy.ready_ms,
+        copy.deliveries,
+        copy.first_sequence,
+        copy.session,
+        copy.origin,
+        copy.payload,
+        copy.edits,
+    )
+
+
+def read_copies(rows: Iterable[Any]) -> list[Copy]:
+    copies = []
+    for row in rows:
+        copy = Copy(row[0], row[1], row[2], row[3], row[4])
+        copy.shared = bool(row[5])
+        copy.expires_ms = row[6]
+        copy.due_ms = row[7]
+        copy.ready_ms = row[8]
+        copy.deliveries = row[9]
+        copy.first_sequence = row[10]
+        copy.session = row[11]
+        copy.origin = row[12]
+        copy.payload = row[13]
+        copy.edits = row[14]
+        copy.row = STORED
+        copies.append(copy)
+    return copies
+
+
+def read_bodies(ids: Sequence[int], rows: Iterable[Any]) -> dict[int, bytes]:
+    """From rows of (id, checksum, data). A damaged or missing body is never passed on."""
+    bodies: dict[int, bytes] = {}
+    for row in rows:
+        if not isinstance(row[2], bytes) or crc32(row[2]) != row[1]:
+            raise StoreError(f"Message body {row[0]} is damaged.")
+        bodies[row[0]] = row[2]
+    for body_id in ids:
+        if body_id not in bodies:
+            raise StoreError(f"Message body {body_id} is missing.")
+    return bodies
+
+
+def runs(numbers: list[int]) -> list[tuple[int, int]]:
+    """The numbers as ranges with both ends included. Queues mostly lose theirs in one."""
+    ranges: list[tuple[int, int]] = []
+    if not numbers:
+        return ranges
+    ordered = sorted(numbers)
+    first = last = ordered[0]
+    for number in ordered:
+        if number > last + 1:
+            ranges.append((first, last))
+            first = number
+        last = number
+    ranges.append((first, last))
+    return ranges

@@ -1,0 +1,183 @@
+"""A message store in one SQLite file.
+
+Statements run on the event loop: they are bounded, and work on cached pages. Only the commit,
+which waits for the disk, goes to a thread. A thread that ran every statement would queue for the
+GIL after each one, and after each row that it read.
+"""
+
+import asyncio
+import json
+import shutil
+import sqlite3
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+from trunkline.broker.records import Changes, Copy, Tally
+from trunkline.broker.storage import StoreError, Summary
+from trunkline.store import sqlite_files
+from trunkline.store.rows import COPY_COLUMNS, read_bodies, read_copies
+from trunkline.store.sqlite_writes import statements_for
+
+# Sends are refused below these. Free pages in the file count as room, but not for the journal.
+ROOM_BYTES_MIN = 256 << 20
+DISK_BYTES_MIN = 64 << 20
+
+_LIST = "(SELECT value FROM json_each(?))"
+_TALLIES = "SELECT lane, messages, size, last_sequence, accessed_ms FROM tallies"
+_LAST_BODY = "SELECT coalesce(max(id), 0) FROM bodies"
+_MARKS = "SELECT source_store, mark FROM marks"
+_COPIES = f"""
+    SELECT {COPY_COLUMNS} FROM copies WHERE lane = ? AND sequence > ? ORDER BY sequence LIMIT ?"""
+_SESSION_COPIES = f"""
+    SELECT {COPY_COLUMNS} FROM copies INDEXED BY copies_by_session
+    WHERE lane = ? AND session = ? AND sequence > ? ORDER BY sequence LIMIT ?"""
+_COPIES_AT = f"""
+    SELECT {COPY_COLUMNS} FROM copies WHERE lane = ? AND sequence IN {_LIST} ORDER BY sequence"""
+_COPIES_FROM = f"SELECT {COPY_COLUMNS} FROM copies WHERE origin IN {_LIST} AND origin IS NOT NULL"
+_DUE = f"""
+    SELECT {COPY_COLUMNS} FROM copies INDEXED BY copies_by_due
+    WHERE due_ms > 0 AND due_ms <= ? ORDER BY due_ms, lane, sequence LIMIT ?"""
+_NEXT_DUE = "SELECT min(due_ms) FROM copies WHERE due_ms > 0"
+_BODIES = f"SELECT id, checksum, data FROM bodies WHERE id IN {_LIST}"
+_SEEN = f"SELECT key, subject FROM seen WHERE partition_id = ? AND key IN {_LIST} AND until_ms > ?"
+_NEXT_FORGET = "SELECT min(until_ms) FROM seen"
+_FORGET = """
+    DELETE FROM seen WHERE (partition_id, key, subject) IN
+        (SELECT partition_id, key, subject FROM seen WHERE until_ms <= ? LIMIT ?)"""
+_SESSION_STATE = "SELECT state FROM session_states WHERE partition_id = ? AND session = ?"
+# Hops from each session to the next in the index, so the sessions' lengths do not matter.
+_SESSIONS_IN = """
+    WITH RECURSIVE found (session) AS (
+        SELECT min(session) FROM copies WHERE lane = ?1 AND session >= ?2
+        UNION ALL
+        SELECT (SELECT min(session) FROM copies WHERE lane = ?1 AND session > found.session)
+        FROM found WHERE session IS NOT NULL
+    )
+    SELECT session FROM found WHERE session IS NOT NULL AND session IS NOT ?3 LIMIT ?4"""
+_SESSIONS_WITH_STATE = """
+    SELECT session FROM session_states
+    WHERE partition_id = ? AND session >= ? AND session IS NOT ? AND updated_ms > ?
+    ORDER BY session LIMIT ?"""
+_PAYLOADS_HELD = f"""
+    SELECT DISTINCT payload FROM copies WHERE payload IN {_LIST} AND payload IS NOT NULL"""
+_FREE_BYTES = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
+
+
+class SqliteStore:
+    """Implements `broker.storage.Store`."""
+
+    def __init__(self, path: Path, db: sqlite3.Connection) -> None:
+        self._path = path
+        self._db = db
+        self._thread = ThreadPoolExecutor(1, path.stem)
+        self._low_on_space = False
+        self._space_checked_s = -1.0
+
+    @classmethod
+    async def open(cls, path: Path, incarnation: str, index: int) -> Self:
+        try:
+            # After a crash this replays the journal.
+            return cls(
+                path, await asyncio.to_thread(sqlite_files.connect, path, incarnation, index)
+            )
+        except sqlite3.Error as error:
+            raise StoreError(f"{path}: {error}.") from error
+
+    @property
+    def low_on_space(self) -> bool:
+        if time.monotonic() - self._space_checked_s >= 1:
+            self._space_checked_s = time.monotonic()
+            free = shutil.disk_usage(self._path.parent).free
+            reusable = self._value(_FREE_BYTES)
+            self._low_on_space = free < DISK_BYTES_MIN or free + reusable < ROOM_BYTES_MIN
+        return self._low_on_space
+
+    async def summary(self) -> Summary:
+        tallies = [Tally(*row) for row in self._rows(_TALLIES)]
+        return Summary(tallies, self._value(_LAST_BODY), dict(self._rows(_MARKS)))
+
+    async def write(self, changes: Changes) -> None:
+        self._begin()
+        for sql, values in statements_for(changes):
+            self._rows(sql, values)
+
+    async def commit(self, changes: Changes) -> None:
+        if not changes.is_empty():
+            await self.write(changes)
+        if self._db.in_transaction:
+            await asyncio.get_running_loop().run_in_executor(self._thread, self._rows, "COMMIT")
+
+    async def copies(
+        self, lane: int, after: int, limit: int, session: str | None = None
+    ) -> list[Copy]:
+        if session is None:
+            return read_copies(self._rows(_COPIES, (lane, after, limit)))
+        return read_copies(self._rows(_SESSION_COPIES, (lane, session, after, limit)))
+
+    async def copies_at(self, lane: int, sequences: Sequence[int]) -> list[Copy]:
+        return read_copies(self._rows(_COPIES_AT, (lane, json.dumps(sequences))))
+
+    async def copies_from(self, origins: Sequence[str]) -> list[Copy]:
+        return read_copies(self._rows(_COPIES_FROM, (json.dumps(origins),)))
+
+    async def due(self, now_ms: int, limit: int) -> list[Copy]:
+        return read_copies(self._rows(_DUE, (now_ms, limit)))
+
+    async def next_due_ms(self) -> int | None:
+        next_ms: int | None = self._value(_NEXT_DUE)
+        return next_ms
+
+    async def bodies(self, ids: Sequence[int]) -> dict[int, bytes]:
+        return read_bodies(ids, self._rows(_BODIES, (json.dumps(ids),)))
+
+    async def seen(self, partition: int, keys: Sequence[str], now_ms: int) -> list[tuple[str, int]]:
+        return self._rows(_SEEN, (partition, json.dumps(keys), now_ms))
+
+    async def forget(self, now_ms: int, limit: int) -> int | None:
+        next_ms: int | None = self._value(_NEXT_FORGET)
+        if next_ms is not None and next_ms <= now_ms:
+            self._begin()
+            self._rows(_FORGET, (now_ms, limit))
+            next_ms = self._value(_NEXT_FORGET)
+        return next_ms
+
+    async def session_state(self, partition: int, session: str) -> bytes | None:
+        rows = self._rows(_SESSION_STATE, (partition, session))
+        return rows[0][0] if rows else None
+
+    async def sessions_in(self, lane: int, after: str | None, limit: int) -> list[str]:
+        return self._column(_SESSIONS_IN, (lane, after or "", after, limit))
+
+    async def sessions_with_state(
+        self, partition: int, after: str | None, limit: int, updated_after_ms: int
+    ) -> list[str]:
+        values = (partition, after or "", after, updated_after_ms, limit)
+        return self._column(_SESSIONS_WITH_STATE, values)
+
+    async def payloads_held(self, payloads: Sequence[str]) -> list[str]:
+        return self._column(_PAYLOADS_HELD, (json.dumps(payloads),))
+
+    async def close(self) -> None:
+        with suppress(sqlite3.Error):
+            await asyncio.get_running_loop().run_in_executor(self._thread, self._db.close)
+        self._thread.shutdown(wait=False)
+
+    def _begin(self) -> None:
+        if not self._db.in_transaction:
+            self._rows("BEGIN IMMEDIATE")
+
+    def _rows(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
+        try:
+            return self._db.execute(sql, values).fetchall()
+        except sqlite3.Error as error:
+            raise StoreError(f"{self._path}: {error}.") from error
+
+    def _column(self, sql: str, values: Sequence[Any]) -> list[Any]:
+        return [row[0] for row in self._rows(sql, values)]
+
+    def _value(self, sql: str) -> Any:
+        return self._rows(sql)[0][0]

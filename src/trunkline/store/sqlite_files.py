@@ -1,0 +1,74 @@
+"""Creating and opening the SQLite file of a message store."""
+
+import sqlite3
+from contextlib import closing
+from importlib import resources
+from pathlib import Path
+
+from trunkline.broker.storage import StoreError
+
+FORMAT_VERSION = 1
+
+
+class NewerFormatError(StoreError):
+    pass
+
+
+def store_path(folder: Path, index: int) -> Path:
+    return folder / f"store-{index}.db"
+
+
+def create(path: Path, incarnation: str, index: int) -> None:
+    """Make an empty store, unless the file holds one."""
+    path.touch(mode=0o600)
+    with closing(sqlite3.connect(path, isolation_level=None)) as db:
+        if _format_version(db):
+            return
+        db.execute("PRAGMA page_size = 8192")
+        _make_durable(db)
+        schema = resources.files(__package__).joinpath("sqlite_schema.sql").read_text("utf-8")
+        db.executescript(f"BEGIN; {schema}; PRAGMA user_version = {FORMAT_VERSION};")
+        db.execute("INSERT INTO identity VALUES (?, ?)", (incarnation, index))
+        db.execute("COMMIT")
+
+
+def connect(path: Path, incarnation: str, index: int) -> sqlite3.Connection:
+    """Open a store. A missing file is an error: starting afresh would hide a loss."""
+    if not path.is_file():
+        raise StoreError(f"{path} is missing.")
+    db = sqlite3.connect(
+        f"{path.resolve().as_uri()}?mode=rw",
+        uri=True,
+        isolation_level=None,
+        check_same_thread=False,
+    )
+    try:
+        version = _format_version(db)
+        if version > FORMAT_VERSION:
+            raise NewerFormatError(
+                f"{path} has format {version}, and this release reads up to {FORMAT_VERSION}. "
+                "Upgrade Trunkline."
+            )
+        if not version or db.execute("SELECT * FROM identity").fetchall() != [(incarnation, index)]:
+            raise StoreError(f"{path} is not store {index} of this namespace.")
+        _make_durable(db)
+        db.execute("PRAGMA cache_size = -4096")
+        # Debian's build overwrites deleted pages by default, which doubles the writing.
+        db.execute("PRAGMA secure_delete = OFF")
+        db.execute("PRAGMA temp_store = MEMORY")
+        db.execute("PRAGMA wal_autocheckpoint = 2048")
+        db.execute("PRAGMA journal_size_limit = 33554432")
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+def _make_durable(db: sqlite3.Connection) -> None:
+    db.execute("PRAGMA journal_mode = WAL")
+    db.execute("PRAGMA synchronous = FULL")
+    db.execute("PRAGMA fullfsync = ON")  # macOS's plain fsync does not reach the disk
+
+
+def _format_version(db: sqlite3.Connection) -> int:
+    return int(db.execute("PRAGMA user_version").fetchone()[0])

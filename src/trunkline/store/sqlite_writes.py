@@ -1,0 +1,117 @@
+"""One commit's changes as a few SQLite statements, each of many rows."""
+
+import json
+from functools import cache
+from typing import Any, Final
+from zlib import crc32
+
+from trunkline.broker import lanes
+from trunkline.broker.records import Changes
+from trunkline.store.rows import COPY_COLUMNS, copy_row, runs
+
+Statement = tuple[str, Any]
+
+# Each statement size is prepared once and kept, so there are few sizes.
+_ROW_COUNTS: Final = (256, 64, 16, 4, 1)
+
+_ADD_BODIES: Final = "INSERT INTO bodies (id, checksum, data)"
+_ADD_PLAIN_COPIES: Final = "INSERT INTO copies (lane, sequence, body, size, enqueued_ms)"
+_ADD_COPIES: Final = f"INSERT INTO copies ({COPY_COLUMNS})"
+_SET_TALLIES: Final = "REPLACE INTO tallies (lane, messages, size, last_sequence, accessed_ms)"
+_SET_SEEN: Final = "REPLACE INTO seen (partition_id, key, subject, until_ms)"
+_REMOVE_COPY_RANGE: Final = "DELETE FROM copies WHERE lane = ? AND sequence BETWEEN ? AND ?"
+_REMOVE_COPIES: Final = """
+    DELETE FROM copies WHERE lane = ? AND sequence IN (SELECT value FROM json_each(?))"""
+_FREE_BODY_RANGE: Final = "DELETE FROM bodies WHERE id BETWEEN ? AND ?"
+_FREE_BODIES: Final = "DELETE FROM bodies WHERE id IN (SELECT value FROM json_each(?))"
+_FREE_SHARED_BODIES: Final = f"""{_FREE_BODIES}
+    AND NOT EXISTS (SELECT 1 FROM copies WHERE shared AND body = bodies.id)"""
+_SET_SESSION_STATE: Final = "REPLACE INTO session_states VALUES (?, ?, ?, ?)"
+_CLEAR_SESSION_STATE: Final = "DELETE FROM session_states WHERE partition_id = ? AND session = ?"
+_SET_MARK: Final = "REPLACE INTO marks VALUES (?, ?)"
+_DROP_TALLIES: Final = "DELETE FROM tallies WHERE lane >= ? AND lane < ?"
+_DROP_SESSION_STATES: Final = "DELETE FROM session_states WHERE partition_id = ?"
+
+
+def statements_for(changes: Changes) -> list[Statement]:
+    statements: list[Statement] = []
+    values: list[Any] = []
+    for body_id, data in changes.bodies:
+        values.append(body_id)
+        values.append(crc32(data))
+        values.append(data)
+    _insert(statements, _ADD_BODIES, 3, values)
+
+    for lane, sequences in changes.removed.items():
+        ranges = runs(sequences)
+        if len(ranges) == 1:
+            statements.append((_REMOVE_COPY_RANGE, (lane, *ranges[0])))
+        else:
+            statements.append((_REMOVE_COPIES, (lane, json.dumps(sequences))))
+    _add_copies(statements, changes)
+
+    ranges = runs(changes.freed)
+    if len(ranges) == 1:
+        statements.append((_FREE_BODY_RANGE, ranges[0]))
+    elif ranges:
+        statements.append((_FREE_BODIES, (json.dumps(changes.freed),)))
+    if changes.freed_shared:
+        statements.append((_FREE_SHARED_BODIES, (json.dumps(changes.freed_shared),)))
+
+    _add_bookkeeping(statements, changes)
+    return statements
+
+
+def _add_copies(statements: list[Statement], changes: Changes) -> None:
+    plain: list[Any] = []
+    full: list[Any] = []
+    for copy in changes.added:
+        if copy.is_plain():
+            plain.append(copy.lane)
+            plain.append(copy.sequence)
+            plain.append(copy.body_id)
+            plain.append(copy.size)
+            plain.append(copy.enqueued_ms)
+        else:
+            full.extend(copy_row(copy))
+    _insert(statements, _ADD_PLAIN_COPIES, 5, plain)
+    _insert(statements, _ADD_COPIES, 15, full)
+
+
+def _add_bookkeeping(statements: list[Statement], changes: Changes) -> None:
+    values: list[Any] = []
+    for t in changes.tallies:
+        values += (t.lane, t.messages, t.size, t.last_sequence, t.accessed_ms)
+    _insert(statements, _SET_TALLIES, 5, values)
+
+    values = []
+    for (partition, key, subject), until_ms in changes.seen.items():
+        values += (partition, key, subject, until_ms)
+    _insert(statements, _SET_SEEN, 4, values)
+
+    for (partition, session), (state, updated_ms) in changes.session_states.items():
+        if state is None:
+            statements.append((_CLEAR_SESSION_STATE, (partition, session)))
+        else:
+            statements.append((_SET_SESSION_STATE, (partition, session, updated_ms, state)))
+    for source_store, mark in changes.marks.items():
+        statements.append((_SET_MARK, (source_store, mark)))
+    for partition in changes.dropped:
+        bounds = (lanes.first_lane(partition), lanes.first_lane(partition + 1))
+        statements.append((_DROP_TALLIES, bounds))
+        statements.append((_DROP_SESSION_STATES, (partition,)))
+
+
+def _insert(statements: list[Statement], head: str, width: int, values: list[Any]) -> None:
+    start = 0
+    for row_count in _ROW_COUNTS:
+        length = row_count * width
+        while len(values) - start >= length:
+            statements.append((_with_rows(head, width, row_count), values[start : start + length]))
+            start += length
+
+
+@cache
+def _with_rows(head: str, width: int, row_count: int) -> str:
+    row = f"({', '.join(['?'] * width)})"
+    return f"{head} VALUES {', '.join([row] * row_count)}"
