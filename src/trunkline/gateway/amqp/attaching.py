@@ -1,0 +1,156 @@
+"""Deciding what a client's attach means, whether it is allowed, and what serves it."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from trunkline.amqp.link import Link
+from trunkline.amqp.receiver import Receiver
+from trunkline.amqp.sender import Sender
+from trunkline.amqp.termini import Coordinator
+from trunkline.broker.catalogue import Entity
+from trunkline.broker.locks import sessions_required
+from trunkline.broker.placement import message_bytes_max, not_a_target
+from trunkline.broker.receiving import check_receiver
+from trunkline.broker.state import root_id
+from trunkline.broker.transaction import spans_entities
+from trunkline.gateway.amqp import cbs, management
+from trunkline.gateway.amqp.guard import Need
+from trunkline.gateway.amqp.inlet import Inlet
+from trunkline.gateway.amqp.nodes import ReplyLink, ReplyLinks, RequestLink
+from trunkline.gateway.amqp.outlet import Outlet
+from trunkline.gateway.amqp.peer import Peer
+from trunkline.gateway.amqp.session_request import SESSION_FILTER, SessionRequest
+from trunkline.gateway.amqp.transactions import CoordinatorLink
+from trunkline.servicebus.addresses import Address, parse_address
+from trunkline.servicebus.entities import Kind, Right
+from trunkline.servicebus.errors import BusError, Fault
+
+DESTINATION_PROPERTY = "com.microsoft:transfer-destination-address"
+ADDRESS_LENGTH_MAX = 2048
+CBS_LINKS_MAX = 16
+_REQUEST_OVERHEAD_BYTES = 1 << 20
+
+
+@dataclass
+class _Scope:
+    """Of an AMQP session. SDKs ask for cross-entity transactions by attaching the coordinator to
+    it first. The first entity that follows is the one that all its transactions go through."""
+
+    cross_entity: bool
+    via_id: int | None = None
+
+
+class Attacher:
+    def __init__(self, peer: Peer) -> None:
+        self._peer = peer
+        self._replies = ReplyLinks()
+
+    def attach(self, link: Link) -> None:
+        """Raises BusError to refuse. Rights come first, so that names cannot be probed."""
+        if isinstance(link, Receiver) and isinstance(link.remote.target, Coordinator):
+            self._peer.guard.require_any()
+            link.session.context = link.session.context or _Scope(cross_entity=True)
+            CoordinatorLink(link, self._peer.transactions, self._peer.spawn)
+            return
+        address = _parsed(link.address)
+        if address.path == cbs.NODE:
+            self._attach_cbs(link)
+        elif address.management:
+            self._attach_management(link, address)
+        elif isinstance(link, Receiver):
+            self._attach_inlet(link, address)
+        elif isinstance(link, Sender):
+            self._attach_outlet(link, address)
+
+    def _attach_cbs(self, link: Link) -> None:
+        if not self._peer.guard.has_token() and self._peer.connection.link_count > CBS_LINKS_MAX:
+            raise BusError(Fault.QUOTA, "Put a token before attaching more links.")
+        if isinstance(link, Sender):
+            ReplyLink(self._peer, self._replies, cbs.NODE, link).open()
+        elif isinstance(link, Receiver):
+            serve = partial(cbs.serve, self._peer)
+            RequestLink(self._peer, self._replies, cbs.NODE, link, serve).open(
+                cbs.REQUEST_BYTES_MAX
+            )
+
+    def _attach_management(self, link: Link, address: Address) -> None:
+        peer = self._peer
+        need: Need = (address.node, (Right.LISTEN, Right.SEND))
+        entity = self._find(address, need)
+        node = address.node.lower()
+        if isinstance(link, Sender):
+            replies = ReplyLink(peer, self._replies, node, link)
+            peer.guard.protect(replies, need)
+            replies.open()
+        elif isinstance(link, Receiver):
+            serve = partial(management.serve, peer, address)
+            requests = RequestLink(peer, self._replies, node, link, serve)
+            peer.guard.protect(requests, need)
+            requests.open(message_bytes_max(entity) + _REQUEST_OVERHEAD_BYTES)
+
+    def _attach_inlet(self, link: Receiver, address: Address) -> None:
+        needs: list[Need] = [(address.node, (Right.SEND,))]
+        entity = self._find(address, needs[0])
+        destination = link.remote.properties.get(DESTINATION_PROPERTY)
+        if destination is None:
+            via = self._via(link, entity)
+        else:
+            via, address = self._root(entity), _parsed(destination)
+            needs.append((address.node, (Right.SEND,)))
+            entity = self._find(address, needs[1])
+        if entity.kind is Kind.SUBSCRIPTION:  # for federation, whose messages have an origin
+            needs.append((address.node, (Right.MANAGE,)))
+        if address.sub_queue or (entity.kind is Kind.SUBSCRIPTION and via is not None):
+            raise not_a_target(entity)
+        via = None if via is None or via.id == entity.id else via
+        inlet = Inlet(self._peer, link, entity, via, destination is not None)
+        self._peer.guard.protect(inlet, *needs)
+        inlet.open()
+
+    def _attach_outlet(self, link: Sender, address: Address) -> None:
+        need: Need = (address.node, (Right.LISTEN,))
+        entity = self._find(address, need)
+        check_receiver(entity, address.sub_queue)
+        source = link.remote.source
+        asks_for_session = source is not None and SESSION_FILTER in source.filter
+        has_sessions = entity.description.requires_session and not address.sub_queue
+        if has_sessions and not asks_for_session:
+            raise sessions_required(entity.path)
+        if asks_for_session and not has_sessions:
+            raise BusError(
+                Fault.NOT_ALLOWED,
+                f"A sessionful message receiver cannot be created on an entity that does not "
+                f"require sessions: '{address.node}'.",
+            )
+        via = self._via(link, entity)
+        if via is not None and via.id != root_id(entity):
+            raise spans_entities()
+        outlet = Outlet(self._peer, link, entity, int(address.sub_queue))
+        self._peer.guard.protect(outlet, need)
+        outlet.follow()
+        if source is not None and asks_for_session:
+            SessionRequest(self._peer, link, outlet, source).start()
+        else:
+            outlet.open()
+
+    def _find(self, address: Address, need: Need) -> Entity:
+        self._peer.guard.require(need[0], *need[1])
+        return self._peer.namespace.find(address.path)
+
+    def _via(self, link: Link, entity: Entity) -> Entity | None:
+        scope: _Scope = link.session.context or _Scope(cross_entity=False)
+        link.session.context = scope
+        if not scope.cross_entity:
+            return None
+        via = self._peer.namespace.catalogue.get(scope.via_id or 0) or self._root(entity)
+        scope.via_id = via.id
+        return via
+
+    def _root(self, entity: Entity) -> Entity:
+        return self._peer.namespace.catalogue.get(root_id(entity)) or entity
+
+
+def _parsed(address: object) -> Address:
+    if not isinstance(address, str) or len(address) > ADDRESS_LENGTH_MAX:
+        raise BusError(Fault.ARGUMENT, "A link needs the address of an entity.")
+    return parse_address(address)

@@ -1,0 +1,57 @@
+"""The `$cbs` node, at which a client puts its tokens."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from trunkline.amqp.errors import DecodeError
+from trunkline.amqp.message import Message, read_value, value_body
+from trunkline.amqp.types import Int, Symbol
+from trunkline.gateway.amqp.peer import Peer
+from trunkline.servicebus.addresses import parse_address
+from trunkline.servicebus.entities import Right
+from trunkline.servicebus.errors import BusError, Fault, entity_not_found
+
+NODE = "$cbs"
+REQUEST_BYTES_MAX = 64 * 1024
+
+
+@asynccontextmanager
+async def serve(peer: Peer, request: Message, transaction: object) -> AsyncIterator[Message]:
+    try:
+        await _put_token(peer, request)
+    except BusError as error:
+        status = {
+            "status-code": Int(error.fault.status),
+            "status-description": error.description,
+            "error-condition": Symbol(error.fault.condition),
+        }
+    else:
+        status = {"status-code": Int(202), "status-description": "Accepted"}
+    yield Message(application_properties=status, body=value_body(None))
+
+
+async def _put_token(peer: Peer, request: Message) -> None:
+    if request.application_properties.get("operation") != "put-token":
+        raise BusError(Fault.NOT_IMPLEMENTED, "The only operation of $cbs is put-token.")
+    audience = request.application_properties.get("name")
+    try:
+        token = read_value(request.body)
+    except DecodeError:
+        token = None
+    if isinstance(token, bytes):
+        token = token.decode(errors="replace")
+    if not isinstance(audience, str) or not isinstance(token, str):
+        raise BusError(Fault.ARGUMENT, "put-token needs a name, and the token as its body.")
+
+    address = parse_address(audience)
+    grant = await peer.authority.verify_token(token, address.node)
+    if peer.connection.closed:
+        return
+    # Azure reports a missing entity here already. We do so only to those whom it is meant for.
+    missing = address.path and peer.namespace.catalogue.find(address.path) is None
+    if missing and any(grant.allows(address.node, right) for right in Right):
+        await peer.namespace.refresh()
+        if peer.namespace.catalogue.find(address.path) is None:
+            raise entity_not_found(address.path)
+    if not peer.connection.closed:
+        peer.guard.put(address.node, grant)

@@ -1,0 +1,110 @@
+"""The credentials of one connection, and the links that depend on them."""
+
+from collections.abc import Callable, Iterator
+from typing import Protocol
+
+from trunkline.broker.clock import Alarm, Clock
+from trunkline.gateway.auth import Grant, unauthorized
+from trunkline.servicebus.entities import Right
+from trunkline.servicebus.errors import BusError, Fault
+
+TOKEN_WAIT_MS = 20_000
+TOKENS_MAX = 20_000
+
+Need = tuple[str, tuple[Right, ...]]  # a path, and rights of which any one will do
+
+
+class Guarded(Protocol):
+    def fail(self, error: BusError) -> None: ...
+
+
+class Guard:
+    def __init__(self, clock: Clock, close: Callable[[BusError], None]) -> None:
+        self._clock = clock
+        self._close = close
+        self._grants: dict[str, dict[str, Grant]] = {}  # by audience, then by the key's name
+        self._links: dict[Guarded, tuple[Need, ...]] = {}
+        self._alarm: Alarm | None = None
+        self._deadline_ms: int | None = clock.now_ms() + TOKEN_WAIT_MS  # while there is no grant
+        self._review_by(self._deadline_ms)
+
+    def put(self, audience: str, grant: Grant) -> None:
+        """A new token from the same key for the same audience replaces the old one."""
+        audience = audience.lower()
+        if audience not in self._grants and len(self._grants) >= TOKENS_MAX:
+            raise BusError(Fault.QUOTA, f"A connection may hold tokens for {TOKENS_MAX} audiences.")
+        grants = self._grants.setdefault(audience, {})
+        replaced = grants.get(grant.name)
+        grants[grant.name] = grant
+        self._deadline_ms = None
+        if grant.expires_ms is not None:
+            self._review_by(grant.expires_ms)
+        if replaced is not None:
+            self._review_by(self._clock.now_ms() + 1000)  # the new one may allow less
+
+    def has_token(self) -> bool:
+        return bool(self._grants)
+
+    def require_any(self) -> None:
+        if not self._grants:
+            raise BusError(Fault.UNAUTHORIZED, "Put a token at $cbs first.")
+
+    def require(self, path: str, *rights: Right) -> None:
+        for grant in self._candidates(path):
+            if any(grant.allows(path, right) for right in rights):
+                return
+        raise unauthorized(path, rights[0])
+
+    def protect(self, link: Guarded, *needs: Need) -> None:
+        """The link fails as soon as one of its needs is no longer met."""
+        for path, rights in needs:
+            self.require(path, *rights)
+        self._links[link] = needs
+
+    def release(self, link: Guarded) -> None:
+        self._links.pop(link, None)
+
+    def review(self) -> None:
+        self.stop()
+        now_ms = self._clock.now_ms()
+        self._drop_expired(now_ms)
+        for link, needs in list(self._links.items()):
+            try:
+                for path, rights in needs:
+                    self.require(path, *rights)
+            except BusError as error:
+                link.fail(error)
+        if self._grants:
+            ends = [grant.expires_ms for grant in self._candidates("") if grant.expires_ms]
+            if ends:
+                self._review_by(min(ends))
+        elif self._deadline_ms is not None and self._deadline_ms <= now_ms:
+            seconds = TOKEN_WAIT_MS // 1000
+            self._close(BusError(Fault.UNAUTHORIZED, f"No valid token came within {seconds} s."))
+        else:
+            self._deadline_ms = self._deadline_ms or now_ms + TOKEN_WAIT_MS
+            self._review_by(self._deadline_ms)
+
+    def stop(self) -> None:
+        if self._alarm is not None:
+            self._alarm.cancel()
+            self._alarm = None
+
+    def _candidates(self, path: str) -> Iterator[Grant]:
+        """All grants, the likeliest first."""
+        yield from self._grants.get(path.lower(), {}).values()
+        for grants in self._grants.values():
+            yield from grants.values()
+
+    def _drop_expired(self, now_ms: int) -> None:
+        for audience, grants in list(self._grants.items()):
+            for name, grant in list(grants.items()):
+                if grant.expires_ms is not None and grant.expires_ms <= now_ms:
+                    del grants[name]
+            if not grants:
+                del self._grants[audience]
+
+    def _review_by(self, when_ms: int) -> None:
+        if self._alarm is None or when_ms < self._alarm.when_ms:
+            self.stop()
+            self._alarm = self._clock.call_at(when_ms, self.review)

@@ -1,0 +1,226 @@
+"""A link on which a client sends to a queue or topic.
+
+The transfers of one read become one command for each partition that they go to, and one
+disposition answers them once that is committed.
+"""
+
+import asyncio
+from collections import deque
+from functools import partial
+from typing import Any, Final
+
+from trunkline.amqp.delivery import Transfer
+from trunkline.amqp.errors import AmqpError, DecodeError
+from trunkline.amqp.message import split_batch
+from trunkline.amqp.receiver import Receiver
+from trunkline.amqp.states import ACCEPTED, Outcome
+from trunkline.amqp.types import Symbol, ULong
+from trunkline.broker import lanes
+from trunkline.broker.catalogue import Entity
+from trunkline.broker.commands import Send
+from trunkline.broker.incoming import Incoming, inspect
+from trunkline.broker.large_bodies import INLINE_BYTES_MAX
+from trunkline.broker.placement import (
+    batch_bytes_max,
+    check_messages,
+    common_key,
+    message_bytes_max,
+)
+from trunkline.broker.state import root_id
+from trunkline.broker.transaction import Transaction
+from trunkline.gateway.amqp.peer import Peer
+from trunkline.gateway.amqp.refusals import amqp_error, answer_to, rejected
+from trunkline.gateway.amqp.upload import Upload
+from trunkline.servicebus.errors import BusError, Fault
+
+BATCH_FORMAT: Final = 0x80013700
+BATCH_SIZE_PROPERTY: Final = Symbol("com.microsoft:max-message-batch-size")
+CREDIT: Final = 4096
+
+
+class _Group:
+    """Transfers that one command carries."""
+
+    def __init__(self) -> None:
+        self.transfers: list[Transfer] = []
+        self.messages: list[Incoming] = []
+
+
+class Inlet:
+    """With `via`, messages go there first. `via_always` is false if only a transaction's do."""
+
+    def __init__(
+        self, peer: Peer, link: Receiver, entity: Entity, via: Entity | None, via_always: bool
+    ) -> None:
+        self._peer = peer
+        self._link = link
+        self._entity = entity
+        self._via = via
+        self._via_always = via_always
+        self._unanswered = 0
+        # What waits behind a large message until its body is stored, to keep the link's order.
+        self._line: deque[list[Transfer] | Upload] = deque()
+        sized = peer.namespace.catalogue.get(root_id(entity)) or entity
+        self._message_bytes_max = message_bytes_max(sized)
+        self._batch_bytes_max = batch_bytes_max(sized)
+
+    def open(self) -> None:
+        link = self._link
+        link.handler = self
+        self._peer.follow(self._entity, self)
+        link.stream_above(INLINE_BYTES_MAX, self._begin_upload)
+        link.accept(
+            max_message_size=self._message_bytes_max,
+            properties={BATCH_SIZE_PROPERTY: ULong(self._batch_bytes_max)},
+        )
+        link.grant(CREDIT)
+
+    def fail(self, error: BusError) -> None:
+        self._link.detach(amqp_error(error))
+
+    def entity_changed(self, entity: Entity | None) -> None:
+        if entity is None:
+            self.fail(BusError(Fault.DETACH_FORCED, f"'{self._entity.path}' was deleted."))
+        elif message_bytes_max(entity) != message_bytes_max(self._entity):
+            self.fail(BusError(Fault.DETACH_FORCED, "The limit on message size has changed."))
+        else:
+            self._entity = entity
+
+    def on_link_end(self, link: Receiver, error: AmqpError | None) -> None:
+        self._peer.unfollow(self._entity, self)
+        self._peer.guard.release(self)
+
+    def on_transfers(self, link: Receiver, transfers: list[Transfer]) -> None:
+        self._unanswered += len(transfers)
+        self._peer.count_unstored(_size_of(transfers))
+        if self._line:
+            self._line.append(transfers)
+        else:
+            self._store(transfers)
+
+    def _store(self, transfers: list[Transfer]) -> None:
+        entity = self._via if self._via is not None and self._via_always else self._entity
+        groups: dict[int, _Group] = {}
+        free_index = -1
+        for transfer in transfers:
+            try:
+                messages = self._read(transfer)
+                if transfer.state is not None:
+                    self._store_alone(transfer, messages)
+                    continue
+                key = common_key(entity, messages, entity is not self._entity)
+            except BusError as error:
+                self._refuse(transfer, error)
+                continue
+            if key is not None:
+                index = self._peer.namespace.placement.index(entity, key)
+            else:
+                if free_index < 0:
+                    free_index = self._peer.namespace.placement.index(entity, None)
+                index = free_index
+            group = groups.get(index)
+            if group is None:
+                group = groups[index] = _Group()
+            group.transfers.append(transfer)
+            group.messages.extend(messages)
+        for index, group in groups.items():
+            future = self._peer.namespace.submit(
+                entity, index, self._send(entity, index, group.messages)
+            )
+            future.add_done_callback(partial(self._stored, group.transfers))
+
+    def _read(self, transfer: Transfer) -> list[Incoming]:
+        if transfer.format == 0:
+            messages = [inspect(transfer.payload)]
+        elif transfer.format == BATCH_FORMAT:
+            try:
+                messages = [inspect(payload) for payload in split_batch(transfer.payload)]
+            except DecodeError as error:
+                raise BusError(Fault.ARGUMENT, error.description) from None
+        else:
+            raise BusError(Fault.NOT_IMPLEMENTED, f"Message format {transfer.format} is unknown.")
+        check_messages(self._entity, messages, self._message_bytes_max)
+        return messages
+
+    def _store_alone(self, transfer: Transfer, messages: list[Incoming]) -> None:
+        transaction = self._peer.transactions.of(transfer.state)
+        self._submit(messages, transaction).add_done_callback(partial(self._stored, [transfer]))
+
+    def _submit(
+        self, messages: list[Incoming], transaction: Transaction | None
+    ) -> asyncio.Future[Any]:
+        namespace = self._peer.namespace
+        goes_via = self._via_always or transaction is not None
+        entity = self._via if self._via is not None and goes_via else self._entity
+        key = common_key(entity, messages, entity is not self._entity)
+        if transaction is None:
+            index = namespace.placement.index(entity, key)
+            return namespace.submit(entity, index, self._send(entity, index, messages))
+        bound = transaction.index if key is None else None
+        index = namespace.placement.index(entity, key) if bound is None else bound
+        return transaction.add(entity, index, self._send(entity, index, messages), key)
+
+    def _send(self, entity: Entity, index: int, messages: list[Incoming]) -> Send:
+        destination = None if entity is self._entity else self._entity.id
+        return Send(lanes.partition_id(entity.id, index), messages, destination=destination)
+
+    def _stored(self, transfers: list[Transfer], future: asyncio.Future[Any]) -> None:
+        try:
+            future.result()
+        except BusError as error:
+            self._answer(transfers, rejected(error))
+        else:
+            self._answer(transfers, ACCEPTED)
+
+    def _refuse(self, transfer: Transfer, error: BusError) -> None:
+        self._peer.transactions.spoil(transfer.state, error)
+        self._answer([transfer], rejected(error))
+
+    def _answer(self, transfers: list[Transfer], outcome: Outcome) -> None:
+        link = self._link
+        ids = [transfer.id for transfer in transfers if not transfer.settled]
+        link.settle(ids, answer_to(transfers[0].state, outcome))
+        self._peer.count_unstored(-_size_of(transfers))
+        self._unanswered -= len(transfers)
+        if link.credit + self._unanswered <= CREDIT // 2:
+            link.grant(CREDIT - self._unanswered)
+
+    def _begin_upload(self, transfer: Transfer) -> Upload:
+        return Upload(self._peer, transfer, self._upload_received)
+
+    def _upload_received(self, upload: Upload) -> None:
+        self._unanswered += 1
+        self._line.append(upload)
+        if len(self._line) == 1:
+            self._peer.spawn(self._work_off_line())
+
+    async def _work_off_line(self) -> None:
+        while self._line:
+            item = self._line[0]
+            if isinstance(item, Upload):
+                await self._store_upload(item)
+            else:
+                self._store(item)
+            self._line.popleft()
+
+    async def _store_upload(self, upload: Upload) -> None:
+        transfer = upload.transfer
+        try:
+            message = await upload.stored()
+            check_messages(self._entity, [message], self._message_bytes_max)
+            future = self._submit([message], upload.transaction())
+        except BusError as error:
+            self._refuse(transfer, error)
+            upload.refuse(error)
+        else:
+            future.add_done_callback(partial(self._stored, [transfer]))
+            future.add_done_callback(upload.discard_if_refused)
+        finally:
+            upload.close()
+
+
+def _size_of(transfers: list[Transfer]) -> int:
+    size = 0
+    for transfer in transfers:
+        size += len(transfer.payload)
+    return size

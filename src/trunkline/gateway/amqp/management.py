@@ -1,0 +1,271 @@
+"""An entity's `$management` node."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any
+from uuid import UUID
+
+from trunkline.amqp.errors import DecodeError
+from trunkline.amqp.message import Message, read_value, value_body
+from trunkline.amqp.types import Array, Int, Symbol, Timestamp
+from trunkline.broker.commands import GetSessionState, RenewSession, SessionLock, Verdict
+from trunkline.broker.incoming import TIME_MS_MAX, check_key
+from trunkline.broker.locks import session_lock_lost
+from trunkline.broker.rendering import Delivery
+from trunkline.broker.requests import Requests
+from trunkline.broker.transaction import Transaction
+from trunkline.gateway.amqp.arguments import Arguments
+from trunkline.gateway.amqp.outcomes import properties_of
+from trunkline.gateway.amqp.peer import Peer
+from trunkline.servicebus import extensions
+from trunkline.servicebus.addresses import Address
+from trunkline.servicebus.annotations import DEAD_LETTER_DESCRIPTION, DEAD_LETTER_REASON
+from trunkline.servicebus.entities import Kind, Right
+from trunkline.servicebus.errors import BusError, Fault
+from trunkline.servicebus.rule_encoding import decode_add_rule, encode_rule_entry
+
+Result = dict[str, Any] | None  # None is answered with 204
+
+_VERDICTS = {
+    "completed": Verdict.COMPLETE,
+    "abandoned": Verdict.ABANDON,
+    "defered": Verdict.DEFER,  # Azure's spelling
+    "suspended": Verdict.DEAD_LETTER,
+}
+
+
+@asynccontextmanager
+async def serve(
+    peer: Peer, address: Address, request: Message, transaction: Transaction | None
+) -> AsyncIterator[Message]:
+    async with AsyncExitStack() as held:
+        try:
+            result = await _run(peer, address, request, transaction, held)
+        except BusError as error:
+            if transaction is not None:
+                transaction.spoil(error)
+            condition = Symbol(error.fault.condition)
+            status = _status(error.fault.status, error.description)
+            status |= {"errorCondition": condition, "error-condition": condition}
+            result = None
+        else:
+            status = _status(204, "No Content") if result is None else _status(200, "OK")
+        yield Message(application_properties=status, body=value_body(result or {}))
+
+
+def _status(code: int, description: str) -> dict[str, Any]:
+    return {"statusCode": Int(code), "statusDescription": description}
+
+
+async def _run(
+    peer: Peer,
+    address: Address,
+    request: Message,
+    transaction: Transaction | None,
+    held: AsyncExitStack,
+) -> Result:
+    name = str(request.application_properties.get("operation"))
+    if name not in _OPERATIONS:
+        raise BusError(Fault.NOT_IMPLEMENTED, f"The operation '{name[:80]}' is unknown.")
+    right, operation = _OPERATIONS[name]
+    peer.guard.require(address.node, right)
+    try:
+        arguments = Arguments(read_value(request.body))
+    except DecodeError as error:
+        raise BusError(Fault.ARGUMENT, error.description) from None
+    return await operation(_Call(peer, address, arguments, transaction, held))
+
+
+class _Call:
+    def __init__(
+        self,
+        peer: Peer,
+        address: Address,
+        arguments: Arguments,
+        transaction: Transaction | None,
+        held: AsyncExitStack,
+    ) -> None:
+        self._peer = peer
+        self._namespace = peer.namespace
+        self._entity = peer.namespace.find(address.path)
+        self._has_sessions = self._entity.description.requires_session and not address.sub_queue
+        self._arguments = arguments
+        self._requests = Requests(peer.namespace, self._entity, address.sub_queue, transaction)
+        self._held = held
+
+    async def schedule(self) -> Result:
+        messages = [
+            await self._namespace.large_bodies.inspect(Arguments(item).required("message", bytes))
+            for item in self._arguments.items("messages", dict)
+        ]
+        return {"sequence-numbers": Array(int, await self._requests.schedule(messages))}
+
+    async def cancel(self) -> Result:
+        await self._requests.cancel(self._arguments.sequence_numbers())
+        return {}
+
+    async def peek(self) -> Result:
+        deliveries = await self._requests.peek(
+            self._arguments.integer("from-sequence-number"),
+            self._arguments.integer("message-count", least=1),
+            self._session_id(),
+        )
+        if self._arguments.optional("omit-message-body", bool):
+            messages = [_without_body(delivery.data) for delivery in deliveries]
+        else:
+            messages = await self._whole(deliveries)
+        return {"messages": [{"message": message} for message in messages]} if messages else None
+
+    async def receive_deferred(self) -> Result:
+        consume = self._arguments.integer("receiver-settle-mode", 1) == 0
+        sequences = self._arguments.sequence_numbers()
+        deliveries = await self._requests.take_deferred(sequences, consume, self._lock_if_needed())
+        items: list[dict[str, Any]] = [{"message": data} for data in await self._whole(deliveries)]
+        if not consume:
+            for item, delivery in zip(items, deliveries, strict=True):
+                item["lock-token"] = UUID(bytes_le=delivery.token)
+        return {"messages": items}
+
+    async def settle(self) -> Result:
+        arguments = self._arguments
+        verdict = _VERDICTS.get(arguments.required("disposition-status", str))
+        if verdict is None:
+            raise BusError(Fault.ARGUMENT, f"'disposition-status' must be in {list(_VERDICTS)}.")
+        properties = properties_of(arguments.optional("properties-to-modify", dict) or {})
+        if verdict is Verdict.DEAD_LETTER:
+            properties |= properties_of(
+                {
+                    DEAD_LETTER_REASON: arguments.optional("deadletter-reason", str),
+                    DEAD_LETTER_DESCRIPTION: arguments.optional("deadletter-description", str),
+                }
+            )
+        await self._requests.settle(arguments.lock_tokens(), verdict, properties)
+        return {}
+
+    async def renew(self) -> Result:
+        ends_ms = await self._requests.renew(self._arguments.lock_tokens())
+        return {"expirations": Array(Timestamp, ends_ms)}
+
+    async def delete_batch(self) -> Result:
+        count = await self._requests.delete_batch(
+            self._arguments.integer("message-count", least=1),
+            self._arguments.integer("enqueued-time-utc", TIME_MS_MAX),
+            self._lock_if_needed(),
+        )
+        return {"message-count": Int(count)} if count else None
+
+    async def renew_session(self) -> Result:
+        lock = self._lock()
+        index = self._requests.index_of_session(lock.session)
+        until_ms = await self._namespace.submit(self._entity, index, RenewSession(lock))
+        return {"expiration": Timestamp(until_ms)}
+
+    async def get_session_state(self) -> Result:
+        lock = self._lock()
+        index = self._requests.index_of_session(lock.session)
+        state = await self._namespace.submit(self._entity, index, GetSessionState(lock))
+        return {"session-state": state}
+
+    async def set_session_state(self) -> Result:
+        state = self._arguments.optional("session-state", bytes)
+        await self._requests.set_session_state(self._lock(), state)
+        return {}
+
+    async def list_sessions(self) -> Result:
+        updated_ms = self._arguments.integer("last-updated-time", TIME_MS_MAX)
+        # SDKs ask for the sessions in use with the latest time that they can express.
+        updated_after_ms = None if updated_ms >= TIME_MS_MAX - 1000 else updated_ms
+        skip = self._arguments.integer("skip", 0, least=0)
+        top = self._arguments.integer("top", 100, least=1)
+
+        # Paging resumes after the last id of the previous page, so it does not get slower.
+        listing = (self._entity.id, updated_after_ms)
+        position, after = self._peer.session_listings.pop(listing, (0, None))
+        if position > skip:
+            position, after = 0, None
+        ids: list[str] = []
+        while position <= skip:
+            count = top if position == skip else skip - position
+            page = await self._requests.sessions(after, count, updated_after_ms)
+            if not page:
+                return None
+            ids = page if position == skip else []
+            position, after = position + len(page), page[-1]
+        self._peer.session_listings = {listing: (position, after)}
+        return {"sessions-ids": Array(str, ids), "skip": Int(position)}
+
+    async def add_rule(self) -> Result:
+        rule = decode_add_rule(self._arguments.values)
+        await self._namespace.administration.add_rule(self._subscription(), rule)
+        return {}
+
+    async def remove_rule(self) -> Result:
+        name = self._arguments.required("rule-name", str)
+        await self._namespace.administration.remove_rule(self._subscription(), name)
+        return {}
+
+    async def list_rules(self) -> Result:
+        self._subscription()
+        skip = self._arguments.integer("skip", 0, least=0)
+        rules = self._entity.rules[skip : skip + self._arguments.integer("top", 100, least=0)]
+        return {"rules": [encode_rule_entry(rule) for rule in rules]}
+
+    async def retire(self) -> Result:
+        self._subscription()
+        origins = self._arguments.items("origins", str)
+        for origin in origins:
+            check_key("origin", origin, extensions.ORIGIN_LENGTH_MAX)
+        await self._requests.retire([str(origin) for origin in origins])
+        return {}
+
+    async def _whole(self, deliveries: list[Delivery]) -> list[bytes]:
+        bodies = self._namespace.large_bodies
+        if any(delivery.payload for delivery in deliveries):
+            await self._held.enter_async_context(bodies.in_memory)
+        return [await bodies.whole(delivery) for delivery in deliveries]
+
+    def _session_id(self) -> str | None:
+        session = self._arguments.optional("session-id", str)
+        check_key("session id", session)
+        return None if session is None else str(session)
+
+    def _lock(self) -> SessionLock:
+        """Only the connection that holds a session may act on it."""
+        session = self._arguments.required("session-id", str)
+        lock = self._peer.sessions.get((self._entity.id, session))
+        if lock is None:
+            raise session_lock_lost()
+        return lock
+
+    def _lock_if_needed(self) -> SessionLock | None:
+        return self._lock() if self._has_sessions and self._session_id() is not None else None
+
+    def _subscription(self) -> str:
+        if self._entity.kind is not Kind.SUBSCRIPTION:
+            raise BusError(Fault.NOT_ALLOWED, f"'{self._entity.path}' is not a subscription.")
+        return self._entity.path
+
+
+def _without_body(data: bytes) -> bytes:
+    message = Message.decode(data)
+    message.body = value_body(None)
+    return message.encode()
+
+
+_OPERATIONS: dict[str, tuple[Right, Callable[[_Call], Awaitable[Result]]]] = {
+    "com.microsoft:schedule-message": (Right.SEND, _Call.schedule),
+    "com.microsoft:cancel-scheduled-message": (Right.SEND, _Call.cancel),
+    "com.microsoft:peek-message": (Right.LISTEN, _Call.peek),
+    "com.microsoft:receive-by-sequence-number": (Right.LISTEN, _Call.receive_deferred),
+    "com.microsoft:update-disposition": (Right.LISTEN, _Call.settle),
+    "com.microsoft:renew-lock": (Right.LISTEN, _Call.renew),
+    "com.microsoft:batch-delete-messages": (Right.LISTEN, _Call.delete_batch),
+    "com.microsoft:renew-session-lock": (Right.LISTEN, _Call.renew_session),
+    "com.microsoft:get-session-state": (Right.LISTEN, _Call.get_session_state),
+    "com.microsoft:set-session-state": (Right.LISTEN, _Call.set_session_state),
+    "com.microsoft:get-message-sessions": (Right.LISTEN, _Call.list_sessions),
+    "com.microsoft:add-rule": (Right.LISTEN, _Call.add_rule),
+    "com.microsoft:remove-rule": (Right.LISTEN, _Call.remove_rule),
+    "com.microsoft:enumerate-rules": (Right.LISTEN, _Call.list_rules),
+    extensions.RETIRE: (Right.MANAGE, _Call.retire),
+}

@@ -1,0 +1,199 @@
+"""A link on which a client receives from a queue, a subscription or one session of them."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from trunkline.amqp.delivery import Delivery as Sent
+from trunkline.amqp.errors import AmqpError
+from trunkline.amqp.performatives import SEND_SETTLED
+from trunkline.amqp.sender import Sender
+from trunkline.amqp.states import Outcome, State, Transactional
+from trunkline.amqp.termini import Source
+from trunkline.amqp.types import Symbol
+from trunkline.broker import lanes
+from trunkline.broker.catalogue import Entity
+from trunkline.broker.commands import ReleaseSession, SessionLock, Settle
+from trunkline.broker.dispatch import Dispatcher, submit_quietly
+from trunkline.broker.locks import lock_lost, session_lock_lost
+from trunkline.broker.receiving import check_receiver
+from trunkline.broker.rendering import deliver
+from trunkline.broker.tokens import index_in
+from trunkline.gateway.amqp.download import Download
+from trunkline.gateway.amqp.outcomes import verdict_of
+from trunkline.gateway.amqp.peer import Peer
+from trunkline.gateway.amqp.refusals import amqp_error, answer_to, rejected
+from trunkline.servicebus import extensions
+from trunkline.servicebus.errors import BusError, Fault
+
+
+class Outlet:
+    def __init__(self, peer: Peer, link: Sender, entity: Entity, sub_queue: int) -> None:
+        self.entity = entity
+        self.on_end: Callable[[], None] | None = None  # while it waits for a session
+        self._peer = peer
+        self._link = link
+        self._sub_queue = sub_queue
+        self._consumes: bool = link.remote.snd_settle_mode == SEND_SETTLED
+        self._dispatcher: Dispatcher[Any] | None = None
+        self._lock: SessionLock | None = None
+        self._unwatch: Callable[[], object] | None = None
+        self._download: Download | None = None
+
+    def follow(self) -> None:
+        self._link.handler = self
+        self._peer.follow(self.entity, self)
+
+    def open(
+        self,
+        lock: SessionLock | None = None,
+        source: Source | None = None,
+        properties: dict[Any, Any] | None = None,
+    ) -> None:
+        namespace = self._peer.namespace
+        switchboard = namespace.switchboard
+        self._lock = lock
+        if lock is not None:
+            self._peer.sessions[self.entity.id, lock.session] = lock
+            self._unwatch = switchboard.watch_session(self.entity, lock, self._lose_session)
+        dispatcher: Dispatcher[Any]
+        if self._consumes:
+            dispatcher = switchboard.consuming(self.entity, self._sub_queue, lock)
+        else:
+            dispatcher = switchboard.locking(self.entity, self._sub_queue, lock)
+        self._dispatcher = dispatcher
+        dispatcher.add(self)
+        self._link.accept(source=source, properties=self._origins() | (properties or {}))
+
+    def fail(self, error: BusError) -> None:
+        self._link.detach(amqp_error(error))
+
+    def entity_changed(self, entity: Entity | None) -> None:
+        try:
+            if entity is None:
+                raise BusError(Fault.DETACH_FORCED, f"'{self.entity.path}' was deleted.")
+            check_receiver(entity, self._sub_queue)
+        except BusError as error:
+            self.fail(error)
+
+    def credit(self) -> int:
+        return self._link.sendable if self._download is None else 0
+
+    def receive(self, items: list[Any]) -> None:
+        deliveries = [deliver(copy, 0) for copy in items] if self._consumes else items
+        if any(delivery.payload is not None for delivery in deliveries):
+            self._download = Download(self._peer, self._link, deliveries)
+            self._peer.spawn(self._finish_download(self._download, items))
+        else:
+            self._link.send([(delivery.token, delivery.data) for delivery in deliveries])
+            if self._link.drain and not self._link.credit:
+                self._link.drained()
+
+    def on_sendable(self, link: Sender) -> None:
+        dispatcher = self._dispatcher
+        if self._download is not None:
+            self._download.resume()
+        elif dispatcher is not None:
+            dispatcher.wake(self)
+            if link.drain and not link.credit:
+                link.drained()
+            elif link.drain and link.writable:
+                dispatcher.when_idle(self._end_drain)
+
+    def on_dispositions(
+        self, link: Sender, deliveries: list[Sent], state: State | None, settled: bool
+    ) -> None:
+        verdict, properties, confirmation = verdict_of(
+            state.outcome if isinstance(state, Transactional) else state
+        )
+        groups: dict[int, list[Sent]] = {0: deliveries}
+        if len(self.entity.stores) > 1:
+            groups = {}
+            for delivery in deliveries:
+                groups.setdefault(index_in(delivery.tag), []).append(delivery)
+        for index, group in groups.items():
+            queue = lanes.queue_id(lanes.partition_id(self.entity.id, index), self._sub_queue)
+            command = Settle(queue, [delivery.tag for delivery in group], verdict, properties)
+            future: asyncio.Future[Any]
+            try:
+                if transaction := self._peer.transactions.of(state):
+                    future = transaction.add(self.entity, index, command)
+                else:
+                    future = self._peer.namespace.submit(self.entity, index, command)
+            except BusError as error:
+                link.settle([] if settled else group, rejected(error))
+            else:
+                waiting = [] if settled else group
+                future.add_done_callback(partial(self._confirm, waiting, state, confirmation))
+
+    def on_link_end(self, link: Sender, error: AmqpError | None) -> None:
+        """As on Azure, messages stay locked: SDKs settle them by $management on another link."""
+        peer = self._peer
+        peer.unfollow(self.entity, self)
+        peer.guard.release(self)
+        if self.on_end is not None:
+            self.on_end()
+        if self._download is not None:
+            self._download.resume()
+        if self._dispatcher is not None:
+            self._dispatcher.forget(self._end_drain)
+            self._dispatcher.remove(self)
+        if self._unwatch is not None:
+            self._unwatch()
+        if self._lock is not None:
+            if peer.sessions.get((self.entity.id, self._lock.session)) is self._lock:
+                del peer.sessions[self.entity.id, self._lock.session]
+            self.release(self._lock)
+
+    def release(self, lock: SessionLock) -> None:
+        index = lanes.index_of(lanes.partition_of_queue(lock.queue))
+        submit_quietly(self._peer.namespace.ports[self.entity.stores[index]], ReleaseSession(lock))
+
+    def _confirm(
+        self,
+        waiting: list[Sent],
+        request: State | None,
+        confirmation: Outcome,
+        future: asyncio.Future[Any],
+    ) -> None:
+        try:
+            lost = set(future.result() or ())
+        except BusError as error:
+            self._link.settle(waiting, rejected(error))
+            return
+        if lost:
+            refusal = rejected(lock_lost(self._lock is not None))
+            self._link.settle([each for each in waiting if each.tag in lost], refusal)
+            waiting = [each for each in waiting if each.tag not in lost]
+        if waiting:
+            self._link.settle(waiting, answer_to(request, confirmation))
+
+    def _end_drain(self) -> None:
+        if self._download is None:
+            self._link.drained()
+
+    async def _finish_download(self, download: Download, items: list[Any]) -> None:
+        try:
+            await download.run()
+        except BusError as error:
+            self.fail(error)
+        finally:
+            self._download = None
+        if self._dispatcher is not None:
+            # A damaged body stays locked, so that the messages behind it can pass.
+            self._dispatcher.give_back(items[download.sent + download.damaged :])
+        if self._link.attached:
+            self.on_sendable(self._link)
+
+    def _lose_session(self) -> None:
+        self.fail(session_lock_lost())
+
+    def _origins(self) -> dict[Any, Any]:
+        incarnation = self._peer.namespace.catalogue.incarnation
+        prefix = extensions.origin_prefix(incarnation, self.entity.id, self._sub_queue)
+        origins = {Symbol(extensions.ORIGIN_PREFIX): prefix}
+        if self.entity.topic_id is not None:
+            topic_prefix = extensions.origin_prefix(incarnation, self.entity.topic_id)
+            origins[Symbol(extensions.TOPIC_ORIGIN_PREFIX)] = topic_prefix
+        return origins

@@ -1,0 +1,81 @@
+"""What the links of one connection share."""
+
+import asyncio
+import logging
+from collections.abc import Coroutine
+from typing import Any, Protocol
+
+from trunkline.amqp.connection import Connection
+from trunkline.amqp.errors import INTERNAL_ERROR, AmqpError
+from trunkline.broker.catalogue import Entity
+from trunkline.broker.commands import SessionLock
+from trunkline.broker.namespace import Namespace
+from trunkline.gateway.amqp.guard import Guard
+from trunkline.gateway.amqp.refusals import amqp_error
+from trunkline.gateway.amqp.transactions import Transactions
+from trunkline.gateway.auth import Authority
+
+# Reading stops while this much of what the peer sent waits for its commit.
+UNSTORED_BYTES_MAX = 16 << 20
+REQUESTS_AT_ONCE = 32
+
+_log = logging.getLogger(__name__)
+
+
+class EntityLink(Protocol):
+    def entity_changed(self, entity: Entity | None) -> None:
+        """None if it was deleted."""
+
+
+class Peer:
+    def __init__(
+        self,
+        namespace: Namespace,
+        authority: Authority,
+        connection: Connection,
+        links_by_entity: dict[int, set[EntityLink]],
+    ) -> None:
+        self.namespace = namespace
+        self.authority = authority
+        self.connection = connection
+        self.guard = Guard(authority.clock, lambda error: connection.close(amqp_error(error)))
+        self.transactions = Transactions(namespace)
+        self.sessions: dict[tuple[int, str], SessionLock] = {}  # held, by entity and session id
+        # Where the last page of a listing of sessions ended: its position, and its last id.
+        self.session_listings: dict[tuple[int, int | None], tuple[int, str | None]] = {}
+        self.request_slots = asyncio.Semaphore(REQUESTS_AT_ONCE)
+        self._links_by_entity = links_by_entity
+        self._unstored_bytes = 0
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def follow(self, entity: Entity, link: EntityLink) -> None:
+        self._links_by_entity.setdefault(entity.id, set()).add(link)
+
+    def unfollow(self, entity: Entity, link: EntityLink) -> None:
+        links = self._links_by_entity.get(entity.id, set())
+        links.discard(link)
+        if not links:
+            self._links_by_entity.pop(entity.id, None)
+
+    def count_unstored(self, size: int) -> None:
+        """Negative once the bytes are stored or refused."""
+        was_over = self._unstored_bytes > UNSTORED_BYTES_MAX
+        self._unstored_bytes += size
+        if self._unstored_bytes > UNSTORED_BYTES_MAX:
+            if not was_over:
+                self.connection.pause_reading()
+        elif was_over:
+            self.connection.resume_reading()
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """The work may outlive the connection: what a broker was asked is always followed up."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._reap)
+        return task
+
+    def _reap(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            _log.error("amqp.request_failed", exc_info=error)
+            self.connection.close(AmqpError(INTERNAL_ERROR, "A request failed unexpectedly."))

@@ -1,0 +1,94 @@
+"""The AMQP side of a node: its connections, and what the catalogue's changes mean for them."""
+
+import asyncio
+
+from trunkline.amqp.connection import Connection
+from trunkline.amqp.errors import CONNECTION_FORCED, AmqpError
+from trunkline.amqp.limits import Limits
+from trunkline.amqp.link import Link
+from trunkline.amqp.performatives import Open
+from trunkline.amqp.protocol import AmqpProtocol
+from trunkline.amqp.sasl import ANONYMOUS, PLAIN, Login, SaslServer
+from trunkline.broker.catalogue import Entity
+from trunkline.broker.namespace import Namespace
+from trunkline.gateway.amqp.attaching import Attacher
+from trunkline.gateway.amqp.peer import EntityLink, Peer
+from trunkline.gateway.amqp.refusals import amqp_error
+from trunkline.gateway.auth import Authority
+from trunkline.servicebus.errors import BusError
+from trunkline.servicebus.extensions import ORIGINS_CAPABILITY
+
+# With the first two, the client goes on to put a token.
+MECHANISMS = ("MSSBCBS", ANONYMOUS, PLAIN)
+LIMITS = Limits()
+_CLOSE_WAIT_S = 0.5
+
+
+class AmqpGateway:
+    def __init__(self, namespace: Namespace, authority: Authority) -> None:
+        self.namespace = namespace
+        self.authority = authority
+        self.clients: set[Client] = set()
+        self.links_by_entity: dict[int, set[EntityLink]] = {}
+        self._unwatch = namespace.catalogue.watch(self._catalogue_changed)
+
+    def protocol(self) -> AmqpProtocol:
+        client = Client(self)
+        self.clients.add(client)
+        client.protocol.lost.add_done_callback(lambda _: self.clients.discard(client))
+        return client.protocol
+
+    async def close(self) -> None:
+        self._unwatch()
+        protocols = [client.protocol for client in self.clients]
+        for protocol in protocols:
+            protocol.connection.close(AmqpError(CONNECTION_FORCED, "The server is stopping."))
+        if protocols:
+            await asyncio.wait([protocol.lost for protocol in protocols], timeout=_CLOSE_WAIT_S)
+        for protocol in protocols:
+            protocol.abort()
+
+    def _catalogue_changed(self, old: Entity | None, new: Entity | None) -> None:
+        if old is not None:
+            for link in list(self.links_by_entity.get(old.id, ())):
+                link.entity_changed(new)
+        rules = old and old.description.authorization_rules
+        keys_changed = old is None and new is None
+        if keys_changed or (rules and rules != (new and new.description.authorization_rules)):
+            for client in list(self.clients):
+                if not client.protocol.connection.closed:
+                    client.peer.guard.review()
+
+
+class Client:
+    """Handles one connection."""
+
+    def __init__(self, gateway: AmqpGateway) -> None:
+        namespace = gateway.namespace
+        hello = Open(namespace.catalogue.name, offered_capabilities=[ORIGINS_CAPABILITY])
+        self.protocol = AmqpProtocol(self, SaslServer(MECHANISMS, self._log_in), hello, LIMITS)
+        self.peer = Peer(
+            namespace, gateway.authority, self.protocol.connection, gateway.links_by_entity
+        )
+        self._attacher = Attacher(self.peer)
+
+    def on_open(self, connection: Connection) -> None:
+        pass
+
+    def on_attach(self, link: Link) -> None:
+        try:
+            self._attacher.attach(link)
+        except BusError as error:
+            link.refuse(amqp_error(error))
+
+    def on_close(self, error: AmqpError | None) -> None:
+        self.peer.guard.stop()
+
+    def _log_in(self, login: Login) -> bool:
+        if login.mechanism == PLAIN:
+            try:
+                grant = self.peer.authority.verify_key(login.username, login.password)
+            except BusError:
+                return False
+            self.peer.guard.put("", grant)
+        return True

@@ -1,0 +1,92 @@
+"""A receiving link that asks for a session. Its attach is answered once it holds one."""
+
+import asyncio
+from dataclasses import replace
+from typing import Any
+
+from trunkline.amqp.sender import Sender
+from trunkline.amqp.termini import Source
+from trunkline.amqp.types import Described, Symbol
+from trunkline.broker.commands import LockSession, SessionLock
+from trunkline.broker.incoming import check_key
+from trunkline.broker.requests import Requests
+from trunkline.gateway.amqp.outlet import Outlet
+from trunkline.gateway.amqp.peer import Peer
+from trunkline.servicebus.dotnet_values import EPOCH_TICKS, TICKS_PER_MS
+from trunkline.servicebus.errors import BusError, Fault
+
+SESSION_FILTER = Symbol("com.microsoft:session-filter")
+LOCKED_UNTIL = Symbol("com.microsoft:locked-until-utc")
+TIMEOUT = Symbol("com.microsoft:timeout")
+TIMEOUT_MS_DEFAULT = 60_000
+
+
+class SessionRequest:
+    def __init__(self, peer: Peer, link: Sender, outlet: Outlet, source: Source) -> None:
+        self._namespace = peer.namespace
+        self._link = link
+        self._outlet = outlet
+        self._source = source
+        self._wanted: Any = source.filter[SESSION_FILTER]
+
+    def start(self) -> None:
+        session = self._wanted.value if isinstance(self._wanted, Described) else self._wanted
+        if session is None:
+            self._wait_for_next()
+            return
+        if not isinstance(session, str):
+            raise BusError(Fault.ARGUMENT, "The session filter must be a session id or null.")
+        check_key("session id", session)
+        entity = self._outlet.entity
+        requests = Requests(self._namespace, entity)
+        index = requests.index_of_session(session)
+        command = LockSession(requests.queue(index), str(session))
+        self._namespace.submit(entity, index, command).add_done_callback(self._answered)
+
+    def credit(self) -> int:
+        return 0 if self._link.attached or self._link.ended else 1
+
+    def receive(self, items: list[SessionLock]) -> None:
+        self._grant(items[0])
+
+    def fail(self, error: BusError) -> None:
+        self._outlet.fail(error)
+
+    def _wait_for_next(self) -> None:
+        dispatcher = self._namespace.switchboard.next_sessions(self._outlet.entity)
+        timeout_ms = self._link.remote.properties.get(TIMEOUT)
+        clock = self._namespace.clock
+        wait_ms = timeout_ms if isinstance(timeout_ms, int) else TIMEOUT_MS_DEFAULT
+        alarm = clock.call_at(clock.now_ms() + wait_ms, self._time_out)
+
+        def stop_waiting() -> None:
+            self._outlet.on_end = None
+            alarm.cancel()
+            dispatcher.remove(self)
+
+        self._outlet.on_end = stop_waiting
+        dispatcher.add(self)
+
+    def _time_out(self) -> None:
+        self.fail(BusError(Fault.TIMEOUT, "No session became available within the time allowed."))
+
+    def _answered(self, future: asyncio.Future[SessionLock]) -> None:
+        try:
+            lock = future.result()
+        except BusError as error:
+            self.fail(error)
+        else:
+            self._grant(lock)
+
+    def _grant(self, lock: SessionLock) -> None:
+        if self._link.ended:
+            self._outlet.release(lock)
+            return
+        if self._outlet.on_end is not None:
+            self._outlet.on_end()
+        # The Go SDK can read the id only in the shape in which it asked.
+        granted: Any = lock.session
+        if isinstance(self._wanted, Described):
+            granted = Described(self._wanted.descriptor, lock.session)
+        source = replace(self._source, filter={**self._source.filter, SESSION_FILTER: granted})
+        self._outlet.open(lock, source, {LOCKED_UNTIL: lock.until_ms * TICKS_PER_MS + EPOCH_TICKS})

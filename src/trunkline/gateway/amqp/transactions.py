@@ -1,0 +1,130 @@
+"""The transaction coordinator (AMQP 1.0, part 4). An id is valid on any link of its connection."""
+
+import asyncio
+import os
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from trunkline.amqp.delivery import Transfer
+from trunkline.amqp.errors import AmqpError
+from trunkline.amqp.message import Message, read_value
+from trunkline.amqp.receiver import Receiver
+from trunkline.amqp.states import (
+    ACCEPTED,
+    Declare,
+    Declared,
+    Discharge,
+    Outcome,
+    Rejected,
+    State,
+    Transactional,
+    read_control,
+)
+from trunkline.broker.clock import Alarm
+from trunkline.broker.namespace import Namespace
+from trunkline.broker.transaction import TIMEOUT_MS, Transaction
+from trunkline.gateway.amqp.refusals import rejected
+from trunkline.servicebus.errors import BusError, Fault
+
+OPEN_MAX = 1000
+_CREDIT = 1000
+_CONTROL_BYTES_MAX = 4096
+# One that was never discharged is kept this long, so that a late commit is told of its time-out.
+_KEEP_MS = 3 * TIMEOUT_MS
+
+
+class Transactions:
+    def __init__(self, namespace: Namespace) -> None:
+        self._namespace = namespace
+        self._open: dict[bytes, tuple[Transaction, object, Alarm]] = {}
+
+    def of(self, state: State | None) -> Transaction | None:
+        if not isinstance(state, Transactional):
+            return None
+        if state.txn_id not in self._open:
+            raise _unknown()
+        return self._open[state.txn_id][0]
+
+    def spoil(self, state: State | None, error: BusError) -> None:
+        if isinstance(state, Transactional) and state.txn_id in self._open:
+            self._open[state.txn_id][0].spoil(error)
+
+    def declare(self, owner: object) -> bytes:
+        if len(self._open) >= OPEN_MAX:
+            raise BusError(Fault.QUOTA, f"A connection may have {OPEN_MAX} open transactions.")
+        txn_id = os.urandom(16)
+        clock = self._namespace.clock
+        alarm = clock.call_at(clock.now_ms() + _KEEP_MS, lambda: self.end(txn_id))
+        self._open[txn_id] = (Transaction(self._namespace), owner, alarm)
+        return txn_id
+
+    def end(self, txn_id: bytes) -> Transaction:
+        """Nothing has reached a store, so forgetting a transaction rolls it back."""
+        if txn_id not in self._open:
+            raise _unknown()
+        transaction, _, alarm = self._open.pop(txn_id)
+        alarm.cancel()
+        return transaction
+
+    def end_all(self, owner: object) -> None:
+        for txn_id in [key for key, entry in self._open.items() if entry[1] is owner]:
+            self.end(txn_id)
+
+
+class CoordinatorLink:
+    def __init__(
+        self,
+        link: Receiver,
+        transactions: Transactions,
+        spawn: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]],
+    ) -> None:
+        self._link = link
+        self._transactions = transactions
+        self._spawn = spawn
+        link.handler = self
+        link.accept(max_message_size=_CONTROL_BYTES_MAX)
+        link.grant(_CREDIT)
+
+    def on_transfers(self, link: Receiver, transfers: list[Transfer]) -> None:
+        for transfer in transfers:
+            try:
+                self._control(
+                    transfer, read_control(read_value(Message.decode(transfer.payload).body))
+                )
+            except AmqpError as error:
+                self._answer(transfer, Rejected(error))
+            except BusError as error:
+                self._answer(transfer, rejected(error))
+
+    def on_link_end(self, link: Receiver, error: AmqpError | None) -> None:
+        self._transactions.end_all(self)
+
+    def _control(self, transfer: Transfer, control: Declare | Discharge) -> None:
+        if isinstance(control, Declare):
+            if control.global_id is not None:
+                raise BusError(Fault.NOT_IMPLEMENTED, "Distributed transactions are not supported.")
+            self._answer(transfer, Declared(self._transactions.declare(self)))
+            return
+        transaction = self._transactions.end(control.txn_id)
+        if control.fail:
+            self._answer(transfer, ACCEPTED)
+        else:
+            self._spawn(self._commit(transfer, transaction))
+
+    async def _commit(self, transfer: Transfer, transaction: Transaction) -> None:
+        try:
+            await transaction.commit()
+        except BusError as error:
+            self._answer(transfer, rejected(error))
+        else:
+            self._answer(transfer, ACCEPTED)
+
+    def _answer(self, transfer: Transfer, outcome: Outcome) -> None:
+        if not transfer.settled:
+            self._link.settle([transfer.id], outcome)
+        if self._link.credit < _CREDIT // 2:
+            self._link.grant(_CREDIT)
+
+
+def _unknown() -> BusError:
+    return BusError(Fault.TRANSACTION_UNKNOWN, "The transaction is unknown, or has ended.")

@@ -1,0 +1,203 @@
+"""Messages as the HTTP runtime API carries them: a body, `BrokerProperties`, and more headers."""
+
+import json
+import math
+import re
+import uuid
+from collections.abc import Mapping
+from datetime import UTC
+from email.utils import formatdate, parsedate_to_datetime
+from typing import Any
+
+from trunkline.amqp.errors import DecodeError, EncodeError
+from trunkline.amqp.message import (
+    DATA,
+    VALUE,
+    Header,
+    Message,
+    Properties,
+    body_kind,
+    data_body,
+    read_data,
+    read_value,
+)
+from trunkline.amqp.types import Timestamp
+from trunkline.broker.incoming import HEADER_TTL_MS_MAX, TIME_MS_MAX
+from trunkline.servicebus import annotations as names
+from trunkline.servicebus.errors import BusError, Fault
+
+BATCH_TYPE = "application/vnd.microsoft.servicebus.json"
+
+_FIELDS = {
+    "MessageId": "message_id",
+    "CorrelationId": "correlation_id",
+    "Label": "subject",
+    "SessionId": "group_id",
+    "To": "to",
+    "ReplyTo": "reply_to",
+    "ReplyToSessionId": "reply_to_group_id",
+}
+_TIMES = {
+    "EnqueuedTimeUtc": names.ENQUEUED_TIME,
+    "LockedUntilUtc": names.LOCKED_UNTIL,
+    "ScheduledEnqueueTimeUtc": names.SCHEDULED_ENQUEUE_TIME,
+}
+# HTTP's own headers are no properties of a sent message, and a property never becomes one of them.
+_HTTP_HEADER = re.compile(
+    r"(accept|access-control|content|if|proxy|sec|x-forwarded|x-ms|cross-origin)(-.*)?|age|allow"
+    r"|alt-svc|authorization|brokerproperties|cache-control|clear-site-data|connection|cookie|date"
+    r"|etag|expect|expires|forwarded|host|keep-alive|last-modified|link|location|origin|pragma"
+    r"|range|referer|refresh|server|servicebusauthorization|set-cookie2?|strict-transport-security"
+    r"|te|trailer|transfer-encoding|upgrade|user-agent|vary|via|www-authenticate"
+    r"|x-content-type-options",
+    re.IGNORECASE,
+)
+_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+_HEADER_TEXT = re.compile(r"[ -~]+")
+
+
+def read_message(headers: Mapping[str, str], body: bytes) -> bytes:
+    custom = {
+        name: _header_value(text)
+        for name, text in headers.items()
+        if not _HTTP_HEADER.fullmatch(name)
+    }
+    broker = _json(headers.get("BrokerProperties", "{}"), "The BrokerProperties header")
+    return _encode(body, broker, custom, headers.get("Content-Type"))
+
+
+def read_batch(body: bytes) -> list[bytes]:
+    items = _json(body, "The batch")
+    if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
+        raise _invalid("A batch must be a JSON array of objects.")
+    messages = []
+    for item in items:
+        text = item.get("Body", "")
+        content = (text if isinstance(text, str) else json.dumps(text)).encode(errors="replace")
+        broker, custom = item.get("BrokerProperties") or {}, item.get("UserProperties") or {}
+        messages.append(_encode(content, broker, custom, None))
+    return messages
+
+
+def write_message(message: Message, token: uuid.UUID | None) -> tuple[dict[str, str], bytes]:
+    properties = message.properties or Properties()
+    content_type = properties.content_type or ""
+    headers = {
+        str(name): _header_text(value)
+        for name, value in message.application_properties.items()
+        if _HEADER_NAME.fullmatch(str(name)) and not _HTTP_HEADER.fullmatch(str(name))
+    }
+    headers["BrokerProperties"] = json.dumps(_broker_properties(message, token))
+    is_usable = _HEADER_TEXT.fullmatch(content_type)
+    headers["Content-Type"] = str(content_type) if is_usable else "application/octet-stream"
+    return headers, _content(message.body)
+
+
+def http_date(time_ms: int) -> str:
+    return formatdate(min(max(time_ms, 0), TIME_MS_MAX) // 1000, usegmt=True)
+
+
+def _encode(body: bytes, broker: Any, custom: Any, content_type: str | None) -> bytes:
+    if not isinstance(broker, dict) or not isinstance(custom, dict):
+        raise _invalid("BrokerProperties and UserProperties must be JSON objects.")
+    if any(isinstance(value, (dict, list)) for value in custom.values()):
+        raise _invalid("A user property must be text, a number, true, false or null.")
+    properties = Properties(content_type=_text(broker, "ContentType") or content_type)
+    for name, attribute in _FIELDS.items():
+        setattr(properties, attribute, _text(broker, name))
+    message = Message(properties=properties, application_properties=custom, body=data_body(body))
+    if (key := _text(broker, "PartitionKey")) is not None:
+        message.annotations[names.PARTITION_KEY] = key
+    if scheduled := _text(broker, "ScheduledEnqueueTimeUtc"):
+        message.annotations[names.SCHEDULED_ENQUEUE_TIME] = _time(scheduled)
+    if (ttl_s := broker.get("TimeToLive")) is not None:
+        if not isinstance(ttl_s, (int, float)) or not 0 < ttl_s < math.inf:
+            raise _invalid("TimeToLive must be a positive number of seconds.")
+        ttl_ms = math.ceil(min(ttl_s * 1000, TIME_MS_MAX))
+        message.header = Header(ttl=min(ttl_ms, HEADER_TTL_MS_MAX))
+        properties.creation_time, properties.absolute_expiry_time = 0, ttl_ms
+    try:
+        return message.encode()
+    except (EncodeError, UnicodeError) as error:
+        raise _invalid(f"A property cannot be sent: {error}") from None
+
+
+def _broker_properties(message: Message, token: uuid.UUID | None) -> dict[str, Any]:
+    header, annotations = message.header or Header(), message.annotations
+    broker: dict[str, Any] = {
+        "DeliveryCount": header.delivery_count + 1,
+        "SequenceNumber": annotations[names.SEQUENCE_NUMBER],
+        "EnqueuedSequenceNumber": annotations[names.ENQUEUE_SEQUENCE_NUMBER],
+        "State": "Active",
+        "LockToken": token and str(token),
+        "PartitionKey": annotations.get(names.PARTITION_KEY),
+        "DeadLetterSource": annotations.get(names.DEAD_LETTER_SOURCE),
+        "TimeToLive": header.ttl and header.ttl / 1000,
+    }
+    for name, attribute in _FIELDS.items():
+        value = getattr(message.properties, attribute, None)
+        broker[name] = None if value is None else str(value)
+    for name, annotation in _TIMES.items():
+        broker[name] = http_date(annotations[annotation]) if annotation in annotations else None
+    return {name: value for name, value in broker.items() if value is not None}
+
+
+def _content(body: bytes) -> bytes:
+    """A body that is neither data nor one piece of text or binary stays encoded."""
+    try:
+        if body_kind(body) == DATA:
+            return read_data(body)
+        value = read_value(body) if body_kind(body) == VALUE else None
+    except DecodeError:
+        return body
+    if isinstance(value, str):
+        return value.encode()
+    return value if isinstance(value, bytes) else body
+
+
+def _header_value(text: str) -> Any:
+    """Quoted text, a number, true or false. Azure takes anything else as text too."""
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+    fits = not isinstance(value, int) or -(1 << 63) <= value < 1 << 63
+    return value if isinstance(value, (str, int, float)) and fits else text
+
+
+def _header_text(value: Any) -> str:
+    if isinstance(value, Timestamp):
+        return json.dumps(http_date(value))
+    return json.dumps(
+        value if isinstance(value, (int, float)) or value is None else _as_text(value)
+    )
+
+
+def _as_text(value: Any) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def _time(text: str) -> Timestamp:
+    try:
+        time = parsedate_to_datetime(text)
+    except ValueError:
+        raise _invalid("A time must look like 'Sun, 06 Nov 1994 08:49:37 GMT'.") from None
+    return Timestamp(time.replace(tzinfo=time.tzinfo or UTC).timestamp() * 1000)
+
+
+def _text(broker: dict[str, Any], name: str) -> str | None:
+    value = broker.get(name)
+    if value is not None and not isinstance(value, str):
+        raise _invalid(f"The broker property {name} must be text.")
+    return value
+
+
+def _json(text: str | bytes, what: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise _invalid(f"{what} is not valid JSON: {error}") from None
+
+
+def _invalid(description: str) -> BusError:
+    return BusError(Fault.ARGUMENT, description)

@@ -1,0 +1,151 @@
+"""The HTTP runtime API: send, receive, and settle a locked message."""
+
+import json
+import uuid
+from collections.abc import Awaitable, Callable
+from urllib.parse import quote
+
+from aiohttp import web
+
+from trunkline.amqp.message import Message
+from trunkline.broker.commands import Verdict
+from trunkline.broker.dispatch import Dispatcher, Item, Waiter
+from trunkline.broker.incoming import inspect
+from trunkline.broker.locks import message_lock_lost, sessions_required
+from trunkline.broker.namespace import Namespace
+from trunkline.broker.placement import batch_bytes_max
+from trunkline.broker.receiving import check_receiver
+from trunkline.broker.rendering import Delivery, deliver
+from trunkline.broker.requests import Requests
+from trunkline.gateway import http_messages
+from trunkline.gateway.auth import Authority, Grant, unauthorized
+from trunkline.gateway.web import error_response
+from trunkline.servicebus.addresses import Address, parse_address
+from trunkline.servicebus.entities import Right
+from trunkline.servicebus.errors import BusError, Fault
+
+WAIT_S_DEFAULT = 60
+WAIT_S_MAX = 230  # as on Azure
+
+_MESSAGES = "/{entity:.+}/{_:[Mm]essages}"
+_LOCK = _MESSAGES + "/{message}/{token:[0-9A-Fa-f-]{36}}"
+_STATUSES = {Fault.NOT_FOUND: 410, Fault.MESSAGE_LOCK_LOST: 404, Fault.TOO_LARGE: 413}
+
+
+def routes(namespace: Namespace, authority: Authority) -> list[web.RouteDef]:
+    def route(method: str, path: str, right: Right, action: "Action") -> web.RouteDef:
+        async def handle(request: web.Request) -> web.Response:
+            address = parse_address("/" + quote(request.match_info["entity"], safe="/$"))
+            token = request.headers.get("Authorization")
+            grant = await authority.authorize(token, address.node, right)
+            try:
+                return await action(_Call(namespace, request, address, grant))
+            except BusError as error:
+                status = _STATUSES.get(error.fault, error.fault.status)
+                return error_response(status, error.description)
+
+        return web.route(method, path, handle)
+
+    return [
+        route("POST", _MESSAGES + "/head", Right.LISTEN, _Call.lock),
+        route("DELETE", _MESSAGES + "/head", Right.LISTEN, _Call.consume),
+        route("POST", _MESSAGES, Right.SEND, _Call.send),
+        route("DELETE", _LOCK, Right.LISTEN, _Call.complete),
+        route("PUT", _LOCK, Right.LISTEN, _Call.unlock),
+        route("POST", _LOCK, Right.LISTEN, _Call.renew),
+    ]
+
+
+class _Call:
+    def __init__(
+        self, namespace: Namespace, request: web.Request, address: Address, grant: Grant
+    ) -> None:
+        self._namespace = namespace
+        self._request = request
+        self._address = address
+        self._grant = grant
+        self._entity = namespace.find(address.path)
+        self._requests = Requests(namespace, self._entity, address.sub_queue)
+
+    async def send(self) -> web.Response:
+        request = self._request
+        size_max = batch_bytes_max(self._entity)
+        try:
+            body = await request.clone(client_max_size=size_max).read()
+        except web.HTTPRequestEntityTooLarge:
+            raise BusError(Fault.TOO_LARGE, f"The limit over HTTP is {size_max} bytes.") from None
+        if request.content_type == http_messages.BATCH_TYPE:
+            messages = http_messages.read_batch(body)
+        else:
+            messages = [http_messages.read_message(request.headers, body)]
+        await self._requests.send([inspect(message) for message in messages])
+        return web.Response(status=201)
+
+    async def lock(self) -> web.Response:
+        wait_ms = self._wait_ms()
+        dispatcher = self._namespace.switchboard.locking(self._entity, self._address.sub_queue)
+        delivery = await self._wait(dispatcher, wait_ms)
+        if delivery is None:
+            return web.Response(status=204)
+        token = uuid.UUID(bytes_le=delivery.token)
+        response = await self._respond(201, delivery, token)
+        messages = self._request.url.with_query(None).parent
+        response.headers["Location"] = str(messages / str(delivery.sequence) / str(token))
+        return response
+
+    async def consume(self) -> web.Response:
+        wait_ms = self._wait_ms()
+        dispatcher = self._namespace.switchboard.consuming(self._entity, self._address.sub_queue)
+        copy = await self._wait(dispatcher, wait_ms)
+        if copy is None:
+            return web.Response(status=204)
+        try:
+            return await self._respond(200, deliver(copy, 0), None)
+        except BaseException:
+            dispatcher.give_back([copy])
+            raise
+
+    async def complete(self) -> web.Response:
+        await self._requests.settle([self._token()], Verdict.COMPLETE)
+        return web.Response()
+
+    async def unlock(self) -> web.Response:
+        await self._requests.settle([self._token()], Verdict.ABANDON)
+        return web.Response()
+
+    async def renew(self) -> web.Response:
+        [until_ms] = await self._requests.renew([self._token()])
+        properties = {"LockedUntilUtc": http_messages.http_date(until_ms)}
+        return web.Response(headers={"BrokerProperties": json.dumps(properties)})
+
+    def _wait_ms(self) -> int:
+        check_receiver(self._entity, self._address.sub_queue)
+        if self._entity.description.requires_session and not self._address.sub_queue:
+            raise sessions_required(self._entity.path)
+        text = self._request.query.get("timeout", str(WAIT_S_DEFAULT))
+        if not (text.isascii() and text.isdigit() and len(text) < 10):
+            raise BusError(Fault.ARGUMENT, "The timeout must be a whole number of seconds.")
+        return min(int(text), WAIT_S_MAX) * 1000
+
+    async def _wait(self, dispatcher: Dispatcher[Item], wait_ms: int) -> Item | None:
+        item = await Waiter(dispatcher).wait(self._namespace.clock, wait_ms)
+        if item is not None and not self._grant.allows(self._address.node, Right.LISTEN):
+            dispatcher.give_back([item])  # the key was revoked, or the token expired, meanwhile
+            raise unauthorized(self._address.node, Right.LISTEN)
+        return item
+
+    async def _respond(
+        self, status: int, delivery: Delivery, token: uuid.UUID | None
+    ) -> web.Response:
+        message = Message.decode(await self._namespace.large_bodies.whole(delivery))
+        headers, body = http_messages.write_message(message, token)
+        return web.Response(status=status, headers=headers, body=body)
+
+    def _token(self) -> bytes:
+        try:
+            return uuid.UUID(self._request.match_info["token"]).bytes_le
+        except ValueError:
+            raise message_lock_lost() from None
+
+
+Action = Callable[[_Call], Awaitable[web.Response]]
