@@ -1,7 +1,4 @@
-"""The SDK's messages and errors as the policies need them.
-
-This is the only module that reads the SDK's private attributes.
-"""
+"""The SDK's messages and errors as the policies need them, private attributes included."""
 
 import copy
 import sys
