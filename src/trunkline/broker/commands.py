@@ -71,6 +71,7 @@ class Take(Command[Offer[Delivery]]):
     queue: int
     count: int
     lock: SessionLock | None = None
+    term: int = 0  # of an exclusive receiver: a higher one displaces a lower
 
 
 @dataclass

@@ -16,13 +16,16 @@ _CHECK_INTERVAL_MS: Final = 50
 _RETRY_DELAY_MS_MAX: Final = 24 * 3_600_000
 
 
-def lock(state: State, queue: Queue, session: Session | None, copies: list[Copy]) -> int:
+def lock(
+    state: State, queue: Queue, session: Session | None, copies: list[Copy], term: int = 0
+) -> int:
     """Returns the end of the locks. A session's messages stay locked for as long as it does."""
     until_ms = state.now_ms + queue.partition.description.lock_duration_ms
     nonce = state.random.randbytes(8)
     for copy in copies:
         copy.token = make_token(nonce, copy.sequence)
         copy.locked_until_ms = until_ms if session is None else NEVER
+        copy.lock_term = term
         queue.locks[copy.sequence] = copy
         if session is not None:
             session.locks[copy.sequence] = copy
@@ -85,6 +88,16 @@ def expire_locks(state: State, queue: Queue) -> None:
         else:
             next_ms = min(next_ms, copy.locked_until_ms)
     check_locks_at(state, queue, max(next_ms, state.now_ms + _CHECK_INTERVAL_MS))
+
+
+def enter_term(state: State, queue: Queue, term: int) -> None:
+    if term < queue.term:
+        raise BusError(Fault.LINK_STOLEN, "A later exclusive receiver has taken over.")
+    if term > queue.term:
+        queue.term = term
+        for copy in [copy for copy in queue.locks.values() if copy.lock_term]:
+            unlock(queue, copy)
+            put_back(state, queue, copy, counts=False)
 
 
 def held_session(queue: Queue, claim: SessionLock | None) -> Session | None:

@@ -55,6 +55,7 @@ class Queue:
         self.window = window
         self.locks: dict[int, Copy] = {}  # by sequence number; these copies have no body
         self.locks_check_ms = NEVER
+        self.term = 0  # of the latest exclusive receiver
         self.wanted = False  # a gateway waits to hear that there is something
         self.sessions: dict[str, Session] = {}
         self.free_sessions = FreeSessions()

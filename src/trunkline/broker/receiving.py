@@ -10,7 +10,7 @@ from trunkline.broker.commands import (
     Take,
     TakeDeferred,
 )
-from trunkline.broker.locks import held_session, lock
+from trunkline.broker.locks import enter_term, held_session, lock
 from trunkline.broker.queues import Queue, Session
 from trunkline.broker.records import Copy
 from trunkline.broker.rendering import Delivery, body_of, deliver, deliver_deferred
@@ -58,8 +58,10 @@ def open_queue(state: State, queue_id: int) -> Queue:
 async def take(state: State, command: Take) -> Offer[Delivery]:
     queue = open_queue(state, command.queue)
     session = held_session(queue, command.lock)
+    if command.term:
+        enter_term(state, queue, command.term)
     copies, more = await _next(state, queue, session, command.count)
-    until_ms = lock(state, queue, session, copies)
+    until_ms = lock(state, queue, session, copies, command.term)
     deliveries = []
     for copy in copies:
         deliveries.append(deliver(copy, until_ms))

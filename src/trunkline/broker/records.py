@@ -11,7 +11,7 @@ STORED: Final = 2
 class Copy:
     """One message in one lane. The copies of a topic's message share its body.
 
-    A time of 0 means none. The last four attributes are not stored.
+    A time of 0 means none. The last five attributes are not stored.
     """
 
     def __init__(self, lane: int, sequence: int, body_id: int, size: int, enqueued_ms: int) -> None:
@@ -35,6 +35,7 @@ class Copy:
         self.body: bytes | None = None
         self.token = b""
         self.locked_until_ms = 0
+        self.lock_term = 0
 
     def is_plain(self) -> bool:
         """Whether the arguments of the constructor say everything that is stored."""

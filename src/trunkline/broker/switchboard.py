@@ -35,6 +35,7 @@ class Switchboard:
     def __init__(self, ports: Sequence[BrokerPort], random: Random) -> None:
         self._ports = ports
         self._random = random
+        self._term = 0
         self._dispatchers: dict[tuple[Any, ...], Dispatcher[Any]] = {}
         self._lines: list[dict[Line, dict[Source[Any], Dispatcher[Any]]]] = [{} for _ in ports]
         self._sessions: list[dict[int, Callable[[], None]]] = [{} for _ in ports]
@@ -47,17 +48,17 @@ class Switchboard:
             unsubscribe()
 
     def locking(
-        self, entity: Entity, sub_queue: int, lock: SessionLock | None = None
+        self, entity: Entity, sub_queue: int, lock: SessionLock | None = None, term: int = 0
     ) -> Dispatcher[Delivery]:
         def source(port: BrokerPort, queue: int) -> Source[Delivery]:
             return Source(
                 port,
                 partial(_is_from, queue),
-                lambda count: Take(queue, count, lock),
+                lambda count: Take(queue, count, lock, term),
                 lambda items: [Settle(queue, [item.token for item in items], Verdict.RELEASE)],
             )
 
-        return self._dispatcher("locking", entity, sub_queue, lock, source)
+        return self._dispatcher(f"locking {term}", entity, sub_queue, lock, source)
 
     def consuming(
         self, entity: Entity, sub_queue: int, lock: SessionLock | None = None
@@ -82,6 +83,11 @@ class Switchboard:
             )
 
         return self._dispatcher("sessions", entity, lanes.MAIN, None, source)
+
+    def next_term(self, now_ms: int) -> int:
+        """Rises on this node, and across nodes as far as their clocks agree."""
+        self._term = max(self._term + 1, now_ms * 1024 + self._random.randrange(512))
+        return self._term
 
     def watch_session(
         self, entity: Entity, lock: SessionLock, lost: Callable[[], None]

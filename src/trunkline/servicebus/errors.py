@@ -22,6 +22,7 @@ class Fault(Enum):
     INTERNAL = "amqp:internal-error", 500
     NOT_IMPLEMENTED = "amqp:not-implemented", 501
     DETACH_FORCED = "amqp:link:detach-forced", 503
+    LINK_STOLEN = "amqp:link:stolen", 409
     TRANSACTION_UNKNOWN = "amqp:transaction:unknown-id", 400
     TRANSACTION_ROLLBACK = "amqp:transaction:rollback", 400
     TRANSACTION_TIMEOUT = "amqp:transaction:timeout", 408

@@ -9,6 +9,10 @@ ORIGINS_CAPABILITY: Final = "trunkline:origins"
 ORIGIN_PREFIX: Final = "trunkline:origin-prefix"
 TOPIC_ORIGIN_PREFIX: Final = "trunkline:topic-origin-prefix"
 
+# A property of a peek-lock link, echoed if it is honoured. The link takes the place of earlier
+# exclusive ones, and what they had locked returns to the queue first: a successor keeps the order.
+EXCLUSIVE: Final = "trunkline:exclusive"
+
 # Annotations of a sent message. They are obeyed and then dropped, so no consumer sees them.
 ORIGIN: Final = "x-trunkline-origin"
 SKIP_SUBSCRIPTIONS: Final = "x-trunkline-skip-subscriptions"

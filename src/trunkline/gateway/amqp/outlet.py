@@ -60,6 +60,10 @@ class Outlet:
         dispatcher: Dispatcher[Any]
         if self._consumes:
             dispatcher = switchboard.consuming(self.entity, self._sub_queue, lock)
+        elif lock is None and self._link.remote.properties.get(extensions.EXCLUSIVE):
+            term = switchboard.next_term(namespace.clock.now_ms())
+            dispatcher = switchboard.locking(self.entity, self._sub_queue, term=term)
+            properties = {Symbol(extensions.EXCLUSIVE): True}
         else:
             dispatcher = switchboard.locking(self.entity, self._sub_queue, lock)
         self._dispatcher = dispatcher
