@@ -1,9 +1,10 @@
 """The administration API: entities and rules as Atom documents. Every request needs Manage."""
 
+import asyncio
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 from urllib.parse import quote
 
 from aiohttp import web
@@ -16,8 +17,8 @@ from trunkline.broker.entity_checks import (
     STANDARD_MESSAGE_KB,
     invalid,
 )
+from trunkline.broker.namespace import Namespace
 from trunkline.gateway import admin_keys
-from trunkline.gateway.admin_http import read_body, xml_errors
 from trunkline.gateway.auth import Authority, Grant
 from trunkline.servicebus import atom
 from trunkline.servicebus.atom_entities import OWN_FIELDS
@@ -25,9 +26,8 @@ from trunkline.servicebus.entities import EntityCounts, EntityDescription, Kind,
 from trunkline.servicebus.errors import BusError, Fault, entity_not_found
 from trunkline.servicebus.rule_descriptions import DEFAULT_RULE, CorrelationFilter, Rule
 
-if TYPE_CHECKING:
-    from trunkline.broker.namespace import Namespace
-
+BODY_BYTES_MAX = 256 * 1024
+BODY_WAIT_S = 30
 PAGE_DEFAULT = 100
 PAGE_MAX = 1000
 
@@ -45,13 +45,14 @@ _RULES = re.compile(
 _TARGET_TOKENS = {
     "ForwardTo": "ServiceBusSupplementaryAuthorization",
     "ForwardDeadLetteredMessagesTo": "ServiceBusDlqSupplementaryAuthorization",
+    "CompletionFeed": "ServiceBusSupplementaryAuthorization",
 }
 # An update replaces the description, but for what a client may not know of and what cannot change.
 _KEPT_UNLESS_STATED = (*OWN_FIELDS, *FIXED_AT_CREATION, "max_message_size_kb")
 
 
 def routes(
-    namespace: "Namespace",
+    namespace: Namespace,
     authority: Authority,
     listener_count: Callable[[Entity], int] = lambda _: 0,
 ) -> list[web.RouteDef]:
@@ -59,13 +60,13 @@ def routes(
     api = AdminApi(namespace, authority, listener_count)
     return [
         *admin_keys.routes(namespace, authority),
-        web.route("*", "/{path:.*}", xml_errors(api.handle)),
+        web.route("*", "/{path:.*}", api.handle),
     ]
 
 
 class AdminApi:
     def __init__(
-        self, namespace: "Namespace", authority: Authority, listener_count: Callable[[Entity], int]
+        self, namespace: Namespace, authority: Authority, listener_count: Callable[[Entity], int]
     ) -> None:
         self._namespace = namespace
         self._catalogue = namespace.catalogue
@@ -105,7 +106,7 @@ class AdminApi:
         return self._feed(page, await self._entries(request, page.cut(entities)))
 
     async def _put(self, request: web.Request, path: str, grant: Grant) -> web.Response:
-        wanted = atom.parse_entity_request(await read_body(request))
+        wanted = atom.parse_entity_request(await _read_body(request))
         updating = "If-Match" in request.headers
         target_grants = await self._target_grants(request, wanted)
 
@@ -171,7 +172,7 @@ class AdminApi:
 
     async def _rules(self, request: web.Request, path: str, name: str | None) -> web.Response:
         if request.method == "PUT":
-            rule = atom.parse_rule_request(await read_body(request))
+            rule = atom.parse_rule_request(await _read_body(request))
             rule = replace(rule, name=name or rule.name)  # Go's SDK may name it only in the body
             if "If-Match" in request.headers:
                 rule, status = await self._administration.update_rule(path, rule), 200
@@ -247,6 +248,21 @@ class _Page:
     def cut(self, items: Sequence[T]) -> list[T]:
         ordered = sorted(items, key=lambda item: item.name.lower())
         return ordered[self._skip : self._skip + self._top]
+
+
+async def _read_body(request: web.Request) -> bytes:
+    body = bytearray()
+    try:
+        async with asyncio.timeout(BODY_WAIT_S):
+            async for chunk in request.content.iter_any():
+                body += chunk
+                if len(body) > BODY_BYTES_MAX:
+                    raise BusError(
+                        Fault.ARGUMENT, f"The body is larger than {BODY_BYTES_MAX} bytes."
+                    )
+    except TimeoutError:
+        raise BusError(Fault.TIMEOUT, f"The body took over {BODY_WAIT_S} s to arrive.") from None
+    return bytes(body)
 
 
 def _query_number(request: web.Request, name: str, default: int, least: int) -> int:

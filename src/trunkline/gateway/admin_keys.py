@@ -1,22 +1,18 @@
 """The namespace's own keys, as JSON. Azure manages these elsewhere, so the paths are ours."""
 
-from typing import TYPE_CHECKING
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from trunkline.broker.entity_checks import invalid
-from trunkline.gateway.admin_http import xml_errors
+from trunkline.broker.namespace import Namespace
 from trunkline.gateway.auth import Authority
 from trunkline.servicebus.entities import AuthorizationRule, Right
-
-if TYPE_CHECKING:
-    from trunkline.broker.namespace import Namespace
 
 PATH = "/$trunkline/keys"
 
 
-def routes(namespace: "Namespace", authority: Authority) -> list[web.RouteDef]:
+def routes(namespace: Namespace, authority: Authority) -> list[web.RouteDef]:
     administration = namespace.administration
 
     async def list_keys(request: web.Request) -> web.Response:
@@ -46,7 +42,7 @@ def routes(namespace: "Namespace", authority: Authority) -> list[web.RouteDef]:
             await authority.authorize(request.headers.get("Authorization"), "", Right.MANAGE)
             return await handler(request)
 
-        return xml_errors(handle)
+        return handle
 
     return [
         web.get(PATH, managing(list_keys)),
