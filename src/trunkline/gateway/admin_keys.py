@@ -1,6 +1,5 @@
 """The namespace's own keys, as JSON. Azure manages these elsewhere, so the paths are ours."""
 
-
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
