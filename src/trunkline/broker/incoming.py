@@ -102,7 +102,7 @@ def _read(message: Incoming, check_sizes: bool) -> bool:
             if check_sizes and end - start > PROPERTIES_BYTES_MAX:
                 raise _too_large("The properties of the message", PROPERTIES_BYTES_MAX)
             value = decode(data, start)[0]
-            if value is None or code == DELIVERY_ANNOTATIONS:
+            if value is None:
                 tidy = False
             elif code == HEADER:
                 message.ttl_ms = Header.from_list(value).ttl or 0
@@ -112,6 +112,8 @@ def _read(message: Incoming, check_sizes: bool) -> bool:
                 raise DecodeError(f"Section 0x{code:x} is not a map.")
             elif code == ANNOTATIONS:
                 tidy = _read_annotations(message, value) and tidy
+            elif code == DELIVERY_ANNOTATIONS:
+                tidy = tidy and names.LOCK_TOKEN not in value
             elif check_sizes and end - start > PROPERTY_BYTES_MAX:
                 check_property_sizes(value)
         previous = code
@@ -153,7 +155,7 @@ def _read_annotations(message: Incoming, annotations: dict[Any, Any]) -> bool:
 
 def _tidy(message: Incoming) -> None:
     whole = Message.decode(message.data)
-    whole.delivery_annotations = {}
+    whole.delivery_annotations.pop(names.LOCK_TOKEN, None)
     # The Go SDK fails on a null where it expects one of Service Bus's annotations.
     whole.annotations = {
         key: value

@@ -13,10 +13,9 @@ from trunkline.broker.commands import (
 from trunkline.broker.locks import enter_term, held_session, lock
 from trunkline.broker.queues import Queue, Session
 from trunkline.broker.records import Copy
-from trunkline.broker.rendering import Delivery, body_of, deliver, deliver_deferred
+from trunkline.broker.rendering import Delivery, body_of, deliver
 from trunkline.broker.selection import select
 from trunkline.broker.state import State
-from trunkline.broker.tokens import make_token
 from trunkline.servicebus.entities import Kind, Status
 from trunkline.servicebus.errors import BusError, Fault
 
@@ -72,9 +71,7 @@ async def take(state: State, command: Take) -> Offer[Delivery]:
 async def consume(state: State, command: Consume) -> Offer[Copy]:
     queue = open_queue(state, command.queue)
     copies, more = await _next(state, queue, held_session(queue, command.lock), command.count)
-    nonce = state.random.randbytes(8)
     for copy in copies:
-        copy.token = make_token(nonce, copy.sequence)  # it locks nothing, but serves as a tag
         state.finish(queue, copy)
     return Offer(copies, more)
 
@@ -116,7 +113,7 @@ async def take_deferred(state: State, command: TakeDeferred) -> list[Delivery]:
         raise deferred_not_found(expired[0].sequence)
     await state.ledger.load_bodies(copies)
     until_ms = 0 if command.consume else lock(state, queue, session, copies)
-    deliveries = [deliver_deferred(copy, until_ms) for copy in copies]
+    deliveries = [deliver(copy, until_ms) for copy in copies]
     for copy in copies:
         copy.body = None
         if command.consume:

@@ -7,7 +7,14 @@ from typing import Final
 
 from trunkline.amqp.decoder import decode, skip
 from trunkline.amqp.encoder import encode
-from trunkline.amqp.message import ANNOTATIONS, HEADER, Header, Message, Properties
+from trunkline.amqp.message import (
+    ANNOTATIONS,
+    DELIVERY_ANNOTATIONS,
+    HEADER,
+    Header,
+    Message,
+    Properties,
+)
 from trunkline.amqp.types import Int, Symbol, Timestamp
 from trunkline.broker import lanes
 from trunkline.broker.edits import Edits
@@ -15,14 +22,14 @@ from trunkline.broker.incoming import HEADER_TTL_MS_MAX
 from trunkline.broker.records import Copy
 from trunkline.servicebus import annotations as names
 
+# Each key is followed by the constructor of its value.
 _SEQUENCE_KEY: Final = encode(Symbol(names.SEQUENCE_NUMBER)) + b"\x81"
 _FIRST_SEQUENCE_KEY: Final = encode(Symbol(names.ENQUEUE_SEQUENCE_NUMBER)) + b"\x81"
 _ENQUEUED_KEY: Final = encode(Symbol(names.ENQUEUED_TIME)) + b"\x83"
 _LOCKED_KEY: Final = encode(Symbol(names.LOCKED_UNTIL)) + b"\x83"
 _PARTITION_KEY: Final = encode(Symbol(names.PARTITION_KEY))
 _LONG: Final = struct.Struct(">q").pack
-_MAP_HEAD: Final = struct.Struct(">4sII").pack
-_NUMBERS: Final = struct.Struct(f">{len(_SEQUENCE_KEY)}sq{len(_FIRST_SEQUENCE_KEY)}sq").pack
+_ANNOTATIONS_HEAD: Final = struct.Struct(f">4sII{len(_SEQUENCE_KEY)}sq").pack
 
 
 class Delivery:
@@ -30,31 +37,22 @@ class Delivery:
 
     def __init__(self, sequence: int, token: bytes, data: bytes, payload: str | None) -> None:
         self.sequence = sequence
-        self.token = token
+        self.token = token  # empty unless it is locked
         self.data = data
         self.payload = payload
 
 
 def deliver(copy: Copy, locked_until_ms: int) -> Delivery:
-    """The copy for a receiving link. A time of 0 means that it is not locked."""
-    if copy.edits is None and not copy.expires_ms:
-        data = _spliced(copy, locked_until_ms)
-    else:
-        data = _rebuilt(copy, locked_until_ms).encode()
-    return Delivery(copy.sequence, copy.token, data, copy.payload)
-
-
-def deliver_deferred(copy: Copy, locked_until_ms: int) -> Delivery:
-    """There is no delivery tag in a $management reply, so the message carries its token."""
-    message = _rebuilt(copy, locked_until_ms)
-    if locked_until_ms:
-        message.delivery_annotations[names.LOCK_TOKEN] = uuid.UUID(bytes_le=copy.token)
-    return Delivery(copy.sequence, copy.token, message.encode(), copy.payload)
+    """A time of 0 means that the copy is not locked."""
+    data = splice(copy, locked_until_ms) or rebuild(copy, locked_until_ms).encode()
+    return Delivery(copy.sequence, copy.token if locked_until_ms else b"", data, copy.payload)
 
 
 def show(copy: Copy) -> Delivery:
-    """The copy for a peek, which on Azure has the time to live that was sent."""
-    return Delivery(copy.sequence, b"", annotated(copy).encode(), copy.payload)
+    """The copy for a peek, which on Azure has its state, and the time to live that was sent."""
+    message = annotated(copy)
+    message.annotations.setdefault(names.MESSAGE_STATE, Int(lanes.ACTIVE))
+    return Delivery(copy.sequence, b"", message.encode(), copy.payload)
 
 
 def edited(copy: Copy) -> Message:
@@ -72,10 +70,12 @@ def annotated(copy: Copy) -> Message:
     header.delivery_count = copy.deliveries
     annotations = message.annotations
     annotations[names.SEQUENCE_NUMBER] = copy.sequence
-    annotations[names.ENQUEUE_SEQUENCE_NUMBER] = copy.first_sequence or copy.sequence
     annotations[names.ENQUEUED_TIME] = Timestamp(copy.enqueued_ms)
+    if copy.first_sequence:
+        annotations[names.ENQUEUE_SEQUENCE_NUMBER] = copy.first_sequence
     state = lanes.state_of(copy.lane)
-    annotations[names.MESSAGE_STATE] = Int(lanes.ACTIVE if state == lanes.WAITING else state)
+    if state in (lanes.DEFERRED, lanes.SCHEDULED):
+        annotations[names.MESSAGE_STATE] = Int(state)
     if copy.session is not None:
         annotations.setdefault(names.PARTITION_KEY, copy.session)
     if edits.dead_letter_source is not None:
@@ -89,10 +89,11 @@ def body_of(copy: Copy) -> bytes:
     return copy.body
 
 
-def _rebuilt(copy: Copy, locked_until_ms: int) -> Message:
+def rebuild(copy: Copy, locked_until_ms: int) -> Message:
     message = annotated(copy)
     if locked_until_ms:
         message.annotations[names.LOCKED_UNTIL] = Timestamp(locked_until_ms)
+        message.delivery_annotations[names.LOCK_TOKEN] = uuid.UUID(bytes_le=copy.token)
     if copy.expires_ms and message.header is not None:
         message.header.ttl = min(copy.expires_ms - copy.enqueued_ms, HEADER_TTL_MS_MAX)
         properties = message.properties = message.properties or Properties()
@@ -101,37 +102,40 @@ def _rebuilt(copy: Copy, locked_until_ms: int) -> Message:
     return message
 
 
-def _spliced(copy: Copy, locked_until_ms: int) -> bytes:
-    """What `_rebuilt` gives for a copy without edits or expiry, without decoding the message."""
+def splice(copy: Copy, locked_until_ms: int) -> bytes | None:
+    """What `rebuild` gives, without decoding the message. None if it is not as simple as that."""
+    if copy.edits is not None or copy.expires_ms or lanes.state_of(copy.lane) != lanes.ACTIVE:
+        return None
     body = body_of(copy)
     offset = skip(body, 3) if body[2] == HEADER else 0
     header = _header(body[:offset], copy.deliveries)
+    section = body[offset + 2]
+    if section == DELIVERY_ANNOTATIONS or (section == ANNOTATIONS and copy.session is not None):
+        return None
 
-    own = b""
-    count = 0
-    if body[offset + 2] == ANNOTATIONS:
+    entries = _times(copy.enqueued_ms, locked_until_ms)
+    count = 6 if locked_until_ms else 4
+    if section == ANNOTATIONS:
         start = offset + 3
         offset = skip(body, start)
         wide = body[start] == 0xD1
-        count = int.from_bytes(body[start + 5 : start + 9], "big") if wide else body[start + 2]
-        own = body[start + (9 if wide else 3) : offset]
-        if copy.session is not None:
-            return _rebuilt(copy, locked_until_ms).encode()
+        count += int.from_bytes(body[start + 5 : start + 9], "big") if wide else body[start + 2]
+        entries += body[start + (9 if wide else 3) : offset]
     elif copy.session is not None:
-        own = _PARTITION_KEY + encode(copy.session)
-        count = 2
+        count += 2
+        entries += _PARTITION_KEY + encode(copy.session)
+    if copy.first_sequence:
+        count += 2
+        entries += _FIRST_SEQUENCE_KEY + _LONG(copy.first_sequence)
+    size = 4 + len(_SEQUENCE_KEY) + 8 + len(entries)
+    head = _ANNOTATIONS_HEAD(b"\x00\x53\x72\xd1", size, count, _SEQUENCE_KEY, copy.sequence)
+    if not locked_until_ms:
+        return b"".join([header, head, entries, body[offset:]])
+    token = _token_section(copy.token[:8])
+    return b"".join([header, token, copy.token[8:], head, entries, body[offset:]])
 
-    sequence = copy.sequence
-    numbers = _NUMBERS(
-        _SEQUENCE_KEY, sequence, _FIRST_SEQUENCE_KEY, copy.first_sequence or sequence
-    )
-    times = _times(copy.enqueued_ms, locked_until_ms)
-    count += 8 if locked_until_ms else 6
-    head = _MAP_HEAD(b"\x00\x53\x72\xd1", 4 + len(numbers) + len(times) + len(own), count)
-    return b"".join([header, head, numbers, times, own, body[offset:]])
 
-
-# Neighbouring messages mostly have the same header and the same times.
+# Neighbouring messages mostly have the same header, the same times and the same start of a token.
 
 
 @lru_cache(maxsize=64)
@@ -145,3 +149,10 @@ def _header(sent: bytes, deliveries: int) -> bytes:
 def _times(enqueued_ms: int, locked_until_ms: int) -> bytes:
     enqueued = _ENQUEUED_KEY + _LONG(enqueued_ms)
     return enqueued + _LOCKED_KEY + _LONG(locked_until_ms) if locked_until_ms else enqueued
+
+
+@lru_cache(maxsize=64)
+def _token_section(nonce: bytes) -> bytes:
+    """A token is a uuid in .NET's byte order, which leaves the last eight bytes as they are."""
+    token = uuid.UUID(bytes_le=nonce + bytes(8))
+    return b"\x00\x53\x71" + encode({Symbol(names.LOCK_TOKEN): token})[:-8]
