@@ -27,7 +27,7 @@ from trunkline.servicebus.errors import BusError, Fault
 
 DESTINATION_PROPERTY = "com.microsoft:transfer-destination-address"
 ADDRESS_LENGTH_MAX = 2048
-CBS_LINKS_MAX = 16
+LINKS_WITHOUT_TOKEN_MAX = 16
 _REQUEST_OVERHEAD_BYTES = 1 << 20
 
 
@@ -48,7 +48,8 @@ class Attacher:
     def attach(self, link: Link) -> None:
         """Raises BusError to refuse. Rights come first, so that names cannot be probed."""
         if isinstance(link, Receiver) and isinstance(link.remote.target, Coordinator):
-            self._peer.guard.require_any()
+            # Java declares before it puts a token. Each step is checked on its own link.
+            self._limit_strangers()
             link.session.context = link.session.context or _Scope(cross_entity=True)
             CoordinatorLink(link, self._peer.transactions, self._peer.spawn)
             return
@@ -62,9 +63,13 @@ class Attacher:
         elif isinstance(link, Sender):
             self._attach_outlet(link, address)
 
-    def _attach_cbs(self, link: Link) -> None:
-        if not self._peer.guard.has_token() and self._peer.connection.link_count > CBS_LINKS_MAX:
+    def _limit_strangers(self) -> None:
+        peer = self._peer
+        if not peer.guard.has_token() and peer.connection.link_count > LINKS_WITHOUT_TOKEN_MAX:
             raise BusError(Fault.QUOTA, "Put a token before attaching more links.")
+
+    def _attach_cbs(self, link: Link) -> None:
+        self._limit_strangers()
         if isinstance(link, Sender):
             ReplyLink(self._peer, self._replies, cbs.NODE, link).open()
         elif isinstance(link, Receiver):

@@ -45,10 +45,6 @@ class Guard:
     def has_token(self) -> bool:
         return bool(self._grants)
 
-    def require_any(self) -> None:
-        if not self._grants:
-            raise BusError(Fault.UNAUTHORIZED, "Put a token at $cbs first.")
-
     def require(self, path: str, *rights: Right) -> None:
         for grant in self._candidates(path):
             if any(grant.allows(path, right) for right in rights):
