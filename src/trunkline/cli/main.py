@@ -22,9 +22,11 @@ COMMANDS = {
     "send": "trunkline.cli.messages:send",
     "receive": "trunkline.cli.messages:receive",
     "peek": "trunkline.cli.messages:peek",
+    "federate": "trunkline.cli.federate:federate",
     "key": "trunkline.cli.keys:app",
     "reissue-certificates": "trunkline.cli.certificates:reissue_certificates",
     "outbox": "trunkline.cli.outbox:app",
+    "claims": "trunkline.cli.claims:app",
 }
 
 

@@ -1,0 +1,142 @@
+"""`trunkline federate`: runs the replication tasks of a file."""
+
+import asyncio
+import logging
+import signal
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated, Any
+
+import structlog
+import typer
+import uvloop
+from rich.console import Console
+from rich.live import Live
+from rich.table import Column, Table
+from rich.text import Text
+
+from trunkline.cli.errors import CommandError
+from trunkline.cli.logs import configure_logs
+from trunkline.cli.settings import LogFormat
+from trunkline.federation.config import load
+from trunkline.federation.errors import SetupError
+from trunkline.federation.metrics import serve_metrics
+from trunkline.federation.provision import Provisioner
+from trunkline.federation.runner import Runner
+
+_LOG_EVERY_S = 10
+# They log each failed attempt, many times a second. A task logs the failure once.
+_NOISY_LIBRARIES = ("aiokafka", "aiormq", "aio_pika", "azure")
+_COLOURS = {"running": "green", "retrying": "red", "starting": "yellow", "standby": "dim"}
+
+log = structlog.get_logger()
+
+
+def federate(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The endpoints and tasks, in TOML.")],
+    plan: Annotated[
+        bool, typer.Option("--plan", help="Print what would be created, and change nothing.")
+    ] = False,
+    prepare: Annotated[
+        bool, typer.Option("--prepare", help="Create what the tasks need, and move nothing.")
+    ] = False,
+    metrics: Annotated[
+        str | None,
+        typer.Option(
+            metavar="[HOST:]PORT", help="Serve Prometheus metrics. Default host: 127.0.0.1."
+        ),
+    ] = None,
+    log_format: Annotated[LogFormat, typer.Option(help="Of the log on standard error.")] = "text",
+) -> None:
+    """Run replication tasks between namespaces and other systems."""
+    console = Console()
+    watched = console.is_terminal and not (plan or prepare)
+    with Live(console=console, auto_refresh=False) if watched else nullcontext() as live:
+        configure_logs(log_format)  # here, so that log lines scroll above the table
+        for library in _NOISY_LIBRARIES:
+            logging.getLogger(library).setLevel(logging.CRITICAL)
+        try:
+            uvloop.run(_main(Runner(load(file)), plan, prepare, metrics, live))
+        except SetupError as error:
+            raise CommandError(str(error)) from None
+
+
+async def _main(
+    runner: Runner, plan: bool, prepare: bool, metrics: str | None, live: Live | None
+) -> None:
+    try:
+        # The whole file is checked against the namespaces before anything is created.
+        provisioner = Provisioner(acts=False)
+        unreachable = await runner.prepare(provisioner)
+        if prepare and not plan:
+            unreachable = await runner.prepare(Provisioner(acts=True))
+        if plan or prepare:
+            _print_plan(runner, provisioner, unreachable)
+            return
+        if metrics:
+            _serve_metrics(runner, metrics)
+        for each in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(each, runner.stop)
+        showing = asyncio.create_task(_draw(runner, live) if live else _log_changes(runner))
+        await runner.run()
+        showing.cancel()
+    finally:
+        await runner.close()
+
+
+def _print_plan(runner: Runner, provisioner: Provisioner, unreachable: list[str]) -> None:
+    for task in runner.tasks:
+        typer.echo(f"{task.name} ({task.pattern})")
+        for leg in task.legs:
+            typer.echo(f"  {leg.source} -> {', '.join(leg.targets)}")
+    typer.echo()
+    for change in provisioner.changes:
+        typer.echo(change)
+    for place in sorted(provisioner.unseen):
+        typer.echo(f"{place} was not checked: its key is wrong, or lacks the Manage right")
+    if unreachable:
+        raise CommandError(f"This is incomplete. {' '.join(unreachable)}")
+    if not provisioner.changes:
+        typer.echo("Nothing needs to be created.")
+
+
+def _serve_metrics(runner: Runner, address: str) -> None:
+    host, _, port = address.rpartition(":")
+    if not (port.isdecimal() and int(port) < 65536):
+        raise CommandError("--metrics must be PORT or HOST:PORT.")
+    host = host.strip("[]") or "127.0.0.1"
+    log.info("metrics.served", host=host, port=serve_metrics(runner.tasks, host, int(port)))
+
+
+async def _draw(runner: Runner, live: Live) -> None:
+    while True:
+        live.update(_table([task.summary() for task in runner.tasks]), refresh=True)
+        await asyncio.sleep(1)
+
+
+async def _log_changes(runner: Runner) -> None:
+    shown: dict[str, dict[str, Any]] = {}
+    while True:
+        await asyncio.sleep(_LOG_EVERY_S)
+        for task in runner.tasks:
+            if (summary := task.summary()) != shown.get(task.name):
+                shown[task.name] = summary
+                fields = ("state", "backlog", "lag_s", "moved", "dead_lettered", "last_error")
+                log.info("task.status", task=task.name, **{name: summary[name] for name in fields})
+
+
+def _table(tasks: list[dict[str, Any]]) -> Table:
+    figures = [Column(name, justify="right") for name in ("Backlog", "Lag", "Moved", "Dead")]
+    table = Table("Task", "Pattern", "State", *figures, "Last error", box=None)
+    for task in tasks:
+        table.add_row(
+            task["name"],
+            task["pattern"],
+            Text(task["state"], _COLOURS[task["state"]]),
+            "?" if task["backlog"] is None else f"{task['backlog']:,}",
+            f"{task['lag_s']:.1f} s",
+            f"{task['moved']:,}",
+            f"{task['dead_lettered']:,}",
+            Text(task["last_error"] or ""),
+        )
+    return table

@@ -1,0 +1,85 @@
+"""Reads a federation file, and refuses a bad one with the task and field named."""
+
+import re
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from trunkline.federation import connectors
+from trunkline.federation.credentials import Credential
+from trunkline.federation.errors import SetupError
+from trunkline.federation.loops import refuse_loops
+from trunkline.federation.patterns import PATTERNS
+from trunkline.federation.patterns.task import Scope, Task
+from trunkline.federation.plugins import find_plugin
+from trunkline.federation.secrets import Secrets
+from trunkline.federation.settings import Settings
+
+FILE_BYTES_MAX = 4 * 1024 * 1024
+# These names become part of the names of subscriptions and queues.
+_NAME = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9_-]{0,98}[A-Za-z0-9])?")
+
+
+class _KeyVault(Settings):
+    credential: Credential | None = None
+
+
+class _File(Settings):
+    endpoints: dict[str, dict[str, Any]] = Field(min_length=1)
+    tasks: dict[str, dict[str, Any]] = Field(min_length=1)
+    key_vault: _KeyVault = _KeyVault()
+
+
+@dataclass(frozen=True)
+class Federation:
+    endpoints: dict[str, connectors.Connector]
+    tasks: list[Task]
+    secrets: Secrets
+
+
+def load(path: Path) -> Federation:
+    """Raises SetupError. It reaches nothing over the network but Key Vault."""
+    folder = path.absolute().parent
+    file = _File.read(_parse(path), "", folder)
+    _check_names("endpoints", file.endpoints)
+    _check_names("tasks", file.tasks)
+    secrets = Secrets(folder, file.key_vault.credential)
+    endpoints = {}
+    for name, table in file.endpoints.items():
+        field = f"endpoints.{name}"
+        kind = find_plugin(table, field, connectors.CONNECTORS, connectors.ENTRY_POINT_GROUP)
+        endpoints[name] = kind.read(secrets.fill(table, field), field, folder)
+    scope = Scope(endpoints, secrets, folder)
+    tasks = [_task(name, table, scope) for name, table in file.tasks.items()]
+    refuse_loops(tasks)
+    return Federation(endpoints, tasks, secrets)
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > FILE_BYTES_MAX:
+        raise SetupError(path.name, f"is larger than {FILE_BYTES_MAX // 2**20} MiB")
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except UnicodeError:
+        raise SetupError(path.name, "must be saved as UTF-8") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise SetupError(path.name, f"is not valid TOML: {error}") from None
+
+
+def _check_names(section: str, tables: dict[str, Any]) -> None:
+    seen: dict[str, str] = {}
+    for name in tables:
+        if not _NAME.fullmatch(name):
+            raise SetupError(f"{section}.{name}", "a name is letters and digits, joined by - or _")
+        if seen.setdefault(name.lower(), name) != name:
+            raise SetupError(f"{section}.{name}", f"differs from {seen[name.lower()]} only in case")
+
+
+def _task(name: str, table: dict[str, Any], scope: Scope) -> Task:
+    pattern = str(table.get("pattern", "move")).lower()
+    if pattern not in PATTERNS:
+        raise SetupError(f"tasks.{name}.pattern", f"must be one of {', '.join(PATTERNS)}")
+    return PATTERNS[pattern](name, table | {"pattern": pattern}, scope)

@@ -1,0 +1,131 @@
+"""What a system must offer to be a task's source or target.
+
+A connector raises when anything is wrong. The runner owns retries: it closes the source or target
+and opens another.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, Protocol
+
+from trunkline.federation.errors import Rejected
+from trunkline.federation.message import Message
+from trunkline.federation.plugins import Plugin
+from trunkline.federation.settings import Settings
+
+ENTRY_POINT_GROUP = "trunkline.connectors"
+
+# An endpoint's table has one of these keys, which is also a field of its class.
+CONNECTORS = {
+    "connection_string": Plugin("trunkline.federation.connectors.servicebus:ServiceBus"),
+    "namespace": Plugin("trunkline.federation.connectors.servicebus:ServiceBus"),
+    "amqp": Plugin("trunkline.federation.connectors.amqp:Amqp"),
+    "kafka": Plugin("trunkline.federation.connectors.kafka:Kafka", "kafka"),
+    "event_hubs": Plugin("trunkline.federation.connectors.event_hubs:EventHubs", "eventhubs"),
+    "rabbitmq": Plugin("trunkline.federation.connectors.rabbitmq:RabbitMq", "rabbitmq"),
+    "storage_queues": Plugin(
+        "trunkline.federation.connectors.storage_queues:StorageQueues", "storage-queues"
+    ),
+    "webhook": Plugin("trunkline.federation.connectors.webhook_target:Webhook"),
+    "listen": Plugin("trunkline.federation.connectors.webhook_source:Listener"),
+}
+
+Role = Literal["source", "target"]
+Refusals = Mapping[int, Rejected]
+
+
+@dataclass(slots=True, eq=False)
+class Delivery:
+    """A message that its source keeps until it is settled."""
+
+    message: Message
+    receipt: Any = None  # whatever the source needs to settle it
+    lane: Hashable = None  # messages of one lane arrive in order; None promises no order
+    enqueued_ms: int | None = None
+    problem: Rejected | None = None  # the source could not read it, so it is dead-lettered
+
+
+class Memory(Protocol):
+    """A little durable state, which one runner at a time holds."""
+
+    state: bytes
+
+    async def save(self, state: bytes) -> None: ...
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a task wants from a source."""
+
+    task: str
+    path: str
+    memory: Memory | None = None  # present when this runner is the only reader
+    needs_sessions: bool = False  # a target takes only messages that have one
+
+
+class Source(ABC):
+    @abstractmethod
+    async def receive(self, count_max: int) -> list[Delivery]:
+        """Waits for at least one message. Fetching ahead should stay near `count_max`."""
+
+    @abstractmethod
+    async def complete(self, deliveries: Sequence[Delivery]) -> None:
+        """Deliveries may be completed in any order."""
+
+    async def dead_letter(self, delivery: Delivery, why: Rejected) -> None:
+        """Needed only if the connector's `has_dead_letters` says so."""
+        raise NotImplementedError
+
+    async def watch(self) -> None:  # noqa: B027
+        """May raise at any time that the source is lost, even while nothing is asked of it."""
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Gives back whatever is not settled."""
+
+
+class Target(ABC):
+    # The most that one `send` should carry. Messages are never cut to fit.
+    batch_bytes = 256 * 1024
+    batch_count = 1000
+
+    @abstractmethod
+    async def send(self, messages: Sequence[Message]) -> Refusals:
+        """Returns once all are durable, but for those it can never take, given by their index.
+
+        Messages with the same key keep their order. They must not be changed, since other targets
+        share them. Calls may overlap. If it raises, all are sent again.
+        """
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+
+class Connector(Settings):
+    """One endpoint. Its fields are its table in the file."""
+
+    # Whether it is read by one runner at a time, which keeps its position in `Reading.memory`.
+    needs_memory: ClassVar[bool] = False
+
+    def check(self, path: str, role: Role) -> None:
+        """Raises ValueError, without any I/O, if `path` cannot play that role."""
+        if not path:
+            raise ValueError("must have the form endpoint/name")
+
+    def has_dead_letters(self, path: str) -> bool:
+        return False
+
+    @abstractmethod
+    async def source(self, reading: Reading) -> Source: ...
+
+    @abstractmethod
+    async def target(self, path: str) -> Target:
+        """Should fail if the target is away, so that the task takes nothing from its source."""
+
+    async def backlog(self, reading: Reading) -> int | None:
+        """How many messages are not yet settled, if the system can tell."""
+        return None
+
+    async def close(self) -> None:
+        """Called once, when the runner stops."""

@@ -1,0 +1,151 @@
+"""Any AMQP 1.0 broker, through our own client. Messages pass whole, bodies byte for byte."""
+
+from collections.abc import Sequence
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from trunkline.amqp import message as sections
+from trunkline.amqp.errors import DecodeError
+from trunkline.federation.connectors import Connector, Delivery, Reading, Refusals, Source, Target
+from trunkline.federation.connectors.tls import CaFile
+from trunkline.federation.errors import Rejected
+from trunkline.federation.history import record_hop
+from trunkline.federation.message import Message
+from trunkline.remote.connection import RemoteConnection
+from trunkline.remote.endpoint import Endpoint
+from trunkline.remote.errors import Refused, RemoteError
+from trunkline.remote.links import check
+from trunkline.remote.received import Received
+from trunkline.remote.receiver import RemoteReceiver
+from trunkline.remote.sender import RemoteSender
+from trunkline.servicebus import annotations
+from trunkline.servicebus.errors import BusError, Fault
+from trunkline.servicebus.extensions import ORIGIN, SKIP_SUBSCRIPTIONS
+
+IDLE_TIMEOUT_S = 20  # how soon a link that has gone silent is noticed
+# Instructions to a broker. From a source they were obeyed already, or are a sender's forgery.
+_SPENT = (
+    ORIGIN,
+    SKIP_SUBSCRIPTIONS,
+    annotations.SCHEDULED_ENQUEUE_TIME,
+    annotations.VIA_PARTITION_KEY,
+)
+_DROPPED = frozenset({*annotations.BROKER_OWNED, *_SPENT})
+_MESSAGES_FAULT = (Fault.TOO_LARGE, Fault.NOT_ALLOWED, Fault.ARGUMENT, Fault.OUT_OF_RANGE)
+
+
+class Amqp(Connector):
+    """All that follows `endpoint/` is the broker's address."""
+
+    amqp: str = Field(repr=False)
+    ca_file: CaFile | None = None
+    virtual_host: str | None = None
+    _endpoint: Endpoint
+
+    @model_validator(mode="after")
+    def _read_url(self) -> Self:
+        try:
+            self._endpoint = Endpoint.from_url(self.amqp, self.ca_file, self.virtual_host)
+        except BusError as error:
+            raise ValueError(str(error)) from None
+        return self
+
+    async def source(self, reading: Reading) -> Source:
+        connection = await RemoteConnection.open(self._endpoint, idle_timeout_s=IDLE_TIMEOUT_S)
+        try:
+            return _AmqpSource(connection, await connection.receiver(reading.path))
+        except BaseException:
+            await connection.close()
+            raise
+
+    async def target(self, path: str) -> Target:
+        connection = await RemoteConnection.open(self._endpoint, idle_timeout_s=IDLE_TIMEOUT_S)
+        try:
+            return _AmqpTarget(connection, await connection.sender(path))
+        except BaseException:
+            await connection.close()
+            raise
+
+
+def read_delivery(received: Received, receipt: object) -> Delivery:
+    """The source's own annotations stay on the message, for routes, until `encode`."""
+    try:
+        amqp = sections.Message.decode(received.payload)
+    except DecodeError as error:
+        problem = Rejected("Unreadable", str(error))
+        return Delivery(Message(received.payload), receipt, problem=problem)
+    header = amqp.header = amqp.header or sections.Header()
+    header.durable, header.first_acquirer, header.delivery_count = True, False, 0
+    amqp.delivery_annotations = {}
+    facts = amqp.annotations
+    for name in _SPENT:
+        facts.pop(name, None)
+    enqueued_ms = facts.get(annotations.ENQUEUED_TIME)
+    if not (isinstance(enqueued_ms, int) and 0 <= enqueued_ms < 2**47):
+        enqueued_ms = None
+    record_hop(amqp.application_properties, enqueued_ms, facts.get(annotations.SEQUENCE_NUMBER))
+    message = Message.from_amqp(amqp)
+    return Delivery(message, receipt, message.session_id, enqueued_ms)
+
+
+def encode(message: Message, instructions: dict[str, object]) -> bytes:
+    amqp = message.amqp
+    kept = {name: value for name, value in amqp.annotations.items() if name not in _DROPPED}
+    return sections.Message(
+        amqp.header or sections.Header(True),
+        {},
+        kept | instructions,
+        amqp.properties,
+        amqp.application_properties,
+        amqp.body,
+        amqp.footer,
+    ).encode()
+
+
+def as_refusal(error: RemoteError) -> Rejected:
+    """Raises the error unless the message is to blame, and not the state of the target."""
+    if isinstance(error, Refused) and error.fault in _MESSAGES_FAULT:
+        return Rejected("TargetRefused", error.description)
+    raise error
+
+
+class _AmqpSource(Source):
+    def __init__(self, connection: RemoteConnection, receiver: RemoteReceiver) -> None:
+        self._connection = connection
+        self._receiver = receiver
+        self._held: dict[Received, None] = {}
+
+    async def receive(self, count_max: int) -> list[Delivery]:
+        self._receiver.prefetch = count_max
+        received = await self._receiver.receive(count_max)
+        self._held |= dict.fromkeys(received)
+        return [read_delivery(each, each) for each in received]
+
+    async def complete(self, deliveries: Sequence[Delivery]) -> None:
+        for delivery in deliveries:
+            del self._held[delivery.receipt]
+        await check(self._receiver.complete([delivery.receipt for delivery in deliveries]))
+
+    async def close(self) -> None:
+        async with self._connection:
+            await self._receiver.stop()
+            self._receiver.release(list(self._held))
+            await self._receiver.close()
+
+
+class _AmqpTarget(Target):
+    def __init__(self, connection: RemoteConnection, sender: RemoteSender) -> None:
+        self._connection = connection
+        self._sender = sender
+
+    async def send(self, messages: Sequence[Message]) -> Refusals:
+        outcomes = await self._sender.send([encode(message, {}) for message in messages])
+        for error in outcomes:
+            # A refusal without a reason reads as this, and is how RabbitMQ says "full".
+            if error and error.fault is Fault.NOT_ALLOWED:
+                raise error
+        return {index: as_refusal(error) for index, error in enumerate(outcomes) if error}
+
+    async def close(self) -> None:
+        await self._connection.close()

@@ -1,0 +1,69 @@
+"""A message's ids and properties as plain named values, for systems with nothing but headers."""
+
+import json
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any
+
+from trunkline.amqp.types import Described, Timestamp
+from trunkline.federation.connectors.streams import as_id, as_text
+from trunkline.federation.history import iso_time
+from trunkline.federation.message import Message
+
+# Each header, and the attribute of Message that it carries.
+FIELDS = {
+    "content-type": "content_type",
+    "content-encoding": "content_encoding",
+    "sb-message-id": "message_id",
+    "sb-session-id": "session_id",
+    "sb-correlation-id": "correlation_id",
+    "sb-subject": "subject",
+    "sb-to": "to",
+    "sb-reply-to": "reply_to",
+    "sb-reply-to-session-id": "reply_to_session_id",
+}
+_YEAR_10000_MS = 253_402_300_800_000
+
+
+def to_headers(message: Message) -> dict[str, Any]:
+    """Values are None, bool, int, float or str."""
+    fields = {name: getattr(message, attribute) for name, attribute in FIELDS.items()}
+    present = {name: value for name, value in fields.items() if value is not None}
+    return {str(name): plain(value) for name, value in (message.properties | present).items()}
+
+
+def from_headers(body: bytes, headers: Iterable[tuple[str, Any]]) -> Message:
+    message = Message(body)
+    for name, raw in headers:
+        value = plain(raw)
+        attribute = FIELDS.get(name.lower())
+        if attribute is None:
+            message.properties[name] = value
+        elif value is not None:
+            setattr(message, attribute, as_id(str(value)) if name.endswith("-id") else str(value))
+    return message
+
+
+def plain(value: Any) -> Any:
+    if isinstance(value, Described):
+        return plain(value.value)
+    if isinstance(value, Timestamp) and 0 <= value < _YEAR_10000_MS:
+        return iso_time(value)
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if isinstance(value, bytes | bytearray):
+        return as_text(bytes(value))
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, int):
+        return int(value) if -(2**63) <= value < 2**63 else str(value)
+    if isinstance(value, float):
+        return float(value)
+    if isinstance(value, list | dict):
+        return json.dumps(value, default=plain, skipkeys=True)
+    return str(value)
+
+
+def text(value: Any) -> str:
+    """A plain value as a header's text."""
+    return value if isinstance(value, str) else json.dumps(value)

@@ -1,0 +1,154 @@
+"""A Service Bus namespace: Trunkline's or Azure's."""
+
+import asyncio
+import re
+from functools import cached_property
+from typing import Any, Self
+
+from pydantic import Field, PrivateAttr, model_validator
+
+from trunkline.federation.connectors import Connector, Reading, Role, Source, Target
+from trunkline.federation.connectors.amqp import IDLE_TIMEOUT_S
+from trunkline.federation.connectors.servicebus_source import open_source
+from trunkline.federation.connectors.servicebus_target import BusTarget
+from trunkline.federation.connectors.tls import CaFile
+from trunkline.federation.credentials import Credential
+from trunkline.remote.administration import RemoteAdministration
+from trunkline.remote.connection import RemoteConnection
+from trunkline.remote.endpoint import Endpoint
+from trunkline.servicebus.addresses import SubQueue, parse_address
+from trunkline.servicebus.atom import EntityRecord
+from trunkline.servicebus.entities import EntityDescription
+from trunkline.servicebus.errors import BusError, Fault
+from trunkline.servicebus.extensions import ORIGINS_CAPABILITY, RETIRE
+
+_ADMIN_TIMEOUT_S = 20
+_PATH = re.compile(r"[\w-][\w.~-]*(/[\w-][\w.~-]*)*")
+
+
+class _Line:
+    """A connection that is opened when it is first needed, and again after it is lost."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._opening = asyncio.Lock()
+        self.connection: RemoteConnection | None = None
+
+    async def open(self) -> RemoteConnection:
+        async with self._opening:
+            if self.connection is None or self.connection.closed:
+                self.connection = await RemoteConnection.open(
+                    self._endpoint, idle_timeout_s=IDLE_TIMEOUT_S
+                )
+            return self.connection
+
+    async def close(self) -> None:
+        if self.connection:
+            await self.connection.close()
+
+
+class ServiceBus(Connector):
+    connection_string: str | None = Field(None, repr=False)
+    namespace: str | None = None
+    credential: Credential | None = None
+    ca_file: CaFile | None = None
+    extensions: bool = True  # false: use only what Azure has, even if this is Trunkline
+    _endpoint: Endpoint = PrivateAttr()
+
+    @model_validator(mode="after")
+    def _read_login(self) -> Self:
+        try:
+            if self.connection_string and not (self.namespace or self.credential):
+                endpoint = Endpoint.from_connection_string(self.connection_string, self.ca_file)
+            elif self.namespace and self.credential and not self.connection_string:
+                endpoint = Endpoint.from_credential(self.namespace, self.credential, self.ca_file)
+            else:
+                raise ValueError("takes connection_string, or namespace and credential")
+        except BusError as error:
+            raise ValueError(str(error)) from None
+        self._endpoint = endpoint
+        return self
+
+    # Two connections, so that a backlog on its way out never delays the renewal of a lock.
+    @cached_property
+    def _reading(self) -> _Line:
+        return _Line(self._endpoint)
+
+    @cached_property
+    def _writing(self) -> _Line:
+        return _Line(self._endpoint)
+
+    @cached_property
+    def admin(self) -> RemoteAdministration:
+        return RemoteAdministration(self._endpoint, _ADMIN_TIMEOUT_S)
+
+    def check(self, path: str, role: Role) -> None:
+        super().check(path, role)
+        address = parse_address(path)
+        if not _PATH.fullmatch(address.path) or address.node.lower() != path.lower():
+            raise ValueError("must name a queue, a topic, or topic/Subscriptions/name")
+        if role == "target" and address.sub_queue is not SubQueue.MAIN:
+            raise ValueError("a dead-letter queue takes no sends")
+
+    def has_dead_letters(self, path: str) -> bool:
+        return parse_address(path).sub_queue is SubQueue.MAIN
+
+    async def reading(self) -> RemoteConnection:
+        return await self._reading.open()
+
+    async def extended(self) -> bool:
+        """Whether this is Trunkline, with its origins and completion feeds."""
+        return self._extended(await self.reading())
+
+    async def describe(self, path: str) -> EntityDescription | None:
+        record = await self.admin.find(path)
+        return record.description if record else None
+
+    async def source(self, reading: Reading, publications: bool = False) -> Source:
+        """With `publications`, an origin names the message in all of its topic's subscriptions."""
+        connection = await self.reading()
+        found = await self._look_up(reading.path)
+        return await open_source(connection, reading, found, self.extensions, publications)
+
+    async def target(self, path: str) -> Target:
+        connection = await self._writing.open()
+        topic, direct, _ = path.lower().partition("/subscriptions/")
+        found = await self._look_up(topic)
+        return BusTarget(
+            await connection.sender(path),
+            partitioned=found is None or found.description.enable_partitioning,
+            extended=self._extended(connection),
+            needs_origin=bool(direct),
+        )
+
+    async def backlog(self, reading: Reading) -> int | None:
+        if (found := await self._look_up(reading.path)) is None:
+            return None
+        counts = found.counts
+        by_sub_queue = (counts.active, counts.dead_letter, counts.transfer_dead_letter)
+        return by_sub_queue[parse_address(reading.path).sub_queue]
+
+    async def retire(self, subscription: str, origins: list[str]) -> None:
+        connection = await self._writing.open()
+        await connection.operations(subscription).request(RETIRE, {"origins": origins})
+
+    async def report(self, runner_id: str, status: dict[str, Any]) -> None:
+        """Tells a Trunkline console how the tasks are doing."""
+        connection = self._reading.connection or self._writing.connection
+        if connection and self._extended(connection):
+            await self.admin.put_json(f"$trunkline/federation/{runner_id}", status)
+
+    async def close(self) -> None:
+        await asyncio.gather(self._reading.close(), self._writing.close(), self.admin.close())
+
+    def _extended(self, connection: RemoteConnection) -> bool:
+        return self.extensions and ORIGINS_CAPABILITY in connection.offered_capabilities
+
+    async def _look_up(self, path: str) -> EntityRecord | None:
+        """None also if the key may only send or listen."""
+        try:
+            return await self.admin.find(parse_address(path).path)
+        except BusError as error:
+            if error.fault is Fault.UNAUTHORIZED:
+                return None
+            raise

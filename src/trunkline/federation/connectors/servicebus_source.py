@@ -1,0 +1,281 @@
+"""Reads a queue or subscription under locks, which it renews for as long as it holds a message."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from functools import partial
+
+import structlog
+
+from trunkline.federation.connectors import Delivery, Memory, Reading, Source
+from trunkline.federation.connectors.amqp import read_delivery
+from trunkline.federation.connectors.inbox import InboxSource
+from trunkline.federation.connectors.streams import as_id
+from trunkline.federation.errors import Rejected
+from trunkline.remote.connection import RemoteConnection
+from trunkline.remote.errors import Refused
+from trunkline.remote.links import Outcomes
+from trunkline.remote.received import Received
+from trunkline.remote.receiver import RemoteReceiver
+from trunkline.servicebus.addresses import SubQueue, parse_address
+from trunkline.servicebus.annotations import (
+    ENQUEUE_SEQUENCE_NUMBER,
+    SEQUENCE_NUMBER,
+)
+from trunkline.servicebus.atom import EntityRecord
+from trunkline.servicebus.errors import BusError, Fault
+from trunkline.servicebus.extensions import EXCLUSIVE, ORIGIN_PREFIX, TOPIC_ORIGIN_PREFIX
+
+SHORTEST_LOCK_S, LONGEST_LOCK_S = 5, 300
+SESSIONS_MAX = 256
+SESSION_IDLE_S = 0.25
+SESSION_TURN_S = 20  # after this a busy session is given up, so that others get a turn
+_ACCEPTING_MAX = 32
+_TOKENS_PER_RENEWAL = 100
+_LOCKS_MAY_REMAIN = b"reading"
+
+log = structlog.get_logger()
+
+
+async def open_source(
+    connection: RemoteConnection,
+    reading: Reading,
+    found: EntityRecord | None,
+    extensions: bool,
+    publications: bool,
+) -> Source:
+    """`found` is None if the key may not describe the entity."""
+    lock_s = found.description.lock_duration_ms / 1000 if found else SHORTEST_LOCK_S
+    entity = _Entity(connection, reading.path, lock_s / 4, extensions, publications)
+    is_main = parse_address(reading.path).sub_queue is SubQueue.MAIN
+    if not (found and is_main and found.description.requires_session):
+        # Trunkline then takes back whatever an earlier reader holds, even one that hangs.
+        exclusive = {EXCLUSIVE: True} if reading.memory and extensions else {}
+        try:
+            receiver = await connection.receiver(reading.path, properties=exclusive)
+        except Refused as error:
+            if found or error.fault is not Fault.NOT_ALLOWED:
+                raise
+        else:
+            source = _MessageSource(entity, receiver)
+            try:
+                if reading.memory and not receiver.properties.get(EXCLUSIVE):
+                    empty = found is not None and found.counts.total == 0
+                    wait_s = 0 if empty else (lock_s if found else LONGEST_LOCK_S) + 1
+                    await source.outwait_predecessor(reading.memory, wait_s)
+            except BaseException:
+                await source.close()
+                raise
+            return source
+    return _SessionSource(entity, await connection.session(reading.path, wait_s=0.05))
+
+
+class _Entity:
+    def __init__(
+        self,
+        connection: RemoteConnection,
+        path: str,
+        renew_every_s: float,
+        extensions: bool,
+        publications: bool,
+    ) -> None:
+        self.connection = connection
+        self.path = path
+        self.renew_every_s = renew_every_s
+        self.operations = connection.operations(path)
+        self.prefix_property = extensions and (
+            TOPIC_ORIGIN_PREFIX if publications else ORIGIN_PREFIX
+        )
+        self.number_annotation = ENQUEUE_SEQUENCE_NUMBER if publications else SEQUENCE_NUMBER
+
+
+class _Link:
+    """A receiver, and the messages from it whose settlement is not yet confirmed."""
+
+    def __init__(self, entity: _Entity, receiver: RemoteReceiver) -> None:
+        self._entity = entity
+        self.receiver = receiver
+        self.held: dict[Received, None] = {}
+        self._confirming: set[Outcomes] = set()
+        self._prefix = receiver.properties.get(entity.prefix_property)
+
+    async def receive(self, count_max: int, timeout_s: float | None = None) -> list[Delivery]:
+        received = await self.receiver.receive(count_max, timeout_s)
+        self.held |= dict.fromkeys(received)
+        deliveries = [read_delivery(each, (self, each)) for each in received]
+        for delivery in deliveries:
+            message = delivery.message
+            if (number := message.amqp.annotations.get(self._entity.number_annotation)) is None:
+                continue
+            if self._prefix:
+                message.origin = f"{self._prefix}/{number}"
+            else:
+                # Azure starts its numbers again in an entity that is made anew, but not its clock.
+                host = self._entity.connection.endpoint.address.host
+                path = as_id(f"{host}/{self._entity.path}".lower())
+                message.origin = f"{path}/{number}/{delivery.enqueued_ms}"
+        return deliveries
+
+    def settling(self, messages: list[Received], outcomes: Outcomes) -> None:
+        self._confirming.add(outcomes)
+        outcomes.add_done_callback(partial(self._confirmed, messages))
+
+    async def close(self) -> bool:
+        """Whether the broker has certainly been told of every message."""
+        try:
+            await self.receiver.stop()
+            self.receiver.release(list(self.held))
+            if self._confirming:
+                await asyncio.wait(self._confirming)
+            intact = self.receiver.link.attached
+            await self.receiver.close()
+            return intact
+        finally:
+            self.receiver.link.detach()
+
+    def _confirmed(self, messages: list[Received], outcomes: Outcomes) -> None:
+        self._confirming.discard(outcomes)
+        for message in messages:
+            del self.held[message]
+        failures = [error for error in outcomes.result() if error]
+        if failures and self.receiver.link.attached:
+            path, error = self._entity.path, str(failures[0])
+            log.warning("task.will_repeat", source=path, count=len(failures), error=error)
+
+
+class _LockedSource(InboxSource):
+    """Settles without waiting for the confirmation: a message that comes again is a repeat."""
+
+    def __init__(self, entity: _Entity) -> None:
+        self._entity = entity
+        super().__init__()
+
+    async def complete(self, deliveries: Sequence[Delivery]) -> None:
+        by_link: dict[_Link, list[Received]] = {}
+        for delivery in deliveries:
+            link, received = delivery.receipt
+            by_link.setdefault(link, []).append(received)
+        for link, messages in by_link.items():
+            link.settling(messages, link.receiver.complete(messages))
+
+    async def dead_letter(self, delivery: Delivery, why: Rejected) -> None:
+        link, received = delivery.receipt
+        link.settling(
+            [received], link.receiver.dead_letter([received], why.reason, why.description)
+        )
+
+
+class _MessageSource(_LockedSource):
+    def __init__(self, entity: _Entity, receiver: RemoteReceiver) -> None:
+        super().__init__(entity)
+        self._link = _Link(entity, receiver)
+        self._memory: Memory | None = None
+        self._inbox.spawn(self._keep_locks())
+
+    async def outwait_predecessor(self, memory: Memory, wait_s: float) -> None:
+        """Locks outlive a reader that crashed, and later messages would overtake those it held."""
+        if memory.state:
+            await asyncio.sleep(wait_s)
+        await memory.save(_LOCKS_MAY_REMAIN)
+        self._memory = memory
+
+    async def receive(self, count_max: int) -> list[Delivery]:
+        self._link.receiver.prefetch = count_max
+        return await self._link.receive(count_max)
+
+    async def close(self) -> None:
+        await self._inbox.close()
+        if await self._link.close() and self._memory:
+            await self._memory.save(b"")
+
+    async def _keep_locks(self) -> None:
+        receiver = self._link.receiver
+        before: set[Received] = set()
+        while True:
+            await asyncio.wait([receiver.ended], timeout=self._entity.renew_every_s)
+            if receiver.ended.done():
+                raise receiver.ended.result()
+            now = [*self._link.held, *receiver.prefetched]
+            due = [each for each in now if each in before]
+            before = set(now)
+            starts = range(0, len(due), _TOKENS_PER_RENEWAL)
+            await asyncio.gather(
+                *(self._renew(due[at : at + _TOKENS_PER_RENEWAL]) for at in starts)
+            )
+
+    async def _renew(self, messages: list[Received]) -> None:
+        while unsettled := [each for each in messages if each.delivery_id is not None]:
+            try:
+                tokens = [each.lock_token for each in unsettled]
+                await self._entity.operations.renew_locks(tokens, self._link.receiver.link.name)
+                return
+            except BusError as error:
+                overtaken = any(each.delivery_id is None for each in unsettled)
+                if error.fault is not Fault.MESSAGE_LOCK_LOST or not overtaken:
+                    raise
+
+
+class _SessionSource(_LockedSource):
+    """Each session that is found sets off a search for two more, so their number follows need."""
+
+    def __init__(self, entity: _Entity, first: RemoteReceiver | None) -> None:
+        super().__init__(entity)
+        self._links: set[_Link] = set()
+        self._accepting = 0
+        self._room = 1
+        self._found(first)
+
+    async def receive(self, count_max: int) -> list[Delivery]:
+        self._room = count_max
+        return await self._inbox.take(count_max)
+
+    async def close(self) -> None:
+        await self._inbox.close()
+        await asyncio.gather(*(link.close() for link in self._links))
+
+    def _found(self, receiver: RemoteReceiver | None) -> None:
+        if receiver:
+            link = _Link(self._entity, receiver)
+            self._links.add(link)
+            self._inbox.spawn(self._serve(link))
+        wanted = min(2, _ACCEPTING_MAX - self._accepting) if receiver else int(not self._accepting)
+        for _ in range(min(wanted, SESSIONS_MAX - len(self._links) - self._accepting)):
+            self._accepting += 1
+            self._inbox.spawn(self._accept())
+
+    async def _accept(self) -> None:
+        await self._inbox.emptied()
+        receiver = await self._entity.connection.session(self._entity.path)
+        self._accepting -= 1
+        self._found(receiver)
+
+    async def _serve(self, link: _Link) -> None:
+        async with asyncio.TaskGroup() as group:
+            renewing = group.create_task(self._keep_lock(link.receiver))
+            await self._read(link)
+            renewing.cancel()
+        await link.close()
+        self._links.remove(link)
+        self._found(None)
+
+    async def _read(self, link: _Link) -> None:
+        receiver = link.receiver
+        turn_ends = time.monotonic() + SESSION_TURN_S
+        while time.monotonic() < turn_ends:
+            receiver.prefetch = max(2, self._room // len(self._links))
+            deliveries = await link.receive(receiver.prefetch, SESSION_IDLE_S)
+            if not deliveries and not link.held:
+                break
+            self._inbox.put(deliveries)
+            await self._inbox.emptied()
+        await receiver.stop()
+        if receiver.prefetched:
+            self._inbox.put(await link.receive(len(receiver.prefetched)))
+        while link.held:
+            await asyncio.sleep(SESSION_IDLE_S / 5)
+
+    async def _keep_lock(self, receiver: RemoteReceiver) -> None:
+        session_id = receiver.session_id or ""
+        while True:
+            await asyncio.sleep(self._entity.renew_every_s)
+            await self._entity.operations.renew_session_lock(session_id, receiver.link.name)

@@ -1,0 +1,71 @@
+"""What Kafka and Event Hubs have in common: partitions, keys, and one position for each."""
+
+import base64
+import hashlib
+from collections import deque
+
+from trunkline.federation.connectors import Delivery
+
+ID_CHARS_MAX = 128  # Service Bus's limit on message ids and session ids
+_PARTITIONS = "/partitions/"
+
+
+def split_partition(path: str) -> tuple[str, str | None]:
+    """`orders/Partitions/3` as ("orders", "3"), and `orders` as ("orders", None)."""
+    at = f"/{path}".lower().rfind(_PARTITIONS)
+    if at < 0:
+        return path, None
+    name, partition = path[: max(at - 1, 0)], path[at - 1 + len(_PARTITIONS) :]
+    if not (partition.isascii() and partition.isdigit()):
+        raise ValueError("a partition is named as in orders/Partitions/0")
+    return name, str(int(partition))
+
+
+def as_id(raw: bytes | str) -> str:
+    """The text itself if Service Bus allows it as an id, and otherwise its digest."""
+    raw = raw.encode() if isinstance(raw, str) else raw
+    try:
+        text = raw.decode()
+        if len(text) <= ID_CHARS_MAX and text.isprintable():
+            return text
+    except UnicodeDecodeError:
+        pass
+    return hashlib.sha256(raw).hexdigest()
+
+
+def as_text(raw: bytes) -> str:
+    """Service Bus refuses binary property values."""
+    try:
+        return raw.decode()
+    except UnicodeDecodeError:
+        return f"base64:{base64.b64encode(raw).decode()}"
+
+
+def with_sessions(deliveries: list[Delivery]) -> list[Delivery]:
+    """A record without a key joins the session of its partition."""
+    for delivery in deliveries:
+        if not delivery.message.session_id:
+            delivery.message.session_id = as_id(str(delivery.lane))
+    return deliveries
+
+
+class Watermark:
+    """The last position in a partition up to which everything is done."""
+
+    def __init__(self) -> None:
+        self._taken: deque[int] = deque()
+        self._done: set[int] = set()
+        self.position: int | None = None
+
+    def take(self, position: int) -> None:
+        self._taken.append(position)
+
+    def finish(self, position: int) -> None:
+        self._done.add(position)
+        while self._taken and self._taken[0] in self._done:
+            self.position = self._taken.popleft()
+            self._done.remove(self.position)
+
+    @property
+    def idle(self) -> bool:
+        return not self._taken

@@ -1,0 +1,109 @@
+"""Posts each message as an event, to a webhook or an Event Grid topic."""
+
+from collections.abc import Sequence
+from typing import Literal, Self
+
+import aiohttp
+from pydantic import Field, model_validator
+from yarl import URL
+
+from trunkline.federation import exact_json
+from trunkline.federation.connectors import (
+    Connector,
+    Reading,
+    Refusals,
+    Role,
+    Source,
+    Target,
+    cloud_events,
+)
+from trunkline.federation.connectors.tls import CaFile, trusting
+from trunkline.federation.credentials import Credential
+from trunkline.federation.errors import Rejected, TryAgain
+from trunkline.federation.message import Message
+
+# These blame the event. Any other status, such as 401 or 404, is the receiver's state for now.
+_REFUSALS = (400, 413, 415, 422)
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+class Webhook(Connector):
+    webhook: str = Field(pattern=r"^https?://", repr=False)
+    format: Literal["cloudevents", "event-grid"] = "cloudevents"
+    event_source: str = "/trunkline"
+    token: str | None = Field(None, pattern=r"^[ -~]+$", repr=False)  # sent as a bearer token
+    key: str | None = Field(None, pattern=r"^[ -~]+$", repr=False)  # an Event Grid topic's
+    credential: Credential | None = None
+    scope: str = "https://eventgrid.azure.net/.default"
+    ca_file: CaFile | None = None
+
+    @model_validator(mode="after")
+    def _check_secrets(self) -> Self:
+        url = URL(self.webhook)
+        secret = self.token or self.key or self.credential or url.password
+        if secret and url.scheme == "http" and url.host not in _LOOPBACK:
+            raise ValueError("must be an https:// URL, or its secret would travel in the clear")
+        return self
+
+    def check(self, path: str, role: Role) -> None:
+        if role == "source":
+            raise ValueError("a webhook endpoint only sends: to receive, use one with `listen`")
+
+    async def source(self, reading: Reading) -> Source:
+        raise NotImplementedError
+
+    async def target(self, path: str) -> Target:
+        url = URL(self.webhook)
+        return _Poster(self, (url / path).with_query(url.query) if path else url)
+
+
+class _Poster(Target):
+    batch_count = 1  # so that one answer is about one message
+
+    def __init__(self, settings: Webhook, url: URL) -> None:
+        self._settings = settings
+        self._url = url
+        self._http = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=trusting(settings.ca_file)),
+            timeout=aiohttp.ClientTimeout(total=30),
+        )
+
+    async def send(self, messages: Sequence[Message]) -> Refusals:
+        (message,) = messages
+        try:
+            content_type, body = self._encode(message)
+        except Rejected as why:
+            return {0: why}
+        headers = {"Content-Type": f"{content_type}; charset=utf-8"} | await self._proof()
+        try:
+            # A redirect would take the key to another host, or turn the POST into a GET.
+            async with self._http.post(
+                self._url, data=body.encode(), headers=headers, allow_redirects=False
+            ) as response:
+                answer = f"HTTP {response.status} {response.reason}"
+                detail = (await response.content.read(500)).decode(errors="replace")
+        except aiohttp.ClientError as error:
+            # Its text can hold the URL, whose query is often the secret.
+            raise TryAgain(f"{self._url.origin()}: {type(error).__name__}") from None
+        if response.status in _REFUSALS:
+            return {0: Rejected("TargetRefused", f"{answer} {detail}")}
+        if not 200 <= response.status < 300:
+            raise TryAgain(answer)
+        return {}
+
+    async def close(self) -> None:
+        await self._http.close()
+
+    def _encode(self, message: Message) -> tuple[str, str]:
+        if self._settings.format == "event-grid":
+            return "application/json", exact_json.dumps([cloud_events.to_grid_event(message)])
+        event = cloud_events.to_cloud_event(message, self._settings.event_source)
+        return cloud_events.STRUCTURED, exact_json.dumps(event)
+
+    async def _proof(self) -> dict[str, str]:
+        settings = self._settings
+        token = settings.token
+        if settings.credential:
+            token = (await settings.credential.get_token(settings.scope)).token
+        proof = {"Authorization": token and f"Bearer {token}", "aeg-sas-key": settings.key}
+        return {name: value for name, value in proof.items() if value}

@@ -1,0 +1,36 @@
+"""Refuses tasks that, taken together, would send a message round for ever."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from graphlib import CycleError, TopologicalSorter
+
+from trunkline.federation.errors import SetupError
+from trunkline.federation.patterns.task import Task
+
+
+def refuse_loops(tasks: Sequence[Task]) -> None:
+    # Replicas pass every message among themselves, so each set of them counts as one place.
+    joined: dict[str, str] = {}
+
+    def place(address: object) -> str:
+        name = str(address).lower()
+        while name in joined:
+            name = joined[name]
+        return name
+
+    for task in tasks:
+        replicas = [place(each) for each in task.replicas]
+        if len(set(replicas)) < len(replicas):
+            raise SetupError(f"{task.field}.between", "other tasks already join these: a loop")
+        joined |= dict.fromkeys(replicas[1:], replicas[0]) if replicas else {}
+
+    moves: dict[str, dict[str, Task]] = defaultdict(dict)
+    for task in tasks:
+        for source, target in task.unconditional_moves:
+            moves[place(target)][place(source)] = task
+    try:
+        TopologicalSorter(moves).prepare()
+    except CycleError as error:
+        cycle = error.args[1]
+        task = moves[cycle[1]][cycle[0]]
+        raise SetupError(task.field, f"messages would loop: {' -> '.join(cycle)}") from None

@@ -1,0 +1,172 @@
+"""Carries messages to one target, many sends at a time, until the target has answered for each.
+
+A lane is never in two sends at once. Otherwise the target could refuse the first for a passing
+reason, accept the second, and so hold them out of order.
+"""
+
+import asyncio
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
+
+from trunkline.federation.backoff import Backoff
+from trunkline.federation.closing import close_quietly
+from trunkline.federation.connectors import Delivery, Refusals, Target
+from trunkline.federation.errors import TryAgain, describe
+from trunkline.federation.flow import Destination
+from trunkline.federation.message import Message
+from trunkline.federation.status import LegStatus
+
+SENDS_MAX = 32
+OPEN_TIMEOUT_S = 30
+SEND_TIMEOUT_S = 60
+SLOWEST_BYTES_PER_S = 4000  # a send gets longer, the more there is ahead of it on the wire
+# A target that stays unreachable this long ends the attempt, so that another runner may try.
+GIVE_BACK_AFTER_S = 30
+_HEADER_BYTES = 400  # a guess at all that is not the body
+
+
+class Copy(NamedTuple):
+    message: Message
+    lane: Hashable
+    delivery: Delivery
+
+
+class Outlet:
+    def __init__(
+        self,
+        destination: Destination,
+        status: LegStatus,
+        answered: Callable[[Sequence[Copy], Refusals], None],
+    ) -> None:
+        self._destination = destination
+        self._status = status
+        self._answered = answered
+        self._target: Target | None = None
+        self._waiting: dict[Hashable, deque[Copy]] = defaultdict(deque)
+        self._busy_lanes: set[Hashable] = set()
+        self._sends: dict[asyncio.Task[Refusals], tuple[list[Copy], int]] = {}
+        self._wake = asyncio.Event()
+        self._backoff = Backoff()
+
+    async def open(self) -> Target:
+        if self._target is None:
+            try:
+                async with asyncio.timeout(OPEN_TIMEOUT_S):
+                    self._target = await self._destination.open()
+            except Exception as error:
+                raise TryAgain(f"{self._destination.name}: {describe(error)}") from error
+        return self._target
+
+    def add(self, copy: Copy) -> None:
+        self._waiting[copy.lane].append(copy)
+        self._wake.set()
+
+    async def run(self) -> None:
+        while True:
+            while not self._waiting:
+                self._wake.clear()
+                await self._wake.wait()
+            error = await self._carry(await self._reopen())
+            self._status.failed(self, error, self._destination.name)
+            await self._drop_target()
+            await self._backoff.pause()
+
+    async def close(self) -> None:
+        for send in self._sends:
+            send.cancel()
+        await asyncio.gather(*self._sends, return_exceptions=True)
+        await self._drop_target()
+        self._status.forget(self)
+
+    async def _drop_target(self) -> None:
+        target, self._target = self._target, None
+        await close_quietly(target)
+
+    async def _reopen(self) -> Target:
+        give_back_at = time.monotonic() + GIVE_BACK_AFTER_S
+        while True:
+            try:
+                return await self.open()
+            except TryAgain as error:
+                if time.monotonic() > give_back_at:
+                    raise
+                self._status.failed(self, error)
+                await self._backoff.pause()
+
+    async def _carry(self, target: Target) -> BaseException:
+        """Sends until a send fails, and returns its error once the unanswered are back in line."""
+        while True:
+            self._wake.clear()
+            if error := self._collect():
+                break
+            while len(self._sends) < SENDS_MAX and self._start_send(target):
+                pass
+            await self._wake.wait()
+        await asyncio.wait(self._sends)
+        self._collect()
+        for copies, _ in reversed(self._sends.values()):
+            for copy in reversed(copies):
+                self._waiting[copy.lane].appendleft(copy)
+        self._sends.clear()
+        self._busy_lanes.clear()
+        return error
+
+    def _collect(self) -> BaseException | None:
+        """Reports the sends that were answered. Failed ones stay, and the first is returned."""
+        first_error = None
+        for send in [each for each in self._sends if each.done()]:
+            if (
+                error := TryAgain("The send was given up.")
+                if send.cancelled()
+                else send.exception()
+            ):
+                first_error = first_error or error
+                continue
+            copies, _ = self._sends.pop(send)
+            self._busy_lanes.difference_update([copy.lane for copy in copies])
+            self._backoff.reset()
+            self._status.recovered(self)
+            self._answered(copies, send.result())
+        return first_error
+
+    def _start_send(self, target: Target) -> bool:
+        copies, size = self._take(target)
+        if copies:
+            ahead = size + sum(size for _, size in self._sends.values())
+            send = asyncio.create_task(_send(target, copies, ahead))
+            send.add_done_callback(lambda _: self._wake.set())
+            self._sends[send] = (copies, size)
+        return bool(copies)
+
+    def _take(self, target: Target) -> tuple[list[Copy], int]:
+        copies: list[Copy] = []
+        size = 0
+        lanes = []
+        for lane, line in self._waiting.items():
+            if lane in self._busy_lanes:
+                continue
+            before = len(copies)
+            while line and len(copies) < target.batch_count:
+                more = len(line[0].message.amqp.body) + _HEADER_BYTES
+                if copies and size + more > target.batch_bytes:
+                    break
+                size += more
+                copies.append(line.popleft())
+            if len(copies) > before:
+                lanes.append(lane)
+            if line:
+                break
+        for lane in lanes:
+            # What is left of a lane goes to the back, so that a busy one starves no other.
+            if rest := self._waiting.pop(lane):
+                self._waiting[lane] = rest
+            if lane is not None:
+                self._busy_lanes.add(lane)
+        return copies, size
+
+
+async def _send(target: Target, copies: list[Copy], bytes_ahead: int) -> Refusals:
+    async with asyncio.timeout(SEND_TIMEOUT_S + bytes_ahead / SLOWEST_BYTES_PER_S):
+        return await target.send([copy.message for copy in copies])

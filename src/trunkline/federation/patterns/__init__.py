@@ -1,0 +1,17 @@
+"""The kinds of task. Each reads its table of the file, and says which flows carry it out."""
+
+from collections.abc import Callable
+from typing import Any
+
+from trunkline.federation.patterns.active_passive import ActivePassive
+from trunkline.federation.patterns.all_active import AllActive
+from trunkline.federation.patterns.move import Move
+from trunkline.federation.patterns.spillover import Spillover
+from trunkline.federation.patterns.task import Scope, Task
+
+PATTERNS: dict[str, Callable[[str, dict[str, Any], Scope], Task]] = {
+    "move": Move,
+    "all-active": AllActive,
+    "active-passive": ActivePassive,
+    "spillover": Spillover,
+}

@@ -1,0 +1,91 @@
+"""Copies what is published on one topic to another, in order, and never copies a copy.
+
+A Trunkline topic is told with each copy which subscriptions to skip, so nothing in the message
+shows that it is one. Azure's rules can only look at the message, so there a copy is marked. The
+mark is the message's own id: once a consumer republishes it under a new id, it no longer counts.
+"""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from pydantic import Field
+
+from trunkline.federation.connectors import Reading
+from trunkline.federation.connectors.streams import as_id
+from trunkline.federation.flow import Flow
+from trunkline.federation.message import Message
+from trunkline.federation.patterns.move import EVERYTHING
+from trunkline.federation.patterns.task import Leg, Scope, Task, TaskTable
+from trunkline.federation.place import Place, own_name
+from trunkline.federation.provision import Provisioner
+from trunkline.federation.steps import Step
+from trunkline.servicebus.entities import Kind
+from trunkline.servicebus.extensions import SKIP_SUBSCRIPTIONS
+from trunkline.servicebus.rule_descriptions import Rule, SqlFilter
+
+MARK = "repl-copy-of"
+_NOT_A_COPY = Rule(EVERYTHING.name, SqlFilter(f"[{MARK}] IS NULL OR [{MARK}] <> sys.MessageId"))
+
+
+class BetweenTable(TaskTable):
+    between: Annotated[list[str], Field(min_length=2)]
+
+
+def read_between(task: Task, table: BetweenTable, scope: Scope) -> list[Place]:
+    places = scope.places(table.between, f"{task.field}.between", "target")
+    for place in places:
+        if not place.on_bus:
+            raise place.wrong("is not in a Service Bus namespace")
+    return places
+
+
+def read_replicas(task: Task, table: BetweenTable, scope: Scope) -> list[Place]:
+    topics = read_between(task, table, scope)
+    for topic in topics:
+        if any(other != topic and other.endpoint == topic.endpoint for other in topics):
+            raise topic.wrong("shares its endpoint with another replica")
+    return topics
+
+
+def bind_to_id(message: Message, mark: str) -> None:
+    """Marks this one message, and not another that is made from its properties."""
+    if message.message_id is None:
+        message.message_id = as_id(str(message.origin))
+    message.properties[mark] = str(message.message_id)
+
+
+class _AsCopy(Step):
+    skip: list[str] | None  # None where the target is not Trunkline
+
+    async def apply(self, message: Message) -> Sequence[Message]:
+        if self.skip is None:
+            bind_to_id(message, MARK)
+        else:
+            message.properties.pop(MARK, None)
+            message.amqp.annotations[SKIP_SUBSCRIPTIONS] = self.skip
+        return [message]
+
+
+class ReplicaLeg(Leg):
+    def __init__(self, task: Task, source: Place, target: Place) -> None:
+        super().__init__(task, source, [target])
+        self.target = target
+
+    async def intake(self, provisioner: Provisioner) -> Reading:
+        await provisioner.require(self.source, Kind.TOPIC)
+        rule = EVERYTHING if await self.source.bus.extended() else _NOT_A_COPY
+        subscription = self.task.own_subscription(self.source, self.target.endpoint)
+        return await self.task.subscribe(provisioner, subscription, rule)
+
+    async def flow(self, provisioner: Provisioner, reading: Reading) -> Flow:
+        await provisioner.require(self.target, Kind.TOPIC)
+        source = self.source.at(reading.path)
+        skip = [own_name(self.task.name, replica.endpoint) for replica in self.task.replicas]
+        return Flow(
+            source.connector.source,
+            [self.target.destination()],
+            [*self.task.steps, _AsCopy(skip=skip if await self.target.bus.extended() else None)],
+            dead_letters=await self.task.dead_letter_destination(provisioner, source, source),
+            ordered=True,
+            lease=await self.task.lease(provisioner, source, source),
+        )

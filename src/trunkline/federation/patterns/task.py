@@ -1,0 +1,143 @@
+"""What the patterns share: a task, its legs, and the entities that any of them may need."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from trunkline.federation import steps
+from trunkline.federation.connectors import Connector, Reading, Role
+from trunkline.federation.errors import SetupError
+from trunkline.federation.flow import Destination, Flow
+from trunkline.federation.lease import LEASE_QUEUE, LEASE_QUEUE_DESCRIPTION, Lease
+from trunkline.federation.place import Place, own_name
+from trunkline.federation.plugins import find_plugin
+from trunkline.federation.provision import Provisioner
+from trunkline.federation.secrets import Secrets
+from trunkline.federation.settings import DurationMs, Settings
+from trunkline.servicebus.addresses import subscription_path
+from trunkline.servicebus.entities import EntityDescription, Kind
+from trunkline.servicebus.rule_descriptions import Rule
+
+UNREACHABLE_COUNT = 2**31 - 1  # of deliveries, however often runners crash
+_LARGEST_MESSAGE_KB = 102_400
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The rest of the file."""
+
+    endpoints: dict[str, Connector]
+    secrets: Secrets
+    folder: Path
+
+    def place(self, address: str, field: str, role: Role) -> Place:
+        name, _, path = address.strip().partition("/")
+        endpoint = next((each for each in self.endpoints if each.lower() == name.lower()), None)
+        if endpoint is None:
+            known = ", ".join(self.endpoints)
+            raise SetupError(field, f"must begin with the name of an endpoint ({known})")
+        try:
+            self.endpoints[endpoint].check(path, role)
+        except ValueError as error:
+            raise SetupError(field, str(error)) from None
+        return Place(endpoint, path, self.endpoints[endpoint], field)
+
+    def places(self, addresses: Sequence[str], field: str, role: Role) -> list[Place]:
+        places = [self.place(address, field, role) for address in addresses]
+        if len({str(place).lower() for place in places}) < len(places):
+            raise SetupError(field, "names the same place twice")
+        return places
+
+
+class TaskTable(Settings):
+    pattern: str
+    steps: list[dict[str, Any]] = Field(default_factory=list)
+    dead_letters: str | None = None
+    # Of the subscriptions that the task creates. After a crash, ordered work waits this long.
+    lock: DurationMs = Field(15_000, ge=5_000, le=300_000)
+
+
+class Task:
+    def __init__(self, name: str, table: TaskTable, scope: Scope) -> None:
+        self.name = name
+        self.field = f"tasks.{name}"
+        self.pattern = table.pattern
+        self.legs: Sequence[Leg] = ()
+        # For finding loops: topics that share every message, and moves that take every message.
+        self.replicas: Sequence[Place] = ()
+        self.unconditional_moves: Sequence[tuple[Place, Place]] = ()
+        self.steps = [self._step(n, step, scope) for n, step in enumerate(table.steps)]
+        self.dead_letters = None
+        if table.dead_letters is not None:
+            field = f"{self.field}.dead_letters"
+            self.dead_letters = scope.place(table.dead_letters, field, "target")
+        self._lock_ms = table.lock
+
+    def description(self, kind: Kind, **fields: Any) -> EntityDescription:
+        """Of an entity that only this task reads."""
+        return EntityDescription(
+            kind,
+            lock_duration_ms=self._lock_ms,
+            max_delivery_count=UNREACHABLE_COUNT,
+            user_metadata=f"Read by the federation task {self.name}.",
+            **fields,
+        )
+
+    async def subscribe(self, provisioner: Provisioner, place: Place, rule: Rule) -> Reading:
+        await provisioner.subscription(place, self.description(Kind.SUBSCRIPTION), [rule])
+        return Reading(self.name, place.path)
+
+    def own_subscription(self, topic: Place, *suffix: str) -> Place:
+        return topic.at(subscription_path(topic.path, own_name(self.name, *suffix)))
+
+    async def dead_letter_destination(
+        self, provisioner: Provisioner, source: Place, home: Place | None
+    ) -> Destination | None:
+        """None if the source has a dead-letter queue of its own, and no other was asked for."""
+        if self.dead_letters:
+            if self.dead_letters.on_bus:
+                await provisioner.inspect(self.dead_letters, Kind.QUEUE, Kind.TOPIC)
+            return self.dead_letters.destination()
+        if home is None or source.connector.has_dead_letters(source.path):
+            return None
+        queue = home.at(own_name(self.name, "dead-letters"))
+        # It must take what was too large for the target, where the namespace allows that.
+        roomy = {"max_message_size_kb": _LARGEST_MESSAGE_KB} if await home.bus.extended() else {}
+        await provisioner.queue(queue, EntityDescription(Kind.QUEUE, **roomy))  # type: ignore[arg-type]
+        return queue.destination()
+
+    async def lease(
+        self, provisioner: Provisioner, source: Place, home: Place
+    ) -> Callable[[], Awaitable[Lease | None]]:
+        await provisioner.queue(home.at(LEASE_QUEUE), LEASE_QUEUE_DESCRIPTION)
+        # A stream has a position for each task that reads it. A queue has just one order.
+        name = source.path if source.on_bus else f"{self.name}:{source}"
+        return partial(Lease.acquire, home.bus, name.lower())
+
+    def _step(self, number: int, table: dict[str, Any], scope: Scope) -> steps.Step:
+        field = f"{self.field}.steps[{number}]"
+        kind: type[steps.Step] = find_plugin(table, field, steps.STEPS, steps.ENTRY_POINT_GROUP)
+        return kind.read(scope.secrets.fill(table, field), field, scope.folder)
+
+
+class Leg(ABC):
+    """One source of a task. Legs run apart, so an endpoint that is away stops only its own."""
+
+    def __init__(self, task: Task, source: Place, targets: Sequence[Place]) -> None:
+        self.task = task
+        self.source = source
+        self.name = str(source)
+        self.targets = [str(target) for target in targets]
+
+    @abstractmethod
+    async def intake(self, provisioner: Provisioner) -> Reading:
+        """Prepares the source alone, so that it collects messages while a target is away."""
+
+    @abstractmethod
+    async def flow(self, provisioner: Provisioner, reading: Reading) -> Flow:
+        """Prepares the rest."""

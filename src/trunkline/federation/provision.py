@@ -1,0 +1,128 @@
+"""Creates what tasks need in a namespace, or only lists it.
+
+Every change looks before it acts, so runners may repeat it, race, or die halfway through.
+"""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import structlog
+
+from trunkline.federation.place import Place
+from trunkline.servicebus.entities import EntityDescription, Kind
+from trunkline.servicebus.errors import BusError, Fault
+from trunkline.servicebus.rule_descriptions import BooleanFilter, Rule, SqlFilter
+
+_NOTHING_YET = Rule("none", BooleanFilter(False))
+
+log = structlog.get_logger()
+
+
+class Provisioner:
+    def __init__(self, acts: bool) -> None:
+        self.acts = acts
+        self.changes: dict[str, None] = {}  # in order, each once
+        self.unseen: set[str] = set()  # places that the key may not describe
+
+    async def require(self, place: Place, *kinds: Kind) -> EntityDescription:
+        try:
+            return self._fitting(place, await place.bus.describe(place.path), kinds)
+        except BusError as error:
+            if error.fault is Fault.UNAUTHORIZED:
+                raise place.wrong(f"needs a key with the Manage right: {error}") from None
+            raise
+
+    async def inspect(self, place: Place, *kinds: Kind) -> EntityDescription | None:
+        """As `require`, but a key that can only send or listen is enough, and gives None."""
+        try:
+            return self._fitting(place, await place.bus.describe(place.path), kinds)
+        except BusError as error:
+            if error.fault is not Fault.UNAUTHORIZED:
+                raise
+            self.unseen.add(str(place))
+            return None
+
+    async def queue(self, place: Place, description: EntityDescription) -> None:
+        """Without the Manage right, trusts that somebody who has it made the queue."""
+        try:
+            if await place.bus.describe(place.path) is None:
+                await self._create(place, description, None)
+        except BusError as error:
+            if error.fault is not Fault.UNAUTHORIZED:
+                raise
+            self.unseen.add(str(place))
+
+    async def subscription(
+        self, place: Place, description: EntityDescription, rules: Sequence[Rule]
+    ) -> None:
+        """Sees to it that the subscription exists, with these rules and no others."""
+        admin = place.bus.admin
+        if await place.bus.describe(place.path) is None:
+            # With its first rule, so that $Default never lets in what it should not.
+            await self._create(place, description, rules[0] if rules else _NOTHING_YET)
+            present = await admin.rules(place.path) if self.acts else rules[:1]
+        else:
+            present = await admin.rules(place.path)
+        wanted = {rule.name: _essence(rule) for rule in rules}
+        have = {rule.name: _essence(rule) for rule in present}
+        for rule in rules:
+            if have.get(rule.name) != wanted[rule.name]:
+                if rule.name in have:
+                    await self._remove_rule(place, rule.name)
+                text = f"add rule {_show(rule)} to {place}"
+                await self._change(text, admin.add_rule, place.path, rule)
+        for name in sorted(have.keys() - wanted.keys()):
+            await self._remove_rule(place, name)
+
+    async def update(self, place: Place, present: EntityDescription, **fields: Any) -> None:
+        if (wanted := replace(present, **fields)) != present:
+            settings = ", ".join(f"{name} = {value}" for name, value in fields.items())
+            update = place.bus.admin.update
+            await self._change(f"set {settings} on {place}", update, place.path, wanted, present)
+
+    async def delete(self, place: Place) -> None:
+        await self._change(f"delete {place}", place.bus.admin.delete, place.path)
+
+    async def _create(self, place: Place, what: EntityDescription, rule: Rule | None) -> None:
+        text = f"create {what.kind} {place}" + (f" with rule {_show(rule)}" if rule else "")
+        await self._change(text, place.bus.admin.create, place.path, what, rule)
+
+    async def _remove_rule(self, place: Place, name: str) -> None:
+        remove = place.bus.admin.remove_rule
+        await self._change(f"remove rule {name} from {place}", remove, place.path, name)
+
+    async def _change(self, text: str, action: Callable[..., Awaitable[Any]], *args: Any) -> None:
+        self.changes[text] = None
+        if not self.acts:
+            return
+        try:
+            await action(*args)
+            log.info("task.provisioned", change=text)
+        except BusError as error:
+            raced = (
+                Fault.NOT_FOUND if text.startswith(("remove", "delete")) else Fault.ALREADY_EXISTS
+            )
+            if error.fault is not raced:
+                raise
+
+    @staticmethod
+    def _fitting(
+        place: Place, found: EntityDescription | None, kinds: Sequence[Kind]
+    ) -> EntityDescription:
+        if found is None:
+            raise place.wrong("does not exist")
+        if found.kind not in kinds:
+            raise place.wrong(f"is a {found.kind}, not a {' or '.join(kinds)}")
+        return found
+
+
+def _essence(rule: Rule) -> object:
+    return rule.filter, rule.action
+
+
+def _show(rule: Rule) -> str:
+    if isinstance(rule.filter, BooleanFilter):
+        return f"{rule.name} ({'every' if rule.filter.matches else 'no'} message)"
+    test = rule.filter.expression if isinstance(rule.filter, SqlFilter) else "correlation filter"
+    return f"{rule.name} ({test}{f'; {rule.action.expression}' if rule.action else ''})"

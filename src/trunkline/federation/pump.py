@@ -1,0 +1,163 @@
+"""Moves messages from an open source to a flow's destinations.
+
+A delivery is settled only once every copy of it has been accepted, or it has been dead-lettered.
+Whatever goes wrong before that leaves it with the source, to come again.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+
+from trunkline.federation.backoff import LONGEST_S
+from trunkline.federation.chain import Chain, Outcome
+from trunkline.federation.connectors import Delivery, Refusals, Source
+from trunkline.federation.errors import Rejected
+from trunkline.federation.flow import Destination, Flow
+from trunkline.federation.message import Message
+from trunkline.federation.outlet import Copy, Outlet
+from trunkline.federation.status import LegStatus
+from trunkline.federation.window import Window
+from trunkline.servicebus.annotations import DEAD_LETTER_DESCRIPTION as DESCRIPTION
+from trunkline.servicebus.annotations import DEAD_LETTER_REASON as REASON
+
+FINISH_TIMEOUT_S = 5
+_WRAPPED = "message/x-amqp"
+_ONE_LANE = "all"
+
+
+class Pump:
+    def __init__(self, flow: Flow, status: LegStatus) -> None:
+        self._flow = flow
+        self._status = status
+        self._window = Window()
+        self._outlets = {
+            each: Outlet(each, status, partial(self._answered, each)) for each in flow.destinations
+        }
+        self._dead_letters = None
+        if flow.dead_letters:
+            self._dead_letters = Outlet(flow.dead_letters, status, self._dead_letters_answered)
+        self._unanswered: dict[Delivery, int] = {}  # copies
+        self._refused: dict[Delivery, Rejected] = {}
+        self._to_complete: list[Delivery] = []
+        self._to_dead_letter: list[tuple[Delivery, Rejected]] = []
+        self._settleable = asyncio.Event()
+
+    async def open(self) -> None:
+        """Before the source is opened, so that nothing is taken while a target is away."""
+        for outlet in self._outlets.values():
+            await outlet.open()
+
+    async def run(self, source: Source, stopping: asyncio.Event) -> None:
+        """Returns when told to stop, after a moment to finish with what it holds."""
+        async with asyncio.TaskGroup() as group:
+            intake = group.create_task(self._take_in(source))
+            rest = [group.create_task(outlet.run()) for outlet in self._all_outlets()]
+            rest += [group.create_task(self._settle(source)), group.create_task(source.watch())]
+            await stopping.wait()
+            intake.cancel()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._window.emptied(), FINISH_TIMEOUT_S)
+            for task in rest:
+                task.cancel()
+
+    async def close(self) -> None:
+        await asyncio.gather(*(outlet.close() for outlet in self._all_outlets()))
+        self._status.forget(self)
+
+    def _all_outlets(self) -> list[Outlet]:
+        return [*self._outlets.values(), *filter(None, [self._dead_letters])]
+
+    async def _take_in(self, source: Source) -> None:
+        chain = Chain(self._flow.steps, self._status)
+        while True:
+            deliveries = await source.receive(await self._window.room())
+            self._window.take(deliveries)
+            self._status.oldest_at = self._window.oldest_at
+            await chain.run(deliveries, self._dispatch)
+
+    def _dispatch(self, delivery: Delivery, outcome: Outcome) -> None:
+        if isinstance(outcome, Rejected):
+            self._reject(delivery, outcome)
+            return
+        try:
+            routed = [(each, to) for each in outcome for to in self._destinations(each)]
+        except Rejected as why:
+            self._reject(delivery, why)
+            return
+        if not routed:
+            self._status.dropped += 1
+            self._complete(delivery)
+            return
+        self._unanswered[delivery] = len(routed)
+        lane = _ONE_LANE if self._flow.ordered else delivery.lane
+        for message, destination in routed:
+            self._outlets[destination].add(Copy(message, lane, delivery))
+
+    def _destinations(self, message: Message) -> Sequence[Destination]:
+        if self._flow.route is None:
+            return self._flow.destinations
+        if chosen := self._flow.route(message):
+            return chosen
+        raise Rejected("NoRoute", f"No route of task {self._status.task} takes this message.")
+
+    def _answered(self, by: Destination, copies: Sequence[Copy], refusals: Refusals) -> None:
+        for index, why in refusals.items():
+            named = Rejected(why.reason, f"{by.name}: {why.description}")
+            self._refused[copies[index].delivery] = named
+        for _, _, delivery in copies:
+            if left := self._unanswered.pop(delivery) - 1:
+                self._unanswered[delivery] = left
+            elif refusal := self._refused.pop(delivery, None):
+                self._reject(delivery, refusal)
+            else:
+                self._status.moved += 1
+                self._complete(delivery)
+
+    def _complete(self, delivery: Delivery) -> None:
+        self._to_complete.append(delivery)
+        self._settleable.set()
+
+    def _reject(self, delivery: Delivery, why: Rejected) -> None:
+        self._status.dead_lettered += 1
+        if self._dead_letters:
+            letter = delivery.message.copy()
+            letter.ttl_ms = None
+            letter.properties |= {REASON: why.reason, DESCRIPTION: why.description}
+            self._dead_letters.add(Copy(letter, None, delivery))
+        else:
+            self._to_dead_letter.append((delivery, why))
+            self._settleable.set()
+
+    def _dead_letters_answered(self, copies: Sequence[Copy], refusals: Refusals) -> None:
+        assert self._dead_letters
+        for index, copy in enumerate(copies):
+            if index not in refusals:
+                self._status.recovered(self)
+                self._complete(copy.delivery)
+            elif copy.message.content_type != _WRAPPED:
+                self._dead_letters.add(copy._replace(message=_wrapped(copy.message)))
+            else:
+                self._status.failed(self, refusals[index], "A dead letter was refused")
+                asyncio.get_running_loop().call_later(LONGEST_S, self._dead_letters.add, copy)
+
+    async def _settle(self, source: Source) -> None:
+        while True:
+            await self._settleable.wait()
+            self._settleable.clear()
+            completed, self._to_complete = self._to_complete, []
+            rejected, self._to_dead_letter = self._to_dead_letter, []
+            if completed:
+                await source.complete(completed)
+            for delivery, why in rejected:
+                await source.dead_letter(delivery, why)
+            self._window.release(completed + [delivery for delivery, _ in rejected])
+            self._status.oldest_at = self._window.oldest_at
+
+
+def _wrapped(letter: Message) -> Message:
+    """The whole message as a body, for when its ids or properties are what is refused."""
+    properties = {name: letter.properties[name] for name in (REASON, DESCRIPTION)}
+    return Message(
+        letter.amqp.encode(), content_type=_WRAPPED, properties=properties, origin=letter.origin
+    )

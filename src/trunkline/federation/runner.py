@@ -1,0 +1,207 @@
+"""Keeps every leg of every task going, whatever fails, until told to stop."""
+
+import asyncio
+import os
+import socket
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
+
+import structlog
+
+from trunkline.federation.backoff import Backoff
+from trunkline.federation.closing import close_quietly
+from trunkline.federation.config import Federation
+from trunkline.federation.connectors import Reading
+from trunkline.federation.connectors.servicebus import ServiceBus
+from trunkline.federation.errors import SetupError, describe
+from trunkline.federation.flow import Flow
+from trunkline.federation.lease import Lease
+from trunkline.federation.patterns.task import Leg
+from trunkline.federation.provision import Provisioner
+from trunkline.federation.pump import FINISH_TIMEOUT_S, Pump
+from trunkline.federation.status import LegStatus, State, TaskStatus
+
+PLAN_TIMEOUT_S = 10
+PREPARE_TIMEOUT_S = 60
+STANDBY_POLL_S = 1
+REPORT_EVERY_S = 3
+UPKEEP_EVERY_S = 30
+_SETTLED_IN_S = 30  # an attempt that lasted this long was a success, so back-off starts again
+
+log = structlog.get_logger()
+
+
+class Runner:
+    def __init__(self, federation: Federation) -> None:
+        self._federation = federation
+        self._stopping = asyncio.Event()
+        self._legs = {
+            leg: LegStatus(task.name, leg.name, leg.targets, federation.secrets.hide)
+            for task in federation.tasks
+            for leg in task.legs
+        }
+        self.tasks = [
+            TaskStatus(task.name, task.pattern, [self._legs[leg] for leg in task.legs])
+            for task in federation.tasks
+        ]
+
+    async def prepare(self, provisioner: Provisioner) -> list[str]:
+        """Goes once through what the tasks need, and returns what could not be reached.
+
+        Raises SetupError for the first thing that is wrong.
+        """
+
+        async def prepare(leg: Leg) -> str | None:
+            try:
+                async with asyncio.timeout(
+                    PREPARE_TIMEOUT_S if provisioner.acts else PLAN_TIMEOUT_S
+                ):
+                    await leg.flow(provisioner, await leg.intake(provisioner))
+            except SetupError:
+                raise
+            except Exception as error:
+                return self._federation.secrets.hide(f"{leg.task.field}: {describe(error)}")
+            return None
+
+        results = await asyncio.gather(*map(prepare, self._legs), return_exceptions=True)
+        for result in results:
+            if isinstance(result, BaseException):
+                raise result
+        return list(dict.fromkeys(result for result in results if isinstance(result, str)))
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            legs = [_LegRunner(*each, self._stopping) for each in self._legs.items()]
+            working = [group.create_task(leg.work()) for leg in legs]
+            watching = [group.create_task(_every(REPORT_EVERY_S, leg.measure)) for leg in legs]
+            for endpoint in self._federation.endpoints.values():
+                if isinstance(endpoint, ServiceBus):
+                    watching.append(group.create_task(self._report_to(endpoint)))
+            await self._stopping.wait()
+            for leg, task in zip(legs, working, strict=True):
+                if not leg.pumping:
+                    task.cancel()
+            await asyncio.wait(working, timeout=FINISH_TIMEOUT_S * 3)
+            for task in working + watching:
+                task.cancel()
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    async def close(self) -> None:
+        steps = [step for task in self._federation.tasks for step in task.steps]
+        endpoints = self._federation.endpoints.values()
+        await asyncio.gather(*map(close_quietly, steps), *map(close_quietly, endpoints))
+
+    async def _report_to(self, bus: ServiceBus) -> None:
+        runner_id = f"{socket.gethostname()}-{os.getpid()}"
+
+        async def report() -> None:
+            with suppress(Exception):  # the tasks themselves report an endpoint that is away
+                await bus.report(runner_id, {"tasks": [task.summary() for task in self.tasks]})
+
+        await _every(REPORT_EVERY_S, report)
+
+
+class _LegRunner:
+    def __init__(self, leg: Leg, status: LegStatus, stopping: asyncio.Event) -> None:
+        self._leg = leg
+        self._status = status
+        self._stopping = stopping
+        self._reading: Reading | None = None
+        self.pumping = False
+
+    async def work(self) -> None:
+        backoff = Backoff()
+        while not self._stopping.is_set():
+            began = time.monotonic()
+            try:
+                await self._attempt()
+            except Exception as error:
+                self._status.failed(self, error)
+                if time.monotonic() - began > _SETTLED_IN_S:
+                    backoff.reset()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._stopping.wait(), backoff.next_s())
+
+    async def measure(self) -> None:
+        """Apart from the work, because the backlog matters most while a target is away."""
+        if self._reading is None:
+            return
+        status = self._status
+        try:
+            async with asyncio.timeout(PLAN_TIMEOUT_S):
+                status.backlog = await self._leg.source.connector.backlog(self._reading)
+            status.recovered(self.measure)
+        except Exception as error:
+            status.backlog = None
+            status.failed(self.measure, error, self._leg.name)
+        if status.backlog and status.state is State.RETRYING:
+            status.oldest_at = status.oldest_at or time.time()
+        elif not self.pumping and (status.backlog == 0 or status.state is State.STANDBY):
+            status.oldest_at = None
+
+    async def _attempt(self) -> None:
+        self._status.phase = State.STARTING
+        provisioner = Provisioner(acts=True)
+        async with asyncio.timeout(PREPARE_TIMEOUT_S):
+            self._reading = reading = await self._leg.intake(provisioner)
+            flow = await self._leg.flow(provisioner, reading)
+        # Closed in reverse: the source gives back its messages before the lease passes on.
+        async with AsyncExitStack() as stack:
+            pump = Pump(flow, self._status)
+            stack.push_async_callback(close_quietly, pump)
+            await pump.open()
+            lease = await self._lease(flow)
+            stack.push_async_callback(close_quietly, lease)
+            async with asyncio.TaskGroup() as group:
+                chores = [group.create_task(lease.keep())] if lease else []
+                if flow.upkeep:
+                    chores.append(group.create_task(self._keep_up(flow.upkeep)))
+                self._reading = replace(reading, memory=lease)
+                source = await flow.open_source(self._reading)
+                stack.push_async_callback(close_quietly, source)
+                self._enter(State.RUNNING)
+                self._status.oldest_at = None
+                self.pumping = True
+                stack.callback(setattr, self, "pumping", False)
+                await pump.run(source, self._stopping)
+                for chore in chores:
+                    chore.cancel()
+
+    async def _lease(self, flow: Flow) -> Lease | None:
+        if flow.lease is None:
+            return None
+        while (lease := await flow.lease()) is None:
+            self._enter(State.STANDBY)
+            await asyncio.sleep(STANDBY_POLL_S)
+        self._enter(State.STARTING)
+        return lease
+
+    async def _keep_up(self, upkeep: Callable[[], Awaitable[None]]) -> None:
+        try:
+            while True:
+                await asyncio.sleep(UPKEEP_EVERY_S)
+                try:
+                    await upkeep()
+                    self._status.recovered(upkeep)
+                except Exception as error:
+                    self._status.failed(upkeep, error)
+        finally:
+            self._status.forget(upkeep)
+
+    def _enter(self, phase: State) -> None:
+        self._status.recovered(self)
+        if self._status.phase is not phase:
+            self._status.phase = phase
+            log.info(f"task.{phase}", task=self._status.task, source=self._status.source)
+
+
+async def _every(interval_s: float, action: Callable[[], Awaitable[None]]) -> None:
+    pause_s = interval_s / 8  # the first figures should not be long in coming
+    while True:
+        await asyncio.sleep(pause_s)
+        await action()
+        pause_s = min(pause_s * 2, interval_s)

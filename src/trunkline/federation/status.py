@@ -1,0 +1,85 @@
+"""What each task is doing, for the terminal, Prometheus and the console."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+import structlog
+
+from trunkline.federation.errors import describe
+
+log = structlog.get_logger()
+
+
+class State(StrEnum):
+    """In order of concern: a task shows the first that any of its legs is in."""
+
+    RETRYING = "retrying"
+    STARTING = "starting"
+    RUNNING = "running"
+    STANDBY = "standby"  # another runner has this work
+
+
+class LegStatus:
+    def __init__(
+        self, task: str, source: str, targets: Sequence[str], hide: Callable[[str], str] = str
+    ) -> None:
+        self.task = task
+        self.source = source
+        self.targets = targets
+        self.moved = self.dead_lettered = self.dropped = self.errors = 0
+        self.backlog: int | None = None
+        self.last_error: str | None = None
+        self.last_error_at = 0.0
+        self.oldest_at: float | None = None  # when the oldest unsettled message was enqueued
+        self.phase = State.STARTING
+        self._failing: dict[object, str] = {}
+        self._hide = hide
+
+    @property
+    def state(self) -> State:
+        return State.RETRYING if self._failing else self.phase
+
+    @property
+    def lag_s(self) -> float:
+        return 0.0 if self.oldest_at is None else max(0.0, time.time() - self.oldest_at)
+
+    def failed(self, part: object, error: BaseException, where: str = "") -> None:
+        """`part` is whatever failed, and the leg is retrying until it has `recovered`."""
+        text = self._hide(f"{where}: {describe(error)}" if where else describe(error))
+        if self._failing.get(part) != text:
+            log.warning("task.failing", task=self.task, source=self.source, error=text)
+        self._failing[part] = self.last_error = text
+        self.last_error_at = time.time()
+        self.errors += 1
+
+    def recovered(self, part: object) -> None:
+        if self._failing.pop(part, None) and not self._failing:
+            log.info("task.recovered", task=self.task, source=self.source)
+
+    def forget(self, part: object) -> None:
+        self._failing.pop(part, None)
+
+
+@dataclass(frozen=True)
+class TaskStatus:
+    name: str
+    pattern: str
+    legs: Sequence[LegStatus]
+
+    def summary(self) -> dict[str, Any]:
+        backlogs = [leg.backlog for leg in self.legs if leg.backlog is not None]
+        return {
+            "name": self.name,
+            "pattern": self.pattern,
+            "sources": list(dict.fromkeys(leg.source for leg in self.legs)),
+            "targets": list(dict.fromkeys(name for leg in self.legs for name in leg.targets)),
+            "state": min((leg.state for leg in self.legs), key=list(State).index).value,
+            "backlog": sum(backlogs) if backlogs else None,
+            "lag_s": round(max(leg.lag_s for leg in self.legs), 1),
+            "moved": sum(leg.moved for leg in self.legs),
+            "dead_lettered": sum(leg.dead_lettered for leg in self.legs),
+            "last_error": max(self.legs, key=lambda leg: leg.last_error_at).last_error,
+        }

@@ -1,0 +1,138 @@
+import sys
+
+import pytest
+
+from trunkline.federation.config import load
+from trunkline.federation.errors import SetupError
+
+KEY = "c2VjcmV0LWtleS1ub3QtdG8tYmUtc2hvd24="
+BUS = f"Endpoint=sb://localhost:1;SharedAccessKeyName=k;SharedAccessKey={KEY}"
+ENDPOINTS = f"""
+[endpoints]
+eu = {{ connection_string = "{BUS}" }}
+us = {{ connection_string = "{BUS}" }}
+asia = {{ connection_string = "{BUS}" }}
+log = {{ kafka = "localhost:1" }}
+hook = {{ webhook = "https://localhost:1/" }}
+"""
+MOVE = 'from = "eu/a"\nto = "us/a"\n'
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text):
+        file = tmp_path / "federation.toml"
+        file.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return load(file)
+
+    return read
+
+
+def replicas(name, *regions):
+    topics = [f"{region}/p" for region in regions]
+    return f'[tasks.{name}]\npattern = "all-active"\nbetween = {topics}\n'
+
+
+@pytest.mark.parametrize(
+    ("task", "error"),
+    [
+        ('form = "eu/a"\nto = "us/a"', "tasks.t.form: is not a known field"),
+        ('to = "us/a"', "tasks.t.from: is required"),
+        ('from = "eu/a"', "tasks.t.to: give either"),
+        ('from = "mars/a"\nto = "us/a"', "tasks.t.from: must begin with the name of an endpoint"),
+        ('from = "eu"\nto = "us/a"', "tasks.t.from: must have the form"),
+        ('from = 7\nto = "us/a"', "tasks.t.from[0]: "),
+        ('from = "eu/a"\nto = "EU/A"', "tasks.t.from: eu/a is also where"),
+        ('from = "eu/a"\nto = ["us/a", "us/A"]', "tasks.t.to: names the same place twice"),
+        ('from = "eu/a"\nto = "us/a/$DeadLetterQueue"', "tasks.t.to: "),
+        ('from = "hook"\nto = "us/a"', "tasks.t.from: a webhook endpoint only sends"),
+        ('from = "log/a/Partitions/x"\nto = "us/a"', "tasks.t.from: a partition is named"),
+        ('from = "log/a"\nto = "hook"', "tasks.t.dead_letters: is required"),
+        ('from = "eu/a"\nroutes = [{ where = "a >", to = "us/a" }]', "tasks.t.routes[0].where: "),
+        (MOVE + 'otherwise = "us/b"', "tasks.t.otherwise: goes with"),
+        (MOVE + 'pattern = "mirror"', "tasks.t.pattern: must be one of move, all-active"),
+        (MOVE + 'steps = [{ shrink = "x" }]', "tasks.t.steps[0]: must be a table with one of"),
+        (MOVE + 'steps = [{ keep = "a", remove = "b" }]', "tasks.t.steps[0].remove: is not a"),
+        (MOVE + 'steps = [{ validate = "no.json" }]', "tasks.t.steps[0].validate: there is no"),
+        (MOVE + 'steps = [{ encrypt = "${UNSET_KEY}" }]', "tasks.t.steps[0].encrypt: the env"),
+        ('pattern = "all-active"\nbetween = ["eu/p"]', "tasks.t.between: "),
+        ('pattern = "all-active"\nbetween = ["eu/p", "log/p"]', "tasks.t.between: log/p is not"),
+        ('pattern = "all-active"\nbetween = ["eu/p", "eu/q"]', "tasks.t.between: eu/p shares"),
+        ('pattern = "spillover"\nbetween = ["eu/a", "us/a", "asia/a"]', "tasks.t.between: "),
+        ('pattern = "active-passive"\nbetween = ["eu/p", "us/p"]\nkeep = 2', "tasks.t.keep: must"),
+        (MOVE + '[tasks.T]\nfrom = "eu/b"\nto = "us/b"', "tasks.T: differs from t only in case"),
+        (MOVE + '[tasks."a/b"]', "tasks.a/b: a name is"),
+        (MOVE + "to = ", "federation.toml: is not valid TOML"),
+    ],
+)
+def test_a_bad_task_is_refused_by_name(read, task, error):
+    with pytest.raises(SetupError) as caught:
+        read(f"{ENDPOINTS}[tasks.t]\n{task}")
+    assert str(caught.value).startswith(error)
+
+
+@pytest.mark.parametrize(
+    "endpoint",
+    [
+        f'{{ connection_string = "SharedAccessKey={KEY}" }}',
+        f'{{ connection_strin = "{BUS}" }}',
+        f'{{ connection_string = "{BUS}", ca_file = "federation.toml" }}',
+        f'{{ connection_string = "{BUS}", credential = "cli" }}',
+        '{ namespace = "localhost" }',
+        '{ namespace = "localhost", credential = "guesswork" }',
+        f'{{ kafka = "localhost:1", password = "{KEY}" }}',
+        f'{{ rabbitmq = "{KEY}" }}',
+        f'{{ amqp = "amqp://user:{KEY}@host:port" }}',
+        f'{{ event_hubs = "SharedAccessKey={KEY}" }}',
+        f'{{ storage_queues = "AccountKey={KEY}" }}',
+        f'{{ webhook = "http://partner.invalid/", token = "{KEY}" }}',
+        '{ listen = "127.0.0.1:1" }',
+    ],
+)
+def test_a_bad_endpoint_is_refused_without_its_secret(read, endpoint):
+    with pytest.raises(SetupError, match=r"^endpoints\.x") as caught:
+        read(f"{ENDPOINTS}x = {endpoint}\n[tasks.t]\n{MOVE}")
+    assert KEY not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "tasks",
+    [
+        f'[tasks.there]\n{MOVE}[tasks.back]\nfrom = "US/A"\nto = "eu/a"',
+        replicas("a", "eu", "us") + '[tasks.b]\nfrom = "us/p"\nto = "eu/p"',
+        replicas("a", "eu", "us") + replicas("b", "us", "asia") + replicas("c", "asia", "eu"),
+    ],
+)
+def test_tasks_that_make_a_loop_together_are_refused(read, tasks):
+    with pytest.raises(SetupError, match="loop"):
+        read(ENDPOINTS + tasks)
+
+
+def test_a_hub_with_spokes_is_no_loop(read):
+    assert len(read(ENDPOINTS + replicas("a", "eu", "us") + replicas("b", "eu", "asia")).tasks) == 2
+
+
+def test_a_file_saved_on_windows_reads_the_same(read):
+    text = f'{ENDPOINTS}[tasks.t]\npattern = "All-Active"\nbetween = ["EU/p", "us/p"]\n'
+    (task,) = read(text.replace("\n", "\r\n").encode("utf-8-sig")).tasks
+    assert [(leg.name, leg.targets) for leg in task.legs] == [
+        ("eu/p", ["us/p"]),
+        ("us/p", ["eu/p"]),
+    ]
+
+
+def test_secrets_come_from_the_environment_and_files_and_stay_hidden(read, tmp_path, monkeypatch):
+    monkeypatch.setenv("KAFKA_PASSWORD", "from-the-environment")
+    (tmp_path / "user").write_bytes(b"\xef\xbb\xbffrom-a-file\r\n")
+    login = 'username = "${file:user}", password = "${KAFKA_PASSWORD}$${x}"'
+    federation = read(f'{ENDPOINTS}x = {{ kafka = "localhost:1", {login} }}\n[tasks.t]\n{MOVE}')
+    kafka = federation.endpoints["x"]
+    assert (kafka.username, kafka.password) == ("from-a-file", "from-the-environment${x}")
+    assert federation.secrets.hide(f"from-the-environment, {KEY}") == "***, ***"
+
+
+def test_a_missing_extra_says_what_to_install(read, monkeypatch):
+    monkeypatch.delitem(sys.modules, "trunkline.federation.connectors.kafka", raising=False)
+    monkeypatch.setitem(sys.modules, "aiokafka", None)
+    with pytest.raises(SetupError, match=r"endpoints.log: .*pip install 'trunkline\[kafka\]'"):
+        read(f"{ENDPOINTS}[tasks.t]\n{MOVE}")
