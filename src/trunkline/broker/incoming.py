@@ -31,6 +31,7 @@ PROPERTIES_BYTES_MAX: Final = 64 * 1024
 HEADER_TTL_MS_MAX: Final = 0xFFFFFFFF
 TIME_MS_MAX: Final = 253_402_300_799_999  # the end of the year 9999, which all SDKs can show
 
+_KEYS: Final = frozenset({names.PARTITION_KEY, names.VIA_PARTITION_KEY})
 _DROPPED: Final = names.BROKER_OWNED | {ORIGIN, SKIP_SUBSCRIPTIONS}
 
 
@@ -150,7 +151,10 @@ def _read_annotations(message: Incoming, annotations: dict[Any, Any]) -> bool:
         if not isinstance(scheduled, int):
             raise BusError(Fault.ARGUMENT, "The scheduled enqueue time must be a timestamp.")
         message.scheduled_ms = min(max(scheduled, 0), TIME_MS_MAX)
-    return all(key not in _DROPPED and value is not None for key, value in annotations.items())
+    return all(
+        key not in _DROPPED and value is not None and not (key in _KEYS and type(value) is bytes)
+        for key, value in annotations.items()
+    )
 
 
 def _tidy(message: Incoming) -> None:
@@ -162,6 +166,8 @@ def _tidy(message: Incoming) -> None:
         for key, value in whole.annotations.items()
         if key not in _DROPPED and not (value is None and str(key).startswith("x-opt-"))
     }
+    for key in _KEYS.intersection(whole.annotations):
+        whole.annotations[key] = _text(key, whole.annotations[key])
     properties = whole.properties = whole.properties or Properties()
     if properties.message_id is None:
         properties.message_id = message.message_id = uuid.uuid4().hex
@@ -177,6 +183,8 @@ def check_property_sizes(properties: dict[Any, Any]) -> None:
 
 
 def _text(name: str, value: Any) -> str | None:
+    if isinstance(value, bytes):  # how the Python SDK sends a message that it has received
+        return value.decode(errors="replace")
     if value is not None and not isinstance(value, str):
         raise BusError(Fault.ARGUMENT, f"The {name} must be text.")
     return None if value is None else str(value)

@@ -44,10 +44,11 @@ def check_messages(entity: Entity, messages: list[Incoming], size_max: int) -> N
         if is_subscription and message.origin is None:
             raise not_a_target(entity)
     if size > size_max:
-        raise BusError(
-            Fault.TOO_LARGE,
-            f"The message or batch has {size} bytes, and the limit is {size_max} bytes.",
-        )
+        raise too_large(size_max)
+
+
+def too_large(size_max: int) -> BusError:
+    return BusError(Fault.TOO_LARGE, f"The message or batch exceeds the limit of {size_max} bytes.")
 
 
 def not_a_target(entity: Entity) -> BusError:

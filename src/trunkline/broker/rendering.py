@@ -28,6 +28,8 @@ _FIRST_SEQUENCE_KEY: Final = encode(Symbol(names.ENQUEUE_SEQUENCE_NUMBER)) + b"\
 _ENQUEUED_KEY: Final = encode(Symbol(names.ENQUEUED_TIME)) + b"\x83"
 _LOCKED_KEY: Final = encode(Symbol(names.LOCKED_UNTIL)) + b"\x83"
 _PARTITION_KEY: Final = encode(Symbol(names.PARTITION_KEY))
+# Azure sends the section even when it is empty, and the Python SDK shows the difference.
+_NO_DELIVERY_ANNOTATIONS: Final = b"\x00\x53\x71" + encode({})
 _LONG: Final = struct.Struct(">q").pack
 _ANNOTATIONS_HEAD: Final = struct.Struct(f">4sII{len(_SEQUENCE_KEY)}sq").pack
 
@@ -44,7 +46,7 @@ class Delivery:
 
 def deliver(copy: Copy, locked_until_ms: int) -> Delivery:
     """A time of 0 means that the copy is not locked."""
-    data = splice(copy, locked_until_ms) or rebuild(copy, locked_until_ms).encode()
+    data = splice(copy, locked_until_ms) or _encode(rebuild(copy, locked_until_ms))
     return Delivery(copy.sequence, copy.token if locked_until_ms else b"", data, copy.payload)
 
 
@@ -102,6 +104,14 @@ def rebuild(copy: Copy, locked_until_ms: int) -> Message:
     return message
 
 
+def _encode(message: Message) -> bytes:
+    data = message.encode()
+    if message.delivery_annotations:
+        return data
+    header_end = skip(data, 3)
+    return b"".join([data[:header_end], _NO_DELIVERY_ANNOTATIONS, data[header_end:]])
+
+
 def splice(copy: Copy, locked_until_ms: int) -> bytes | None:
     """What `rebuild` gives, without decoding the message. None if it is not as simple as that."""
     if copy.edits is not None or copy.expires_ms or lanes.state_of(copy.lane) != lanes.ACTIVE:
@@ -130,7 +140,7 @@ def splice(copy: Copy, locked_until_ms: int) -> bytes | None:
     size = 4 + len(_SEQUENCE_KEY) + 8 + len(entries)
     head = _ANNOTATIONS_HEAD(b"\x00\x53\x72\xd1", size, count, _SEQUENCE_KEY, copy.sequence)
     if not locked_until_ms:
-        return b"".join([header, head, entries, body[offset:]])
+        return b"".join([header, _NO_DELIVERY_ANNOTATIONS, head, entries, body[offset:]])
     token = _token_section(copy.token[:8])
     return b"".join([header, token, copy.token[8:], head, entries, body[offset:]])
 

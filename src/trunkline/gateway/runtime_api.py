@@ -13,7 +13,7 @@ from trunkline.broker.dispatch import Dispatcher, Item, Waiter
 from trunkline.broker.incoming import inspect
 from trunkline.broker.locks import message_lock_lost, sessions_required
 from trunkline.broker.namespace import Namespace
-from trunkline.broker.placement import batch_bytes_max
+from trunkline.broker.placement import batch_bytes_max, too_large
 from trunkline.broker.receiving import check_receiver
 from trunkline.broker.rendering import Delivery, deliver
 from trunkline.broker.requests import Requests
@@ -73,7 +73,7 @@ class _Call:
         try:
             body = await request.clone(client_max_size=size_max).read()
         except web.HTTPRequestEntityTooLarge:
-            raise BusError(Fault.TOO_LARGE, f"The limit over HTTP is {size_max} bytes.") from None
+            raise too_large(size_max) from None
         if request.content_type == http_messages.BATCH_TYPE:
             messages = http_messages.read_batch(body)
         else:

@@ -36,6 +36,7 @@ from trunkline.servicebus.errors import BusError, Fault
 BATCH_FORMAT: Final = 0x80013700
 BATCH_SIZE_PROPERTY: Final = Symbol("com.microsoft:max-message-batch-size")
 CREDIT: Final = 4096
+DISCARD_BYTES_MAX: Final = 256 << 20
 
 
 class _Group:
@@ -73,6 +74,8 @@ class Inlet:
             max_message_size=self._message_bytes_max,
             properties={BATCH_SIZE_PROPERTY: ULong(self._batch_bytes_max)},
         )
+        # A message that is too large is rejected here. SDKs misreport the engine's detach.
+        link.message_bytes_max = DISCARD_BYTES_MAX
         link.grant(CREDIT)
 
     def fail(self, error: BusError) -> None:
@@ -186,7 +189,7 @@ class Inlet:
             link.grant(CREDIT - self._unanswered)
 
     def _begin_upload(self, transfer: Transfer) -> Upload:
-        return Upload(self._peer, transfer, self._upload_received)
+        return Upload(self._peer, transfer, self._message_bytes_max, self._upload_received)
 
     def _upload_received(self, upload: Upload) -> None:
         self._unanswered += 1

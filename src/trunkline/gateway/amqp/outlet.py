@@ -27,6 +27,8 @@ from trunkline.gateway.amqp.refusals import amqp_error, answer_to, rejected
 from trunkline.servicebus import extensions
 from trunkline.servicebus.errors import BusError, Fault
 
+SESSION_LINGER_MS = 3000
+
 
 class Outlet:
     def __init__(self, peer: Peer, link: Sender, entity: Entity, sub_queue: int) -> None:
@@ -191,7 +193,11 @@ class Outlet:
             self.on_sendable(self._link)
 
     def _lose_session(self) -> None:
-        self.fail(session_lock_lost())
+        """The lock is gone now, and any use of it fails. Azure lets an idle link linger, and
+        receivers that wait for exactly one lock duration count on that."""
+        clock = self._peer.namespace.clock
+        fail = partial(self.fail, session_lock_lost())
+        self._unwatch = clock.call_at(clock.now_ms() + SESSION_LINGER_MS, fail).cancel
 
     def _origins(self) -> dict[Any, Any]:
         incarnation = self._peer.namespace.catalogue.incarnation

@@ -7,7 +7,7 @@ from typing import Any
 from trunkline.amqp.delivery import Transfer
 from trunkline.broker.incoming import Incoming
 from trunkline.broker.large_bodies import split
-from trunkline.broker.placement import BATCH_BYTES_MAX
+from trunkline.broker.placement import BATCH_BYTES_MAX, too_large
 from trunkline.broker.transaction import Transaction
 from trunkline.gateway.amqp.peer import Peer
 from trunkline.servicebus.errors import BusError, Fault
@@ -19,16 +19,17 @@ class Upload:
     """The link's sink. The connection is not read while the store is behind."""
 
     def __init__(
-        self, peer: Peer, transfer: Transfer, received: Callable[["Upload"], None]
+        self, peer: Peer, transfer: Transfer, size_max: int, received: Callable[["Upload"], None]
     ) -> None:
         self.transfer = transfer
         self._peer = peer
+        self._size_max = size_max
+        self._size = 0
         self._received = received
         self._buffer = bytearray()
         self._arrived = asyncio.Event()
         self._paused = False
         self._finished = False
-        self._aborted = False
         self._error: BusError | None = None
         self._message: Incoming | None = None
         self._transaction: Transaction | None = None
@@ -36,9 +37,12 @@ class Upload:
         self._task = peer.spawn(self._write())
 
     def write(self, chunk: bytes) -> None:
+        self._size += len(chunk)
+        self._arrived.set()
+        if self._size > self._size_max:
+            self._error = self._error or too_large(self._size_max)
         if self._error is None:
             self._buffer += chunk
-            self._arrived.set()
             self._pause(len(self._buffer) > _BUFFER_BYTES_MAX)
 
     def finish(self) -> None:
@@ -53,7 +57,7 @@ class Upload:
         self._received(self)
 
     def abort(self) -> None:
-        self._aborted = True
+        self._error = self._error or BusError(Fault.ARGUMENT, "The sender gave up on the message.")
         self._arrived.set()
 
     async def stored(self) -> Incoming:
@@ -87,8 +91,10 @@ class Upload:
     async def _write(self) -> None:
         try:
             if self.transfer.format != 0:
-                raise BusError(Fault.TOO_LARGE, f"A batch may have {BATCH_BYTES_MAX} bytes.")
+                raise too_large(min(self._size_max, BATCH_BYTES_MAX))
             await self._arrived.wait()
+            if self._error is not None:
+                return
             message, body = split(bytes(self._buffer))
             self._buffer = bytearray(body)
             await self._peer.namespace.large_bodies.write(message, self._chunks())
@@ -100,7 +106,7 @@ class Upload:
             self._pause(False)
 
     async def _chunks(self) -> AsyncIterator[bytes]:
-        while not self._aborted:
+        while self._error is None:
             if self._buffer:
                 chunk, self._buffer = bytes(self._buffer), bytearray()
                 self._pause(False)
@@ -110,7 +116,7 @@ class Upload:
             else:
                 self._arrived.clear()
                 await self._arrived.wait()
-        raise BusError(Fault.ARGUMENT, "The sender gave up on the message.")
+        raise self._error
 
     def _pause(self, paused: bool) -> None:
         if paused and not self._paused:
