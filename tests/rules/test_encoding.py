@@ -3,7 +3,7 @@ from datetime import datetime
 import pytest
 
 from trunkline.amqp.codec import decode, encode
-from trunkline.amqp.types import Described, Symbol, Timestamp
+from trunkline.amqp.types import Described, Int, Symbol, Timestamp, UInt
 from trunkline.servicebus.errors import BusError, Fault
 from trunkline.servicebus.rule_descriptions import (
     BooleanFilter,
@@ -31,6 +31,11 @@ def test_sql_rule():
 @pytest.mark.parametrize("action", [None, {}, {"expression": None}, {"expression": ""}])
 def test_empty_action_is_no_action(action):
     assert added(SQL | {"sql-rule-action": action}).action is None
+
+
+def test_whole_number_from_javascript_becomes_an_int():
+    rule = added({"correlation-filter": {"properties": {"n": UInt(7)}}})
+    assert type(rule.filter.properties["n"]) is Int
 
 
 def test_correlation_rule():

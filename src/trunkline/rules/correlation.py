@@ -84,7 +84,7 @@ def _conditions(wanted: CorrelationFilter) -> list[Condition]:
 
 
 def _key(value: Any) -> Hashable:
-    """Equal for values that match. Numbers match across types: JavaScript has only doubles."""
+    """Equal for values that match. Numbers match across types: JavaScript cannot choose one."""
     if value is None or isinstance(value, str):
         return value
     kind = type_of(value)

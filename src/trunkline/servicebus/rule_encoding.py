@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any, Final
 
-from trunkline.amqp.types import Described, Timestamp, ULong
+from trunkline.amqp.types import Described, Int, Timestamp, UInt, ULong
 from trunkline.servicebus.dotnet_values import to_amqp
 from trunkline.servicebus.errors import BusError, Fault
 from trunkline.servicebus.rule_descriptions import (
@@ -60,8 +60,13 @@ def _decode_filter(description: Mapping[Any, Any]) -> Filter:
         raise _malformed("has a correlation property whose name is not a string")
     texts = {name: _text(correlation, name.replace("_", "-")) for name in _CORRELATION_FIELDS}
     return CorrelationFilter(
-        **texts, properties={str(key): value for key, value in properties.items()}
+        **texts, properties={str(key): _portable(value) for key, value in properties.items()}
     )
+
+
+def _portable(value: object) -> object:
+    # JavaScript sends 7 as a uint, and its own administration client then cannot read the rule.
+    return Int(value) if isinstance(value, UInt) and value < 2**31 else value
 
 
 def _encode_filter(wanted: Filter) -> Described:
