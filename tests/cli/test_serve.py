@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import resource
 import signal
 import socket
 import ssl
@@ -251,3 +252,14 @@ def test_the_emulators_key_never_opens_real_data(data, emulator_file):
         assert status(server, "SAS_KEY_VALUE") == 401
     line = refusal("serve", "--data", data, "--port", 0, "--emulator", emulator_file)
     assert "must not open" in line
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="only Linux shows another's limits")
+def test_the_limit_on_open_files_is_raised(data):
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(1024, hard), hard))
+    try:
+        with Server(data) as server:
+            assert resource.prlimit(server.pid, resource.RLIMIT_NOFILE)[0] >= min(10_000, hard)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))

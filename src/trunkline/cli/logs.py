@@ -8,11 +8,21 @@ An event has a stable dotted name, and its facts are fields:
 import json
 import logging
 import re
-
-import structlog
-from structlog.typing import EventDict, Processor, WrappedLogger
+import sys
 
 from trunkline.cli.settings import LogFormat, LogLevel
+
+# structlog imports rich if it can, for a renderer that we do not use. That costs a server 4 MB and
+# a tenth of its start, so rich is out of sight for the moment.
+_hide_rich = "rich" not in sys.modules
+if _hide_rich:
+    sys.modules["rich"] = None  # type: ignore[assignment]
+try:
+    import structlog
+    from structlog.typing import EventDict, Processor, WrappedLogger
+finally:
+    if _hide_rich:
+        del sys.modules["rich"]
 
 # Our own code logs no secret. This is for a library's error that quotes one.
 _SECRET = re.compile(

@@ -15,7 +15,7 @@ LogLevel = Literal["debug", "info", "warning", "error"]
 
 
 class _Table:
-    # Plain dataclasses, so that a start without a file does not import pydantic.
+    # The reader of the file checks these dataclasses with pydantic.
     __pydantic_config__: ClassVar = {"extra": "forbid"}
 
 

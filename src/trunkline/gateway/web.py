@@ -3,7 +3,6 @@
 import logging
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
-from xml.sax.saxutils import escape
 
 from aiohttp import web
 from aiohttp.http_exceptions import HttpProcessingError
@@ -11,6 +10,7 @@ from aiohttp.typedefs import Handler
 
 from trunkline.gateway.listener import PlainTextRule, ProtocolFactory, may_speak
 from trunkline.gateway.plain_text import REFUSAL
+from trunkline.servicebus.atom import error_document
 from trunkline.servicebus.errors import BusError
 
 BODY_BYTES_MAX = 2 * 1024 * 1024  # a part may set a lower limit of its own
@@ -76,7 +76,7 @@ def _health(trouble: str | None) -> web.Response:
 
 
 def error_response(status: int, detail: str) -> web.Response:
-    text = f"<Error><Code>{status}</Code><Detail>{escape(detail)}</Detail></Error>"
+    text = error_document(status, detail)
     return web.Response(status=status, text=text, content_type="application/xml")
 
 
