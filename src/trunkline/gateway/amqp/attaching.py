@@ -19,13 +19,13 @@ from trunkline.gateway.amqp.inlet import Inlet
 from trunkline.gateway.amqp.nodes import ReplyLink, ReplyLinks, RequestLink
 from trunkline.gateway.amqp.outlet import Outlet
 from trunkline.gateway.amqp.peer import Peer
-from trunkline.gateway.amqp.session_request import SESSION_FILTER, SessionRequest
+from trunkline.gateway.amqp.session_request import SessionRequest
 from trunkline.gateway.amqp.transactions import CoordinatorLink
 from trunkline.servicebus.addresses import Address, parse_address
 from trunkline.servicebus.entities import Kind, Right
 from trunkline.servicebus.errors import BusError, Fault
+from trunkline.servicebus.management import CBS_NODE, SESSION_FILTER, TRANSFER_DESTINATION
 
-DESTINATION_PROPERTY = "com.microsoft:transfer-destination-address"
 ADDRESS_LENGTH_MAX = 2048
 LINKS_WITHOUT_TOKEN_MAX = 16
 _REQUEST_OVERHEAD_BYTES = 1 << 20
@@ -54,7 +54,7 @@ class Attacher:
             CoordinatorLink(link, self._peer.transactions, self._peer.spawn)
             return
         address = _parsed(link.address)
-        if address.path == cbs.NODE:
+        if address.path == CBS_NODE:
             self._attach_cbs(link)
         elif address.management:
             self._attach_management(link, address)
@@ -71,10 +71,10 @@ class Attacher:
     def _attach_cbs(self, link: Link) -> None:
         self._limit_strangers()
         if isinstance(link, Sender):
-            ReplyLink(self._peer, self._replies, cbs.NODE, link).open()
+            ReplyLink(self._peer, self._replies, CBS_NODE, link).open()
         elif isinstance(link, Receiver):
             serve = partial(cbs.serve, self._peer)
-            RequestLink(self._peer, self._replies, cbs.NODE, link, serve).open(
+            RequestLink(self._peer, self._replies, CBS_NODE, link, serve).open(
                 cbs.REQUEST_BYTES_MAX
             )
 
@@ -96,7 +96,7 @@ class Attacher:
     def _attach_inlet(self, link: Receiver, address: Address) -> None:
         needs: list[Need] = [(address.node, (Right.SEND,))]
         entity = self._find(address, needs[0])
-        destination = link.remote.properties.get(DESTINATION_PROPERTY)
+        destination = link.remote.properties.get(TRANSFER_DESTINATION)
         if destination is None:
             via = self._via(link, entity)
         else:

@@ -7,11 +7,11 @@ from trunkline.amqp.errors import DecodeError
 from trunkline.amqp.message import Message, read_value, value_body
 from trunkline.amqp.types import Int, Symbol
 from trunkline.gateway.amqp.peer import Peer
+from trunkline.servicebus import management as names
 from trunkline.servicebus.addresses import parse_address
 from trunkline.servicebus.entities import Right
 from trunkline.servicebus.errors import BusError, Fault, entity_not_found
 
-NODE = "$cbs"
 REQUEST_BYTES_MAX = 64 * 1024
 
 
@@ -21,17 +21,17 @@ async def serve(peer: Peer, request: Message, transaction: object) -> AsyncItera
         await _put_token(peer, request)
     except BusError as error:
         status = {
-            "status-code": Int(error.fault.status),
-            "status-description": error.description,
-            "error-condition": Symbol(error.fault.condition),
+            names.CBS_STATUS_CODE: Int(error.fault.status),
+            names.CBS_STATUS_DESCRIPTION: error.description,
+            names.CBS_ERROR_CONDITION: Symbol(error.fault.condition),
         }
     else:
-        status = {"status-code": Int(202), "status-description": "Accepted"}
+        status = {names.CBS_STATUS_CODE: Int(202), names.CBS_STATUS_DESCRIPTION: "Accepted"}
     yield Message(application_properties=status, body=value_body(None))
 
 
 async def _put_token(peer: Peer, request: Message) -> None:
-    if request.application_properties.get("operation") != "put-token":
+    if request.application_properties.get(names.OPERATION) != names.PUT_TOKEN:
         raise BusError(Fault.NOT_IMPLEMENTED, "The only operation of $cbs is put-token.")
     audience = request.application_properties.get("name")
     try:

@@ -32,9 +32,8 @@ from trunkline.gateway.amqp.peer import Peer
 from trunkline.gateway.amqp.refusals import amqp_error, answer_to, rejected
 from trunkline.gateway.amqp.upload import Upload
 from trunkline.servicebus.errors import BusError, Fault
+from trunkline.servicebus.management import BATCH_FORMAT, BATCH_SIZE_MAX
 
-BATCH_FORMAT: Final = 0x80013700
-BATCH_SIZE_PROPERTY: Final = Symbol("com.microsoft:max-message-batch-size")
 CREDIT: Final = 4096
 DISCARD_BYTES_MAX: Final = 256 << 20
 
@@ -72,7 +71,7 @@ class Inlet:
         link.stream_above(INLINE_BYTES_MAX, self._begin_upload)
         link.accept(
             max_message_size=self._message_bytes_max,
-            properties={BATCH_SIZE_PROPERTY: ULong(self._batch_bytes_max)},
+            properties={Symbol(BATCH_SIZE_MAX): ULong(self._batch_bytes_max)},
         )
         # A message that is too large is rejected here. SDKs misreport the engine's detach.
         link.message_bytes_max = DISCARD_BYTES_MAX

@@ -18,6 +18,7 @@ from trunkline.gateway.amqp.arguments import Arguments
 from trunkline.gateway.amqp.outcomes import properties_of
 from trunkline.gateway.amqp.peer import Peer
 from trunkline.servicebus import extensions
+from trunkline.servicebus import management as names
 from trunkline.servicebus.addresses import Address
 from trunkline.servicebus.annotations import DEAD_LETTER_DESCRIPTION, DEAD_LETTER_REASON
 from trunkline.servicebus.entities import Kind, Right
@@ -46,7 +47,8 @@ async def serve(
                 transaction.spoil(error)
             condition = Symbol(error.fault.condition)
             status = _status(error.fault.status, error.description)
-            status |= {"errorCondition": condition, "error-condition": condition}
+            # The Go SDK reads the second spelling for batch delete.
+            status |= {names.ERROR_CONDITION: condition, names.CBS_ERROR_CONDITION: condition}
             result = None
         else:
             status = _status(204, "No Content") if result is None else _status(200, "OK")
@@ -54,7 +56,7 @@ async def serve(
 
 
 def _status(code: int, description: str) -> dict[str, Any]:
-    return {"statusCode": Int(code), "statusDescription": description}
+    return {names.STATUS_CODE: Int(code), names.STATUS_DESCRIPTION: description}
 
 
 async def _run(
@@ -64,7 +66,7 @@ async def _run(
     transaction: Transaction | None,
     held: AsyncExitStack,
 ) -> Result:
-    name = str(request.application_properties.get("operation"))
+    name = str(request.application_properties.get(names.OPERATION))
     if name not in _OPERATIONS:
         raise BusError(Fault.NOT_IMPLEMENTED, f"The operation '{name[:80]}' is unknown.")
     right, operation = _OPERATIONS[name]
@@ -253,19 +255,19 @@ def _without_body(data: bytes) -> bytes:
 
 
 _OPERATIONS: dict[str, tuple[Right, Callable[[_Call], Awaitable[Result]]]] = {
-    "com.microsoft:schedule-message": (Right.SEND, _Call.schedule),
-    "com.microsoft:cancel-scheduled-message": (Right.SEND, _Call.cancel),
-    "com.microsoft:peek-message": (Right.LISTEN, _Call.peek),
-    "com.microsoft:receive-by-sequence-number": (Right.LISTEN, _Call.receive_deferred),
-    "com.microsoft:update-disposition": (Right.LISTEN, _Call.settle),
-    "com.microsoft:renew-lock": (Right.LISTEN, _Call.renew),
-    "com.microsoft:batch-delete-messages": (Right.LISTEN, _Call.delete_batch),
-    "com.microsoft:renew-session-lock": (Right.LISTEN, _Call.renew_session),
-    "com.microsoft:get-session-state": (Right.LISTEN, _Call.get_session_state),
-    "com.microsoft:set-session-state": (Right.LISTEN, _Call.set_session_state),
-    "com.microsoft:get-message-sessions": (Right.LISTEN, _Call.list_sessions),
-    "com.microsoft:add-rule": (Right.LISTEN, _Call.add_rule),
-    "com.microsoft:remove-rule": (Right.LISTEN, _Call.remove_rule),
-    "com.microsoft:enumerate-rules": (Right.LISTEN, _Call.list_rules),
+    names.SCHEDULE: (Right.SEND, _Call.schedule),
+    names.CANCEL_SCHEDULED: (Right.SEND, _Call.cancel),
+    names.PEEK: (Right.LISTEN, _Call.peek),
+    names.RECEIVE_BY_SEQUENCE_NUMBER: (Right.LISTEN, _Call.receive_deferred),
+    names.UPDATE_DISPOSITION: (Right.LISTEN, _Call.settle),
+    names.RENEW_LOCK: (Right.LISTEN, _Call.renew),
+    names.BATCH_DELETE: (Right.LISTEN, _Call.delete_batch),
+    names.RENEW_SESSION_LOCK: (Right.LISTEN, _Call.renew_session),
+    names.GET_SESSION_STATE: (Right.LISTEN, _Call.get_session_state),
+    names.SET_SESSION_STATE: (Right.LISTEN, _Call.set_session_state),
+    names.GET_SESSIONS: (Right.LISTEN, _Call.list_sessions),
+    names.ADD_RULE: (Right.LISTEN, _Call.add_rule),
+    names.REMOVE_RULE: (Right.LISTEN, _Call.remove_rule),
+    names.ENUMERATE_RULES: (Right.LISTEN, _Call.list_rules),
     extensions.RETIRE: (Right.MANAGE, _Call.retire),
 }

@@ -5,8 +5,7 @@ from typing import Any
 from trunkline.amqp.states import ACCEPTED, RELEASED, Accepted, Modified, Outcome, Rejected
 from trunkline.broker.commands import Verdict
 from trunkline.servicebus.annotations import DEAD_LETTER_DESCRIPTION, DEAD_LETTER_REASON
-
-_DEAD_LETTER = "com.microsoft:dead-letter"
+from trunkline.servicebus.management import DEAD_LETTER_CONDITION
 
 
 def verdict_of(outcome: object) -> tuple[Verdict, dict[str, Any], Outcome]:
@@ -20,7 +19,9 @@ def verdict_of(outcome: object) -> tuple[Verdict, dict[str, Any], Outcome]:
     if isinstance(outcome, Rejected):
         properties: dict[Any, Any] = {}
         if error := outcome.error:
-            if error.condition != _DEAD_LETTER:  # a client that knows nothing of Service Bus
+            if (
+                error.condition != DEAD_LETTER_CONDITION
+            ):  # a client that knows nothing of Service Bus
                 properties[DEAD_LETTER_REASON] = error.condition
                 properties[DEAD_LETTER_DESCRIPTION] = error.description or None
             properties |= error.info

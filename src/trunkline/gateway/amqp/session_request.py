@@ -12,13 +12,15 @@ from trunkline.broker.incoming import check_key
 from trunkline.broker.requests import Requests
 from trunkline.gateway.amqp.outlet import Outlet
 from trunkline.gateway.amqp.peer import Peer
-from trunkline.servicebus.dotnet_values import EPOCH_TICKS, TICKS_PER_MS
 from trunkline.servicebus.errors import BusError, Fault
+from trunkline.servicebus.management import (
+    LINK_TIMEOUT,
+    SESSION_FILTER,
+    SESSION_LOCKED_UNTIL,
+    ticks_from_ms,
+)
 
-SESSION_FILTER = Symbol("com.microsoft:session-filter")
-LOCKED_UNTIL = Symbol("com.microsoft:locked-until-utc")
-TIMEOUT = Symbol("com.microsoft:timeout")
-TIMEOUT_MS_DEFAULT = 60_000
+TIMEOUT_MS_DEFAULT = 65_000
 
 
 class SessionRequest:
@@ -54,7 +56,7 @@ class SessionRequest:
 
     def _wait_for_next(self) -> None:
         dispatcher = self._namespace.switchboard.next_sessions(self._outlet.entity)
-        timeout_ms = self._link.remote.properties.get(TIMEOUT)
+        timeout_ms = self._link.remote.properties.get(LINK_TIMEOUT)
         clock = self._namespace.clock
         wait_ms = timeout_ms if isinstance(timeout_ms, int) else TIMEOUT_MS_DEFAULT
         alarm = clock.call_at(clock.now_ms() + wait_ms, self._time_out)
@@ -89,4 +91,6 @@ class SessionRequest:
         if isinstance(self._wanted, Described):
             granted = Described(self._wanted.descriptor, lock.session)
         source = replace(self._source, filter={**self._source.filter, SESSION_FILTER: granted})
-        self._outlet.open(lock, source, {LOCKED_UNTIL: lock.until_ms * TICKS_PER_MS + EPOCH_TICKS})
+        self._outlet.open(
+            lock, source, {Symbol(SESSION_LOCKED_UNTIL): ticks_from_ms(lock.until_ms)}
+        )
