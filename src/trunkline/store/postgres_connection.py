@@ -1,0 +1,154 @@
+"""Reaching a PostgreSQL database. Every call has a time-out, and every failure is a StoreError."""
+
+import asyncio
+from collections.abc import Awaitable
+from importlib import import_module
+from typing import Any, TypeVar
+from urllib.parse import unquote, urlsplit
+
+from trunkline.broker.storage import StoreError
+
+T = TypeVar("T")
+
+CONNECT_TIMEOUT_S = 3.0
+CALL_TIMEOUT_S = 15.0
+
+# Given at connection, so they win over the defaults of the server, the database and the role.
+_SESSION = {
+    "application_name": "trunkline",
+    "synchronous_commit": "on",
+    "default_transaction_isolation": "read committed",
+    # A client that froze or vanished must not hold locks, or a connection, for long.
+    "idle_in_transaction_session_timeout": "5s",
+    "tcp_keepalives_idle": "30",
+    "tcp_keepalives_interval": "5",
+    "tcp_keepalives_count": "3",
+    "statement_timeout": "0",
+    "lock_timeout": "0",
+    "jit": "off",
+}
+
+
+class Database:
+    """A `postgresql://` URL. Of several hosts in it, the one that takes writes is used."""
+
+    def __init__(self, url: str) -> None:
+        """Raises ValueError, which never quotes the URL: it may hold a password."""
+        try:
+            parts = urlsplit(url.strip())
+            user, at, hosts = parts.netloc.rpartition("@")
+            for host in hosts.split(","):
+                _ = urlsplit(f"//{host}").port
+        except ValueError:
+            parts = None
+        if parts is None or "@" in parts.path + user or "#" in url:
+            raise ValueError("The URL is malformed. Percent-encode @ / ? # [ ] in a password.")
+        if parts.scheme not in ("postgresql", "postgres"):
+            raise ValueError("A store's URL begins with postgresql://.")
+        try:
+            self._driver: Any = import_module("asyncpg")
+        except ImportError:
+            raise ValueError(
+                "PostgreSQL needs its driver: pip install 'trunkline[postgres]'"
+            ) from None
+        self.name = f"{hosts}{unquote(parts.path)}"  # safe to show
+        query = f"?{parts.query}" if parts.query else ""
+        self._urls = [
+            f"postgresql://{user}{at}{host}{parts.path}{query}" for host in hosts.split(",")
+        ]
+
+    def __repr__(self) -> str:
+        return f"Database({self.name!r})"
+
+    async def connect(
+        self, schema: str, timeout_s: float = CALL_TIMEOUT_S, **settings: str
+    ) -> "Connection":
+        """`timeout_s` is for each call on the connection."""
+        reasons = []
+        # One by one: the driver would spend its whole time-out on a first host that is silent.
+        for url in list(self._urls):
+            try:
+                raw = await self._driver.connect(
+                    url,
+                    timeout=CONNECT_TIMEOUT_S,
+                    target_session_attrs="primary",
+                    server_settings=_SESSION | settings | {"search_path": schema},
+                )
+            except Exception as error:
+                reasons.append(self._why_not(error))
+            else:
+                self._urls.sort(key=url.__ne__)
+                return Connection(self.name, raw, timeout_s)
+        raise StoreError(f"Cannot connect to PostgreSQL at {self.name}: {'; '.join(reasons)}.")
+
+    def _why_not(self, error: Exception) -> str:
+        if isinstance(error, TimeoutError):
+            return "it does not answer"
+        if isinstance(error, self._driver.exceptions.TargetServerAttributeNotMatched):
+            return "it is a standby"
+        if isinstance(error, ValueError):  # the driver would quote the URL
+            return "an option in the URL is not valid"
+        return _reason(error)
+
+
+class Connection:
+    """For one caller at a time. The first failure closes it, so nothing is ever half done."""
+
+    def __init__(self, name: str, raw: Any, timeout_s: float) -> None:
+        self.name = name
+        self.timeout_s = timeout_s
+        self._raw = raw
+        self._loop = asyncio.get_running_loop()
+        self._why_closed = "the connection was lost"
+
+    @property
+    def closed(self) -> bool:
+        return bool(self._raw.is_closed())
+
+    async def rows(self, sql: str, *values: Any) -> list[Any]:
+        self._require_open()
+        rows: list[Any] = await self._guard(self._raw.fetch(sql, *values))
+        return rows
+
+    async def value(self, sql: str, *values: Any) -> Any:
+        """The first column of the first row, or None."""
+        rows = await self.rows(sql, *values)
+        return rows[0][0] if rows else None
+
+    async def script(self, sql: str) -> None:
+        self._require_open()
+        await self._guard(self._raw.execute(sql))
+
+    def close(self, why: str = "the connection was closed") -> None:
+        """At once. The server rolls back an open transaction, and a call in progress fails."""
+        if not self.closed:
+            self._why_closed = why
+            self._raw.terminate()
+
+    def error(self, reason: str) -> StoreError:
+        self.close(reason)
+        return StoreError(f"PostgreSQL at {self.name}: {reason}.")
+
+    def _require_open(self) -> None:
+        if self.closed:
+            raise self.error(self._why_closed)
+
+    async def _guard(self, call: Awaitable[T]) -> T:
+        # Not the driver's time-out: that asks the server to cancel, and waits for its answer.
+        timer = self._loop.call_later(self.timeout_s, self.close, "it did not answer in time")
+        try:
+            return await call
+        except Exception as error:
+            raise self.error(self._why_closed if self.closed else _reason(error)) from error
+        except BaseException:
+            self.close()
+            raise
+        finally:
+            timer.cancel()
+
+
+def _reason(error: Exception) -> str:
+    """Without the server's DETAIL, which may quote a row."""
+    if isinstance(error, ConnectionRefusedError):
+        return "the connection was refused"
+    return (str(error) or type(error).__name__).splitlines()[0].removesuffix(".")

@@ -1,0 +1,67 @@
+"""Changes as the arguments of a PostgreSQL store's `apply` function, and its rows as records."""
+
+from collections.abc import Iterable
+from typing import Any, Final
+from zlib import crc32
+
+from trunkline.broker.records import Changes, Copy
+from trunkline.store.rows import copy_row, read_copies, runs
+
+_TEXT_COLUMNS: Final = slice(11, 14)  # session, origin, payload
+
+
+def encode_text(text: str) -> bytes:
+    return text.encode("utf-8", "surrogatepass")
+
+
+def decode_text(data: bytes) -> str:
+    return data.decode("utf-8", "surrogatepass")
+
+
+def arguments_for(changes: Changes) -> list[Any]:
+    plain: list[tuple[int, int, int, int, int]] = []
+    full: list[tuple[Any, ...]] = []
+    for copy in changes.added:
+        if copy.is_plain():
+            plain.append((copy.lane, copy.sequence, copy.body_id, copy.size, copy.enqueued_ms))
+        else:
+            row = list(copy_row(copy))
+            row[_TEXT_COLUMNS] = [None if t is None else encode_text(t) for t in row[_TEXT_COLUMNS]]
+            full.append(tuple(row))
+    tallies = {
+        t.lane: (t.lane, t.messages, t.size, t.last_sequence, t.accessed_ms)
+        for t in changes.tallies
+    }
+    seen = [
+        (partition, encode_text(key), subject, until_ms)
+        for (partition, key, subject), until_ms in changes.seen.items()
+    ]
+    states = [
+        (partition, encode_text(session), updated_ms, state)
+        for (partition, session), (state, updated_ms) in changes.session_states.items()
+    ]
+    return [
+        [(body_id, crc32(data), data) for body_id, data in changes.bodies] or None,
+        [(lane, low, high) for lane, gone in changes.removed.items() for low, high in runs(gone)],
+        plain or None,
+        full or None,
+        [(0, low, high) for low, high in runs(changes.freed)],
+        changes.freed_shared or None,
+        list(tallies.values()) or None,
+        seen or None,
+        states,
+        list(changes.marks.items()) or None,
+        changes.dropped,
+    ]
+
+
+def copies_in(rows: Iterable[Any]) -> list[Copy]:
+    return read_copies([_with_text(row) for row in rows])
+
+
+def _with_text(row: Any) -> Any:
+    if row[11] is None and row[12] is None and row[13] is None:
+        return row
+    columns = list(row)
+    columns[_TEXT_COLUMNS] = [None if t is None else decode_text(t) for t in columns[_TEXT_COLUMNS]]
+    return columns
