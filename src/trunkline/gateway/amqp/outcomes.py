@@ -21,7 +21,7 @@ def verdict_of(outcome: object) -> tuple[Verdict, dict[str, Any], Outcome]:
         if error := outcome.error:
             if (
                 error.condition != DEAD_LETTER_CONDITION
-            ):  # a client that knows nothing of Service Bus
+            ):  # not a Service Bus client
                 properties[DEAD_LETTER_REASON] = error.condition
                 properties[DEAD_LETTER_DESCRIPTION] = error.description or None
             properties |= error.info
