@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import asynccontextmanager
+from unittest.mock import Mock
 
 from tests.amqp.peers import Recorder, attach_frame, flow_frame, parse_frames, raw_frame
 from trunkline.amqp import errors, frames
@@ -72,3 +73,16 @@ async def test_paused_reading_holds_input_back():
         writer.write_eof()
         await protocol.lost
     assert handler.end_conditions() == [errors.CONNECTION_FORCED]
+
+
+async def test_a_turns_replies_share_one_write_unless_they_are_many():
+    protocol = AmqpProtocol(Recorder(), SaslServer(), Open("server"), Limits())
+    transport = Mock(**{"is_closing.return_value": False})
+    protocol.connection_made(transport)
+    for data in OPENING, BEGIN, flow_frame(echo=True):
+        protocol.data_received(data)
+    await asyncio.sleep(0)
+    assert transport.write.call_count == 1
+    protocol.data_received(flow_frame(echo=True) * 10_000)
+    assert transport.write.call_count == 2
+    protocol.connection_lost(None)

@@ -6,7 +6,7 @@ from typing import Any, Final
 from uuid import UUID
 
 from trunkline.amqp.decoder import decode, skip
-from trunkline.amqp.encoder import encode, encode_binary, encode_composite
+from trunkline.amqp.encoder import NULL, TRUE, encode, encode_binary, encode_composite
 from trunkline.amqp.errors import DecodeError
 from trunkline.amqp.fields import Fields, descriptor_code, encode_optional, encode_symbol_map
 from trunkline.amqp.types import Described, Symbol, Timestamp, UByte, UInt, ULong
@@ -34,13 +34,28 @@ _CODES_BY_NAME: Final = {
 }
 
 
-@dataclass
+# Header and Properties are made for every message, and a generated __init__ is not compiled.
+@dataclass(init=False)
 class Header:
-    durable: bool = False
-    priority: int | None = None
-    ttl: int | None = None
-    first_acquirer: bool = False
-    delivery_count: int = 0
+    durable: bool
+    priority: int | None
+    ttl: int | None
+    first_acquirer: bool
+    delivery_count: int
+
+    def __init__(
+        self,
+        durable: bool = False,
+        priority: int | None = None,
+        ttl: int | None = None,
+        first_acquirer: bool = False,
+        delivery_count: int = 0,
+    ) -> None:
+        self.durable = durable
+        self.priority = priority
+        self.ttl = ttl
+        self.first_acquirer = first_acquirer
+        self.delivery_count = delivery_count
 
     @staticmethod
     def from_list(values: Any) -> "Header":
@@ -54,35 +69,66 @@ class Header:
         )
 
     def encode(self) -> bytes:
+        # Like Azure, write null for false: the SDKs show the difference.
         return encode_composite(
             HEADER,
             [
-                encode(self.durable),
+                TRUE if self.durable else NULL,
                 encode_optional(UByte, self.priority),
                 encode_optional(UInt, self.ttl),
-                encode(self.first_acquirer),
+                TRUE if self.first_acquirer else NULL,
                 encode_optional(UInt, self.delivery_count),
             ],
         )
 
 
-@dataclass
+@dataclass(init=False)
 class Properties:
     """The two ids are each a str, ULong, UUID or bytes. Times are Unix milliseconds."""
 
-    message_id: Any = None
-    user_id: bytes | None = None
-    to: str | None = None
-    subject: str | None = None
-    reply_to: str | None = None
-    correlation_id: Any = None
-    content_type: str | None = None
-    content_encoding: str | None = None
-    absolute_expiry_time: int | None = None
-    creation_time: int | None = None
-    group_id: str | None = None
-    group_sequence: int | None = None
-    reply_to_group_id: str | None = None
+    message_id: Any
+    user_id: bytes | None
+    to: str | None
+    subject: str | None
+    reply_to: str | None
+    correlation_id: Any
+    content_type: str | None
+    content_encoding: str | None
+    absolute_expiry_time: int | None
+    creation_time: int | None
+    group_id: str | None
+    group_sequence: int | None
+    reply_to_group_id: str | None
+
+    def __init__(
+        self,
+        message_id: Any = None,
+        user_id: bytes | None = None,
+        to: str | None = None,
+        subject: str | None = None,
+        reply_to: str | None = None,
+        correlation_id: Any = None,
+        content_type: str | None = None,
+        content_encoding: str | None = None,
+        absolute_expiry_time: int | None = None,
+        creation_time: int | None = None,
+        group_id: str | None = None,
+        group_sequence: int | None = None,
+        reply_to_group_id: str | None = None,
+    ) -> None:
+        self.message_id = message_id
+        self.user_id = user_id
+        self.to = to
+        self.subject = subject
+        self.reply_to = reply_to
+        self.correlation_id = correlation_id
+        self.content_type = content_type
+        self.content_encoding = content_encoding
+        self.absolute_expiry_time = absolute_expiry_time
+        self.creation_time = creation_time
+        self.group_id = group_id
+        self.group_sequence = group_sequence
+        self.reply_to_group_id = reply_to_group_id
 
     @staticmethod
     def from_list(values: Any) -> "Properties":

@@ -12,10 +12,11 @@ from trunkline.amqp.sasl import SaslClient, SaslServer
 
 # A closing transport waits for the peer to read what is buffered, which may be never.
 FLUSH_TIMEOUT_S: Final = 5.0
+_EARLY_FLUSH_BYTES: Final = 256 * 1024
 
 
 class AmqpProtocol(asyncio.Protocol):
-    """All output of one turn of the loop goes out in one write. `lost` resolves at the very end."""
+    """The output of one turn of the loop goes out in one write. `lost` resolves at the very end."""
 
     def __init__(
         self,
@@ -43,7 +44,11 @@ class AmqpProtocol(asyncio.Protocol):
         self._flush()
 
     def data_received(self, data: bytes) -> None:
-        self.connection.receive(data, self._loop.time())
+        connection = self.connection
+        connection.receive(data, self._loop.time())
+        # uvloop reads many times in one turn, and replies must not pile up unseen meanwhile.
+        if connection.output.size >= _EARLY_FLUSH_BYTES:
+            self._flush()
 
     def pause_writing(self) -> None:
         self.connection.pause_writing(self._loop.time())
