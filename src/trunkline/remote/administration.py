@@ -3,6 +3,7 @@
 An answer from the namespace raises BusError. No answer raises Unavailable or OutcomeUnknown.
 """
 
+import json
 from collections.abc import Callable
 from typing import Self, TypeVar
 from urllib.parse import quote
@@ -97,6 +98,11 @@ class RemoteAdministration:
     async def remove_rule(self, subscription: str, name: str) -> None:
         await self._call("DELETE", _rule_path(subscription, name))
 
+    async def put_json(self, path: str, document: object) -> None:
+        """For Trunkline's own resources, under `$trunkline/`."""
+        headers = {"Content-Type": "application/json"}
+        await self._call("PUT", path, json.dumps(document).encode(), headers)
+
     async def _list(self, path: str, parse: Callable[[bytes], list[T]]) -> list[T]:
         items: list[T] = []
         while True:
@@ -145,7 +151,7 @@ class RemoteAdministration:
         scope = "" if path.startswith("$") else path
         headers = (headers or {}) | {"Authorization": await self._authorization(scope)}
         if body is not None:
-            headers["Content-Type"] = atom.ENTRY_TYPE
+            headers.setdefault("Content-Type", atom.ENTRY_TYPE)
         tls = self._endpoint.tls or True
         try:
             async with self._http.request(
