@@ -5,10 +5,8 @@ underscores are ignored, so one model reads both.
 """
 
 import difflib
-import re
 from collections.abc import Callable, Sequence
 from datetime import date, datetime
-from decimal import Decimal
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, TypeVar
@@ -16,9 +14,9 @@ from typing import Annotated, Any, ClassVar, TypeVar
 from pydantic import BaseModel, BeforeValidator, PlainValidator, ValidationError, model_validator
 
 from trunkline.cli.config import Declaration
+from trunkline.cli.durations import read_duration, read_duration_or_never
 from trunkline.cli.errors import CommandError
 from trunkline.servicebus.atom_entities import FIELD_OF_ELEMENT
-from trunkline.servicebus.atom_xml import read_duration_ms
 from trunkline.servicebus.entities import EntityDescription, Kind, Status
 from trunkline.servicebus.rule_descriptions import CorrelationFilter, Rule
 
@@ -26,8 +24,6 @@ M = TypeVar("M", bound=BaseModel)
 Location = Sequence[str | int]
 
 _ERRORS_SHOWN = 3
-_UNIT_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
-_SPAN = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,9})?) *(ms|s|m|h|d) *")
 
 
 def fold(name: str) -> str:
@@ -46,24 +42,6 @@ def one_of(*choices: str) -> BeforeValidator:
     return BeforeValidator(read)
 
 
-def _duration_or_never(value: object) -> int | None:
-    text = value.strip().lower() if isinstance(value, str) else ""
-    if text == "never":
-        return None
-    if text.startswith("p"):
-        return read_duration_ms(text.upper())
-    if not text or _SPAN.sub("", text):
-        raise ValueError(f'expected a duration such as "30s", "1h30m" or "PT30S", not {value!r}')
-    return round(sum(Decimal(number) * _UNIT_MS[unit] for number, unit in _SPAN.findall(text)))
-
-
-def _duration(value: object) -> int:
-    duration_ms = _duration_or_never(value)
-    if duration_ms is None:
-        raise ValueError("it cannot be never")
-    return duration_ms
-
-
 def _not_boolean(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("expected a number")
@@ -80,8 +58,8 @@ def _rule_value(value: object) -> object:
     return value
 
 
-Duration = Annotated[int | None, PlainValidator(_duration)]
-DurationOrNever = Annotated[int | None, PlainValidator(_duration_or_never)]
+Duration = Annotated[int | None, PlainValidator(read_duration)]
+DurationOrNever = Annotated[int | None, PlainValidator(read_duration_or_never)]
 Number = Annotated[int | None, BeforeValidator(_not_boolean)]
 RuleValues = dict[str, Annotated[object, PlainValidator(_rule_value)]]
 

@@ -30,15 +30,6 @@ def time_text(time_ms: int) -> str:
     return write_datetime(to_datetime(time_ms)).replace("000Z", "Z")
 
 
-def duration_text(duration_ms: int) -> str:
-    parts = []
-    for unit, size in ("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1):
-        count, duration_ms = divmod(duration_ms, size)
-        if count:
-            parts.append(f"{count}{unit}")
-    return "".join(parts) or "0s"
-
-
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -11,9 +11,7 @@ from collections.abc import AsyncIterator, Sequence
 from datetime import datetime
 from typing import Any, BinaryIO
 
-from pydantic import TypeAdapter, ValidationError
-
-from trunkline.cli.config_fields import Duration
+from trunkline.cli.durations import read_duration
 from trunkline.cli.errors import CommandError
 
 _READ_BYTES = 256 * 1024
@@ -22,8 +20,8 @@ _POLL_S = 0.2
 
 def parse_duration_ms(option: str, text: str) -> int:
     try:
-        return TypeAdapter(Duration).validate_python(text) or 0
-    except ValidationError:
+        return read_duration(text)
+    except ValueError:
         raise CommandError(
             f"{option} takes a duration such as 30s or 1h30m, not {text!r}."
         ) from None

@@ -1,0 +1,36 @@
+"""Durations as people type them, in options and in configuration files."""
+
+import re
+from decimal import Decimal
+
+from trunkline.servicebus.atom_xml import read_duration_ms
+
+_UNIT_MS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
+_SPAN = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,9})?) *(ms|s|m|h|d) *")
+
+
+def duration_text(duration_ms: int) -> str:
+    parts = []
+    for unit, size in _UNIT_MS.items():
+        count, duration_ms = divmod(duration_ms, size)
+        if count:
+            parts.append(f"{count}{unit}")
+    return "".join(parts) or "0s"
+
+
+def read_duration_or_never(value: object) -> int | None:
+    text = value.strip().lower() if isinstance(value, str) else ""
+    if text == "never":
+        return None
+    if text.startswith("p"):
+        return read_duration_ms(text.upper())
+    if not text or _SPAN.sub("", text):
+        raise ValueError(f'expected a duration such as "30s", "1h30m" or "PT30S", not {value!r}')
+    return round(sum(Decimal(number) * _UNIT_MS[unit] for number, unit in _SPAN.findall(text)))
+
+
+def read_duration(value: object) -> int:
+    duration_ms = read_duration_or_never(value)
+    if duration_ms is None:
+        raise ValueError("it cannot be never")
+    return duration_ms
