@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import azure.servicebus
 import azure.servicebus.aio
@@ -41,8 +42,9 @@ class SyncForm:
         return handler
 
     def close(self):
-        for piece in reversed(self._opened):
-            piece.close()
+        # Side by side, since the SDK takes a second to close each handler.
+        with ThreadPoolExecutor(max(1, len(self._opened))) as pool:
+            list(pool.map(lambda piece: piece.close(), self._opened))
 
 
 class AsyncForm(SyncForm):
@@ -67,7 +69,7 @@ class AsyncForm(SyncForm):
         has_async = any(
             inspect.iscoroutinefunction(getattr(type(value), method, None))
             for method in ("close", "wait", "get_state")
-        )
+        ) or hasattr(type(value), "receiver")
         return _Blocking(self, value) if has_async else value
 
     def fake(self, handler):

@@ -162,6 +162,17 @@ def test_passive_stays_when_the_message_is_at_fault(form, queues, senders, error
     assert (queues[1].sends, sender.active) == ([], 0)
 
 
+def test_a_link_ended_over_an_oversized_message_is_the_fault_of_the_message(form, queues):
+    senders = [FakeSender(queue) for queue in queues]
+    senders[0]._max_message_size_on_link = 1000
+    queues[0].fail(ServiceBusConnectionError(condition=b"amqp:unknown-error"))
+    sender = form.PassiveSender([form.fake(each) for each in senders])
+    with pytest.raises(MessageSizeExceededError):
+        sender.send_messages(ServiceBusMessage(bytes(1001)))
+    sender.send_messages(message("a"))
+    assert queues[1].ids() == ["a"]
+
+
 def test_passive_keeps_its_roles_when_both_fail(form, queues, senders):
     sender = form.PassiveSender(senders)
     for queue in queues:

@@ -15,10 +15,10 @@ from trunkline.client.runtime import Runtime, Signal
 from trunkline.client.sdk import (
     Sendable,
     as_messages,
-    as_sendable,
     body_bytes,
     is_message_fault,
     snapshot,
+    transmit,
 )
 from trunkline.client.sending import TIMEOUT_S, MultiSenderPolicy, SequenceNumber
 
@@ -179,9 +179,9 @@ class ActivePolicy(MultiSenderPolicy):
         if index in self._failed_at:
             pause_s = self._failed_at[index] + RETRY_PAUSE_S - time.monotonic()
             await self._runtime.sleep(max(0.0, pause_s))
-        send = getattr(self.senders[index], method)
+        sender = self.senders[index]
         try:
-            result = await self._runtime.call(send, as_sendable(messages), *arguments, **options)
+            result = await transmit(self._runtime, sender, method, messages, *arguments, **options)
         except Exception as error:
             if not is_message_fault(error, messages):
                 if index not in self._failed_at:

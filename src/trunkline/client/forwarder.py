@@ -18,7 +18,7 @@ from trunkline.client.lane import Lane, describe
 from trunkline.client.outbox_store import PAGE_COUNT_MAX, HeldMessage, OutboxStore
 from trunkline.client.policy import HoldCallback
 from trunkline.client.runtime import Runtime
-from trunkline.client.sdk import as_sendable, body_bytes, is_message_fault
+from trunkline.client.sdk import body_bytes, is_message_fault, transmit
 
 # Other processes and the application's transactions add messages without telling us.
 POLL_S = 0.1
@@ -71,7 +71,8 @@ class Forwarder:
     async def stop(self) -> None:
         self._stopping = True
         self.changed.notify()
-        await self._lane.close(functools.partial(self._runtime.call, self._sender.close))
+        self._lane.close(functools.partial(self._runtime.call, self._sender.close))
+        await self._lane.wait_closed()
         if not await self.changed.wait_for(lambda: not self._running, 0.5) and self._cancel:
             self._cancel()
 
@@ -128,7 +129,7 @@ class Forwarder:
         messages = [held.message for held in batch]
         timeout_s = SEND_TIMEOUT_S + sum(map(body_bytes, messages)) / SLOW_LINK_BYTES_PER_S
         send = functools.partial(
-            self._runtime.call, self._sender.send_messages, as_sendable(messages), timeout=timeout_s
+            transmit, self._runtime, self._sender, "send_messages", messages, timeout=timeout_s
         )
         sending = False
         try:

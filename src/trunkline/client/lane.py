@@ -45,6 +45,7 @@ class Lane:
         self._queue: deque[Job] = deque()
         self._busy_since: float | None = None
         self._closed = False
+        self._give_up_at = 0.0
         self._cancel: Callable[[], object] | None = None
 
     @property
@@ -101,18 +102,19 @@ class Lane:
     def timeout_error(self, timeout_s: float) -> OperationTimeoutError:
         return OperationTimeoutError(message=f"{self.name} gave no answer in {timeout_s:.3g} s.")
 
-    async def close(self, last: Callable[[], Awaitable[Any]]) -> None:
-        """Drops what is queued and ends with `last`, which is not waited for on a dead link."""
-        if self._closed:
-            return
-        self.drop(closed_error())
-        job = self.submit(last)
-        self._closed = True
-        self._submitted.notify()
-        in_time = await self._changed.wait_for(
-            lambda: job.done, max(0.0, CLOSE_WAIT_S - self.busy_s)
-        )
-        if not in_time and self._cancel:
+    def close(self, last: Callable[[], Awaitable[Any]]) -> None:
+        """Drops what is queued, and ends with `last`."""
+        if not self._closed:
+            self.drop(closed_error())
+            self._give_up_at = time.monotonic() + CLOSE_WAIT_S - self.busy_s
+            self.submit(last)
+            self._closed = True
+            self._submitted.notify()
+
+    async def wait_closed(self) -> None:
+        """Waits only briefly, since a dead link may never let go."""
+        left_s = max(0.0, self._give_up_at - time.monotonic())
+        if not await self._changed.wait_for(lambda: self.idle, left_s) and self._cancel:
             self._cancel()
 
     async def _serve(self) -> None:

@@ -215,7 +215,9 @@ class MergedPolicy(ReceiverPolicy):
                 await self._runtime.blocking(self._seen.release, set(self._in_hand))
             await self._quiet_down()
             for source in self.sources:
-                await source.close([c.message for c in self._waiting if c.source is source])
+                source.close([c.message for c in self._waiting if c.source is source])
+            for source in self.sources:
+                await source.lane.wait_closed()
             await self._runtime.blocking(self._seen.close)
 
     def wanted(self) -> list[Source]:

@@ -10,7 +10,7 @@ from typing import Any
 from azure.servicebus import ServiceBusMessage
 
 from trunkline.client.runtime import Runtime
-from trunkline.client.sdk import Sendable, as_messages, as_sendable, is_message_fault, snapshot
+from trunkline.client.sdk import Sendable, as_messages, is_message_fault, snapshot, transmit
 from trunkline.client.sending import MultiSenderPolicy, SequenceNumber
 
 FAILOVER_AFTER_S = 4.0
@@ -84,9 +84,11 @@ class PassivePolicy(MultiSenderPolicy):
     ) -> Any:
         # The call may outlive our wait for it, and the caller may then reuse its messages.
         work = functools.partial(
-            self._runtime.call,
-            getattr(self.senders[index], method),
-            as_sendable([snapshot(message) for message in messages]),
+            transmit,
+            self._runtime,
+            self.senders[index],
+            method,
+            [snapshot(message) for message in messages],
             *arguments,
             timeout=limit_s,
             **options,

@@ -10,6 +10,8 @@ from azure.servicebus import ServiceBusMessage, ServiceBusMessageBatch, ServiceB
 from azure.servicebus.amqp import AmqpAnnotatedMessage, AmqpMessageBodyType
 from azure.servicebus.exceptions import MessageSizeExceededError, ServiceBusError
 
+from trunkline.client.runtime import Runtime
+
 OneMessage: TypeAlias = ServiceBusMessage | AmqpAnnotatedMessage | Mapping[str, Any]
 Sendable: TypeAlias = OneMessage | Iterable[OneMessage] | ServiceBusMessageBatch
 
@@ -79,14 +81,32 @@ def is_message_fault(error: BaseException, messages: Iterable[ServiceBusMessage]
     if isinstance(error, MessageSizeExceededError):
         return True
     if isinstance(error, ServiceBusError):
-        condition = getattr(error._condition, "value", error._condition)
-        if condition is None:
+        if (condition := _condition(error)) is None:
             # The SDK wraps a failure to encode just as it wraps its own stumbles on a dead socket.
             return type(error) is ServiceBusError and not all(map(_can_be_encoded, messages))
-        return (
-            condition.decode() if isinstance(condition, bytes) else condition
-        ) in _MESSAGE_FAULTS
+        return condition in _MESSAGE_FAULTS
     return isinstance(error, TypeError | ValueError) and not is_closed(error)
+
+
+async def transmit(
+    runtime: Runtime,
+    sender: Any,
+    method: str,
+    messages: list[ServiceBusMessage],
+    *arguments: Any,
+    **options: Any,
+) -> Any:
+    """Sends or schedules through a wrapped sender."""
+    try:
+        send = getattr(sender, method)
+        return await runtime.call(send, as_sendable(messages), *arguments, **options)
+    except ServiceBusError as error:
+        # A broker may answer an oversized message by ending the link, and the SDK drops the reason.
+        limit = getattr(sender, "_max_message_size_on_link", 0)
+        if _condition(error) == "amqp:unknown-error" and 0 < limit < sum(map(body_bytes, messages)):
+            reason = f"The message exceeds the limit of {limit} bytes."
+            raise MessageSizeExceededError(message=reason) from error
+        raise
 
 
 def is_closed(error: BaseException) -> bool:
@@ -105,6 +125,11 @@ def deletes_on_receive(receiver: object) -> bool:
 def max_wait_time(receiver: object) -> float | None:
     """How long iterating over this receiver waits for a message."""
     return getattr(receiver, "max_wait_time", None) or getattr(receiver, "_max_wait_time", None)
+
+
+def _condition(error: ServiceBusError) -> str | None:
+    condition = getattr(error._condition, "value", error._condition)
+    return condition.decode() if isinstance(condition, bytes) else condition
 
 
 def _can_be_encoded(message: ServiceBusMessage) -> bool:

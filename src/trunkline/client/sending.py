@@ -69,7 +69,9 @@ class MultiSenderPolicy(SenderPolicy):
     async def close(self) -> None:
         self._closed = True
         for lane, sender in zip(self._lanes, self.senders, strict=True):
-            await lane.close(functools.partial(self._runtime.call, sender.close))
+            lane.close(functools.partial(self._runtime.call, sender.close))
+        for lane in self._lanes:
+            await lane.wait_closed()
 
     def _may_have(self, numbers: list[SequenceNumber]) -> Iterable[int]:
         return sorted({index for number in numbers for index in number.places()})

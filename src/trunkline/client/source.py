@@ -103,7 +103,7 @@ class Source:
         if not self.error:
             self.lane.submit(functools.partial(self._call, method, *args))
 
-    async def close(self, unwanted: list[ServiceBusReceivedMessage]) -> None:
+    def close(self, unwanted: list[ServiceBusReceivedMessage]) -> None:
         async def close() -> None:
             # Otherwise they would stay locked, and out of other consumers' reach.
             with contextlib.suppress(Exception):
@@ -111,7 +111,7 @@ class Source:
                     await self._runtime.call(self.receiver.abandon_message, message)
             await self._runtime.call(self.receiver.close)
 
-        await self.lane.close(close)
+        self.lane.close(close)
 
     async def _take(self, count: int, wait_s: float, probe: bool) -> None:
         began = time.monotonic()
