@@ -23,6 +23,7 @@ COMMANDS = {
     "receive": "trunkline.cli.messages:receive",
     "peek": "trunkline.cli.messages:peek",
     "federate": "trunkline.cli.federate:federate",
+    "cluster": "trunkline.cli.cluster:app",
     "key": "trunkline.cli.keys:app",
     "reissue-certificates": "trunkline.cli.certificates:reissue_certificates",
     "outbox": "trunkline.cli.outbox:app",

@@ -23,11 +23,12 @@ from aiohttp import web as aioweb
 from trunkline.broker.catalogue import Entity
 from trunkline.broker.clock import Clock
 from trunkline.broker.namespace import Namespace
+from trunkline.cli import cluster_routes
 from trunkline.cli.certificates import AUTHORITY_FILE, checked_names, require_names
 from trunkline.cli.errors import CommandError
 from trunkline.cli.folder import DataFolder, write_file
 from trunkline.cli.modes import Mode
-from trunkline.cli.opening import Opener, Opening, open_local
+from trunkline.cli.opening import Opener, Opening, open_as_set
 from trunkline.cli.settings import OidcSettings, Settings
 from trunkline.cli.target import CA_FILE, CONNECTION_STRING_FILE, data_folder
 from trunkline.gateway import admin_api, runtime_api, web, websocket
@@ -82,6 +83,7 @@ def routes(node: Node) -> list[aioweb.RouteDef]:
     """The first match wins, and the administration API matches everything."""
     return [
         *websocket.routes(node.gateway.protocol),
+        *cluster_routes.routes(node.namespace, node.authority),
         *runtime_api.routes(node.namespace, node.authority),
         *admin_api.routes(node.namespace, node.authority),
     ]
@@ -93,7 +95,7 @@ async def run_node(
     clock: Clock | None = None,
     mode: Mode | None = None,
     *,
-    opener: Opener = open_local,
+    opener: Opener = open_as_set,
     prepare: Callable[[Namespace], Awaitable[object]] | None = None,
     is_local: PlainTextRule = is_loopback,
 ) -> AsyncIterator[Node]:

@@ -1,6 +1,6 @@
 """Opening a namespace: its catalogue, its stores and its certificate authority.
 
-An `Opener` is all that a node knows of where these are kept. Ours uses the data folder.
+An `Opener` is all that a node knows of where these are kept.
 """
 
 import hashlib
@@ -24,6 +24,7 @@ from trunkline.servicebus.sas import new_key
 from trunkline.store.catalogue_sqlite import SqliteCatalogueStore
 
 CATALOGUE_FILE = "catalogue.db"
+CLUSTER_MARK = "cluster"  # in the folder of a cluster's node
 _GIVEN_KEY_FILE = "given-key.sha256"
 
 
@@ -49,6 +50,12 @@ class Opening:
             ROOT_KEY_NAME, frozenset(Right), primary, new_key(), now_ms, now_ms
         )
 
+    async def put_given_key(self, namespace: Namespace) -> None:
+        root = next((key for key in namespace.catalogue.keys if key.name == ROOT_KEY_NAME), None)
+        if self.key is not None and (root is None or root.primary_key != self.key):
+            given = replace(root, primary_key=self.key) if root else self.new_root_key()
+            await namespace.administration.put_key(given)
+
     def payload_store(self) -> PayloadStore | None:
         try:
             return open_store(self.settings.payloads) if self.settings.payloads else None
@@ -68,8 +75,24 @@ class Opening:
 Opener = Callable[[Opening], AbstractAsyncContextManager[Namespace]]
 
 
+def open_as_set(opening: Opening) -> AbstractAsyncContextManager[Namespace]:
+    """In PostgreSQL if the settings name a store, or else in the data folder."""
+    if not opening.settings.store:
+        return open_local(opening)
+    from trunkline.cli.cluster_opening import open_cluster  # most servers never need it
+
+    return open_cluster(opening)
+
+
 @asynccontextmanager
 async def open_local(opening: Opening) -> AsyncIterator[Namespace]:
+    if opening.settings.peer_port or opening.settings.advertise:
+        raise CommandError("--peer-port and --advertise are for a cluster's nodes: give --store.")
+    if (opening.folder / CLUSTER_MARK).exists():
+        raise CommandError(
+            f"{opening.folder} belongs to a node of a cluster. Give its --store, or for a "
+            "namespace of its own choose another folder with --data."
+        )
     ensure_authority(opening.folder, opening.certificate_names)
     store = await SqliteCatalogueStore.open(opening.folder / CATALOGUE_FILE)
     try:
@@ -91,8 +114,5 @@ async def _take_given_key(opening: Opening, namespace: Namespace) -> None:
     record = opening.folder / _GIVEN_KEY_FILE
     digest = hashlib.sha256(opening.key.encode()).hexdigest().encode()
     if not record.exists() or record.read_bytes() != digest:
-        root = next((key for key in namespace.catalogue.keys if key.name == ROOT_KEY_NAME), None)
-        if root is None or root.primary_key != opening.key:
-            given = replace(root, primary_key=opening.key) if root else opening.new_root_key()
-            await namespace.administration.put_key(given)
+        await opening.put_given_key(namespace)
         write_file(record, digest)

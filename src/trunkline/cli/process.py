@@ -43,6 +43,8 @@ def run_process(
     os.umask(0o077)
     _raise_open_files_limit()
     with ExitStack() as exits:
+        if emulator_file and settings.store:
+            raise CommandError("--emulator's key is public, so it cannot open a --store.")
         if emulator_file:
             configs.append(read_emulator_config(emulator_file))
             mode = Mode.emulator(_emulator_port())

@@ -66,6 +66,28 @@ def serve(
             "Default: the data folder.",
         ),
     ] = None,
+    store: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="URL",
+            envvar="TRUNKLINE_STORE",
+            help="Be a node of the cluster in this postgresql:// database. Repeat it to spread "
+            "the stores over more servers, in the same order on every node.",
+        ),
+    ] = None,
+    peer_port: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", min=0, max=65535, help="The port for other nodes. Default: a free one."
+        ),
+    ] = None,
+    advertise: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST[:PORT]",
+            help="Where other nodes reach this one. Default: its --host address and --peer-port.",
+        ),
+    ] = None,
     tls_cert: Annotated[
         Path | None, _file("Your own certificate chain in PEM. It reloads when renewed.")
     ] = None,
@@ -88,6 +110,9 @@ def serve(
         "stores": stores,
         "partitions": partitions,
         "payloads": payloads,
+        "store": tuple(store or ()),
+        "peer_port": peer_port,
+        "advertise": advertise,
         "tls_cert": tls_cert,
         "tls_key": tls_key,
         "log_format": log_format,

@@ -1,6 +1,6 @@
 """What an operator can say about a server, by flags or in the `[server]` table of a file."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar, Literal, Self
 
@@ -47,6 +47,9 @@ class Settings(_Table):
     stores: int | None = None
     partitions: int | None = None
     payloads: str | None = None  # a path or a URL
+    store: tuple[str, ...] = field(default=(), repr=False)  # URLs, which may hold passwords
+    peer_port: int | None = None
+    advertise: str | None = None
     tls_cert: Path | None = None
     tls_key: Path | None = None
     log_format: LogFormat = "text"
@@ -54,7 +57,7 @@ class Settings(_Table):
     oidc: OidcSettings | None = None
 
     def __post_init__(self) -> None:
-        if not all(0 <= port <= 65535 for port in self.ports):
+        if not all(0 <= port <= 65535 for port in (*self.ports, self.peer_port or 0)):
             raise ValueError("A port is a number from 0 to 65535.")
         if self.stores is not None and not 1 <= self.stores <= STORES_MAX:
             raise ValueError(f"A namespace has from 1 to {STORES_MAX} stores.")

@@ -1,0 +1,70 @@
+"""One certificate authority for all nodes: the database has it, and each data folder a copy.
+
+A folder also records which authority it last had from the database. If its copy differs from
+that, `reissue-certificates` was run on it, and the new authority goes to all nodes.
+"""
+
+import asyncio
+import hashlib
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+from trunkline.cli.certificates import AUTHORITY_FILE, save_authority
+from trunkline.cli.folder import write_file
+from trunkline.cli.opening import CLUSTER_MARK
+from trunkline.gateway.certificates import CertificateAuthority
+from trunkline.servicebus.errors import BusError
+from trunkline.store.catalogue_postgres import PostgresCatalogueStore
+
+SHARED_NAME = "authority"
+INTERVAL_S = 2.0
+
+_log = logging.getLogger(__name__)
+
+
+@asynccontextmanager
+async def shared_authority(
+    folder: Path, names: list[str], incarnation: str, store: PostgresCatalogueStore
+) -> AsyncIterator[None]:
+    """`names` are for an authority that has yet to be made."""
+
+    async def follow() -> None:
+        while True:
+            await asyncio.sleep(INTERVAL_S)
+            try:
+                with suppress(BusError):  # the node reports the catalogue's absence
+                    await _exchange(folder, incarnation, store)
+            except OSError as error:
+                _log.error("authority.not_written", extra={"reason": str(error)})
+
+    await store.share(SHARED_NAME, CertificateAuthority.create(names).private_pem)
+    await _exchange(folder, incarnation, store)
+    following = asyncio.create_task(follow())
+    try:
+        yield
+    finally:
+        following.cancel()
+
+
+async def _exchange(folder: Path, incarnation: str, store: PostgresCatalogueStore) -> None:
+    shared = await store.shared(SHARED_NAME)
+    own, mark = _own(folder), folder / CLUSTER_MARK
+    recorded = mark.read_text() if mark.exists() else ""
+    if own and recorded.startswith(incarnation) and recorded != _record(incarnation, own):
+        shared = await store.share(SHARED_NAME, own, replace=True)
+    if shared is not None:
+        save_authority(folder, CertificateAuthority.load(shared))
+        write_file(mark, _record(incarnation, shared).encode())
+
+
+def _own(folder: Path) -> bytes | None:
+    try:
+        return CertificateAuthority.load((folder / AUTHORITY_FILE).read_bytes()).private_pem
+    except (FileNotFoundError, ValueError):
+        return None
+
+
+def _record(incarnation: str, private_pem: bytes) -> str:
+    return f"{incarnation} {hashlib.sha256(private_pem).hexdigest()}\n"

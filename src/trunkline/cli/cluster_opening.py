@@ -1,0 +1,112 @@
+"""Opening a namespace in PostgreSQL, as one node of a cluster."""
+
+import hashlib
+import ipaddress
+import socket
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from urllib.parse import urlsplit
+
+from trunkline.broker.catalogue import Catalogue
+from trunkline.broker.namespace import Namespace
+from trunkline.broker.storage import StoreError
+from trunkline.cli.cluster_authority import shared_authority
+from trunkline.cli.errors import CommandError
+from trunkline.cli.opening import CATALOGUE_FILE, Opening
+from trunkline.cli.settings import Settings
+from trunkline.cluster.payloads import UnsharedPayloads, shared_payloads
+from trunkline.cluster.tls import PeerTls, new_peer_key
+from trunkline.gateway.ports import addresses_for, open_port
+from trunkline.store.catalogue_postgres import PostgresCatalogueStore
+from trunkline.store.postgres_connection import Database
+from trunkline.store.postgres_namespace import ensure_stores
+
+
+def databases_at(urls: Sequence[str]) -> list[Database]:
+    try:
+        databases = [Database(url) for url in urls]
+    except ValueError as error:
+        raise CommandError(f"--store: {error}") from None
+    if len({database.name for database in databases}) < len(databases):
+        raise CommandError("--store names the same database twice.")
+    return databases
+
+
+@asynccontextmanager
+async def open_cluster(opening: Opening) -> AsyncIterator[Namespace]:
+    databases = databases_at(opening.settings.store)
+    if (opening.folder / CATALOGUE_FILE).exists():
+        raise CommandError(
+            f"{opening.folder} holds a namespace of its own. Give this node another folder with "
+            "--data. To move that namespace to PostgreSQL, back it up and restore it there."
+        )
+    async with AsyncExitStack() as exits:
+        try:
+            namespace = await _join(opening, databases, exits)
+        except (StoreError, UnsharedPayloads) as error:
+            raise CommandError(str(error)) from None
+        yield namespace
+
+
+async def _join(opening: Opening, databases: list[Database], exits: AsyncExitStack) -> Namespace:
+    try:
+        from trunkline.cluster.node import cluster_namespace
+    except ModuleNotFoundError as error:
+        raise CommandError(f"{error}: pip install 'trunkline[postgres]'") from None
+
+    sockets = [exits.enter_context(each) for each in _listen(opening.settings)]
+    address = _advertised(opening.settings, sockets[0])
+    store = await PostgresCatalogueStore.open(databases[0])
+    exits.push_async_callback(store.close)
+    catalogue = await Catalogue.open(store, opening.new_identity(), [opening.new_root_key()])
+    opening.require_same_shape(catalogue)
+    await ensure_stores(databases, catalogue, store)
+    payloads = await shared_payloads(opening.payload_store(), store)
+    await exits.enter_async_context(
+        shared_authority(opening.folder, opening.certificate_names, catalogue.incarnation, store)
+    )
+    tls = PeerTls.load(await store.share("peer-key", new_peer_key()), opening.folder)
+    namespace = await exits.enter_async_context(
+        cluster_namespace(
+            catalogue, store, databases, payloads, tls, sockets, address, opening.clock
+        )
+    )
+    if opening.key is not None:
+        # Once for the whole cluster, or a new node would bring back a key that was rotated out.
+        record = f"given-key-{hashlib.sha256(opening.key.encode()).hexdigest()}"
+        if await store.shared(record) is None:
+            await opening.put_given_key(namespace)
+            await store.share(record, b"")
+    return namespace
+
+
+def _listen(settings: Settings) -> list[socket.socket]:
+    try:
+        return open_port(addresses_for(settings.host), settings.peer_port or 0)
+    except OSError as error:
+        raise CommandError(
+            f"Cannot listen for other nodes on port {settings.peer_port or 0}: {error.strerror}."
+        ) from None
+
+
+def _advertised(settings: Settings, listening: socket.socket) -> str:
+    """Where other nodes are to connect."""
+    host, port = listening.getsockname()[:2]
+    if settings.advertise is not None:
+        host, port = _split_address(settings.advertise, port)
+    elif ipaddress.ip_address(host).is_unspecified:
+        host = socket.gethostname()
+        with suppress(OSError):
+            # A pod's name is known only to itself. Debian gives a machine's name to loopback.
+            if not ipaddress.ip_address(resolved := socket.gethostbyname(host)).is_loopback:
+                host = resolved
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _split_address(text: str, default_port: int) -> tuple[str, int]:
+    with suppress(ValueError):
+        parts = urlsplit(f"//{text}")
+        if parts.hostname and parts.netloc == text and "@" not in text:
+            parts.hostname.encode("idna")
+            return parts.hostname, parts.port or default_port
+    raise CommandError("--advertise takes HOST or HOST:PORT, with an IPv6 address in brackets.")

@@ -1,0 +1,1 @@
+"""Several nodes as one namespace: leases on the stores, and reaching their brokers."""

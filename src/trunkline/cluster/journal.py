@@ -1,0 +1,58 @@
+"""What has lately changed in this node's catalogue, to pass on to nodes that are behind.
+
+A node has only changes that were committed, so another may take them on without the database.
+"""
+
+from typing import Any
+
+from trunkline.broker.catalogue import Catalogue, Change, Entity
+from trunkline.store import catalogue_encoding as encoding
+
+ENTRIES_MAX = 10_000  # a node that is further behind is given everything
+
+
+class Journal:
+    def __init__(self, catalogue: Catalogue) -> None:
+        self.catalogue = catalogue
+        self._known_since = catalogue.version
+        self._versions: dict[int, int] = {}  # at which each entity last changed, oldest first
+        catalogue.watch(self._note)
+
+    def since(self, version: int) -> list[Any]:
+        """Plain values, for `apply` on a node that has at least that version."""
+        catalogue = self.catalogue
+        whole = version < self._known_since
+        ids = [entity.id for entity in catalogue.entities()] if whole else self._changed(version)
+        entities = {entity_id: catalogue.get(entity_id) for entity_id in sorted(ids)}
+        return [
+            catalogue.version,
+            catalogue.next_entity_id,
+            [encoding.encode_entity(entity) for entity in entities.values() if entity],
+            [entity_id for entity_id, entity in entities.items() if entity is None],
+            encoding.encode_keys(catalogue.keys),
+            whole,
+        ]
+
+    def apply(self, plain: list[Any]) -> None:
+        version, next_entity_id, rows, deleted, keys, whole = plain
+        if version > self.catalogue.version:
+            entities = tuple(map(encoding.decode_entity, rows))
+            keys = encoding.decode_keys(keys)
+            self.catalogue.apply(
+                Change(version, next_entity_id, entities, tuple(deleted), keys, whole)
+            )
+
+    def _changed(self, version: int) -> list[int]:
+        ids = []
+        for entity_id, changed in reversed(self._versions.items()):
+            if changed <= version:
+                break
+            ids.append(entity_id)
+        return ids
+
+    def _note(self, old: Entity | None, new: Entity | None) -> None:
+        if entity := new or old:
+            self._versions.pop(entity.id, None)
+            self._versions[entity.id] = self.catalogue.version
+            if len(self._versions) > ENTRIES_MAX:
+                self._known_since = self._versions.pop(next(iter(self._versions)))

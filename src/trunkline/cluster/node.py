@@ -1,0 +1,200 @@
+"""One node of a cluster: its ports, its links to the others, and a keeper for each database."""
+
+import asyncio
+import logging
+import secrets
+import socket
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+from trunkline.broker.catalogue import Catalogue, CatalogueStore
+from trunkline.broker.clock import Clock
+from trunkline.broker.janitor import janitor
+from trunkline.broker.namespace import Namespace
+from trunkline.broker.storage import StoreError
+from trunkline.cluster.hosting import Hosting
+from trunkline.cluster.journal import Journal
+from trunkline.cluster.keeper import Keeper
+from trunkline.cluster.link import Me
+from trunkline.cluster.mesh import Mesh
+from trunkline.cluster.port import StorePort
+from trunkline.cluster.timing import HOLD_S, LEASE_S, RENEWAL_S
+from trunkline.cluster.tls import PeerTls
+from trunkline.payloads import PayloadStore
+from trunkline.servicebus.errors import BusError
+from trunkline.store.postgres_connection import Database
+from trunkline.store.postgres_leases import Member, WrongDatabaseError
+from trunkline.store.postgres_namespace import stores_in
+from trunkline.store.postgres_schema import NewerFormatError
+
+REFRESH_TIMEOUT_S = 1.0  # before a store opens; the catalogue's server may be away
+TAKEOVER_S = LEASE_S + 4 * RENEWAL_S  # by then a node that has died has been replaced
+_LOOK_AGAIN_S = 0.005
+
+_log = logging.getLogger(__name__)
+
+
+class ClusterNode:
+    def __init__(
+        self,
+        catalogue: Catalogue,
+        catalogue_store: CatalogueStore,
+        databases: Sequence[Database],
+        tls: PeerTls,
+        address: str,
+        clock: Clock,
+    ) -> None:
+        self.me = Me(secrets.token_hex(6), address, Journal(catalogue), self._wake)
+        self.ports = [StorePort(index) for index in range(catalogue.store_count)]
+        self.catalogue_error: str | None = None
+        self.keepers: list[Keeper] = []
+        self._catalogue = catalogue
+        self._catalogue_store = catalogue_store
+        self._leaving = False
+        hosting = Hosting(catalogue, self._refresh, self.ports, clock)
+        self.mesh = Mesh(self.me, hosting, tls)
+        for position, database in enumerate(databases):
+            stores = stores_in(position, len(databases), catalogue.store_count)
+            before = sum(len(keeper.stores) for keeper in self.keepers)
+            callbacks = (self._describe, self._meet, self.mesh.nudge)
+            self.keepers.append(Keeper(database, stores, before, hosting, *callbacks))
+
+    def members(self) -> dict[str, Member]:
+        """The live nodes, this one too, as the databases that answer list them."""
+        rolls = [keeper.roll for keeper in self.keepers if keeper.roll]
+        return {member.id: member for roll in rolls for member in roll.members}
+
+    @asynccontextmanager
+    async def running(self, sockets: Sequence[socket.socket]) -> AsyncIterator[None]:
+        """Joins, and at the end hands its stores over. It takes the sockets for its own."""
+        async with AsyncExitStack() as exits:
+            exits.push_async_callback(self.mesh.close)
+            await self.mesh.listen(sockets)
+            for keeper in self.keepers:
+                exits.push_async_callback(keeper.close)
+            await self._check_databases()
+            exits.callback(asyncio.create_task(self._follow_catalogue()).cancel)
+            keeping = [asyncio.create_task(keeper.run()) for keeper in self.keepers]
+            exits.push_async_callback(self._leave, keeping)
+            await _until(self._has_stores, TAKEOVER_S)
+            _log.info("cluster.joined", extra={"node": self.me.id, "address": self.me.address})
+            yield
+
+    async def spread_catalogue(self) -> None:
+        """Returns once every live node has this node's catalogue, or is no longer live."""
+        version = self._catalogue.version
+
+        def all_have_it() -> bool:
+            # A node that cannot be reached gets it from the database, and says so there.
+            known = {member.id: member.catalogue_version for member in self.members().values()}
+            for link in self.mesh.links():
+                known[link.peer] = max(known.get(link.peer, 0), link.peer_version)
+            known.pop(self.me.id, None)
+            return all(theirs >= version for theirs in known.values())
+
+        for link in self.mesh.links():
+            link.ping()
+        await _until(all_have_it, TAKEOVER_S)
+
+    async def _check_databases(self) -> None:
+        """A database that is away can be waited for. The wrong one cannot."""
+        for keeper in self.keepers:
+            try:
+                await keeper.connect()
+            except StoreError as error:
+                if isinstance(error, WrongDatabaseError | NewerFormatError):
+                    raise
+
+    async def _leave(self, keeping: list[asyncio.Task[None]]) -> None:
+        self._leaving = True
+        self._wake()
+        await asyncio.wait(keeping, timeout=2 * LEASE_S)
+        for task in keeping:
+            task.cancel()
+        await asyncio.gather(*keeping, return_exceptions=True)
+        # Closing the links too soon could cut off the last replies.
+        await _until(lambda: self._has_stores() or not self._has_heirs(), HOLD_S)
+        for port in self.ports:
+            port.stop_holding()
+
+    def _has_stores(self) -> bool:
+        expected = [s for keeper in self.keepers if keeper.error is None for s in keeper.stores]
+        return all(self.ports[store].available for store in expected)
+
+    def _has_heirs(self) -> bool:
+        members = self.members()
+        return any(peer in members and not members[peer].leaving for peer in self.mesh.reached())
+
+    def _describe(self) -> Member:
+        me = self.me
+        return Member(
+            me.id, me.address, self._catalogue.version, self.mesh.reached(), self._leaving
+        )
+
+    def _meet(self) -> None:
+        self.mesh.meet({m.id: m.address for m in self.members().values() if not m.leaving})
+
+    def _wake(self) -> None:
+        for keeper in self.keepers:
+            keeper.wake()
+
+    async def _refresh(self) -> None:
+        with suppress(BusError, TimeoutError):
+            async with asyncio.timeout(REFRESH_TIMEOUT_S):
+                await self._catalogue.refresh(self._catalogue_store)
+
+    async def _follow_catalogue(self) -> None:
+        """For changes that no link brought: their node may have died, or be out of reach."""
+        while True:
+            await asyncio.sleep(RENEWAL_S)
+            try:
+                await self._catalogue.refresh(self._catalogue_store)
+            except BusError as error:
+                if self.catalogue_error is None:
+                    _log.error("catalogue.unavailable", extra={"reason": str(error)})
+                self.catalogue_error = str(error)
+            else:
+                if self.catalogue_error is not None:
+                    _log.info("catalogue.recovered")
+                self.catalogue_error = None
+
+
+class ClusterNamespace(Namespace):
+    def __init__(
+        self,
+        node: ClusterNode,
+        catalogue: Catalogue,
+        catalogue_store: CatalogueStore,
+        payload_store: PayloadStore,
+        clock: Clock,
+    ) -> None:
+        super().__init__(catalogue, catalogue_store, node.ports, payload_store, clock)
+        self.node = node
+
+    async def _catch_up(self) -> None:
+        await asyncio.gather(self.node.spread_catalogue(), super()._catch_up())
+
+
+@asynccontextmanager
+async def cluster_namespace(
+    catalogue: Catalogue,
+    catalogue_store: CatalogueStore,
+    databases: Sequence[Database],
+    payload_store: PayloadStore,
+    tls: PeerTls,
+    sockets: Sequence[socket.socket],
+    address: str,
+    clock: Clock,
+) -> AsyncIterator[ClusterNamespace]:
+    """Other nodes reach this one at `address`, which leads to the listening `sockets`."""
+    node = ClusterNode(catalogue, catalogue_store, databases, tls, address, clock)
+    namespace = ClusterNamespace(node, catalogue, catalogue_store, payload_store, clock)
+    async with node.running(sockets), janitor(namespace):
+        yield namespace
+
+
+async def _until(condition: Callable[[], bool], timeout_s: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(timeout_s):
+            while not condition():
+                await asyncio.sleep(_LOOK_AGAIN_S)

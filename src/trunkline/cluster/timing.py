@@ -1,0 +1,26 @@
+"""The times on which a cluster's safety rests, in one place because they depend on each other.
+
+When an owner freezes or is cut off at time 0, its last renewal began at -RENEWAL_S or later. So:
+
+    by SILENCE_S                 other nodes have given it up, and detached its sessions' links
+    by LEASE_S - LEASE_MARGIN_S  it has stopped granting and answering, by its own clock
+    from LEASE_S - RENEWAL_S     another node may claim its stores, by the database's clock
+
+These are real time. The clock that is passed to brokers, which tests move, plays no part.
+"""
+
+import time
+
+LEASE_S = 5.0
+LEASE_MARGIN_S = 1.0
+RENEWAL_S = 0.5
+PING_S = 0.25
+SILENCE_S = 3.0
+HOLD_S = 3.0  # commands wait this long for a store that is being handed over
+
+# Unlike the event loop's clock, Linux's boot time goes on while the machine is suspended.
+_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+
+
+def now_s() -> float:
+    return time.clock_gettime(_CLOCK)

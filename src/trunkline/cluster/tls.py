@@ -1,0 +1,62 @@
+"""TLS between nodes. Both ends must prove that they hold the cluster's one key.
+
+It is apart from the clients' certificate authority, which can be replaced without a thought for
+the nodes, and whose certificates open nothing here.
+"""
+
+import ssl
+import tempfile
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Self
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import NameOID
+
+
+def new_peer_key() -> bytes:
+    """A private key and its self-signed certificate, in PEM."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "Trunkline node")])
+    certificate = (
+        x509.CertificateBuilder()
+        .subject_name(name)
+        .issuer_name(name)
+        .public_key(key.public_key())
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(datetime(2000, 1, 1, tzinfo=UTC))
+        .not_valid_after(datetime(9999, 12, 31, tzinfo=UTC))
+        .add_extension(x509.BasicConstraints(False, None), critical=True)
+        .sign(key, hashes.SHA256())
+    )
+    pem = serialization.Encoding.PEM
+    private = key.private_bytes(
+        pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    return private + certificate.public_bytes(pem)
+
+
+@dataclass(frozen=True)
+class PeerTls:
+    client: ssl.SSLContext
+    server: ssl.SSLContext
+
+    @classmethod
+    def load(cls, peer_key: bytes, private_folder: Path) -> Self:
+        contexts = [
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER),
+        ]
+        with tempfile.NamedTemporaryFile(dir=private_folder) as file:  # ssl reads keys from files
+            file.write(peer_key)
+            file.flush()
+            for context in contexts:
+                context.minimum_version = ssl.TLSVersion.TLSv1_3
+                context.check_hostname = False  # the one trusted certificate is every node's
+                context.verify_mode = ssl.CERT_REQUIRED
+                context.load_cert_chain(file.name)
+                context.load_verify_locations(file.name)
+        return cls(*contexts)
