@@ -1,7 +1,13 @@
 import pytest
 
+from tests.claims.support import hasten_sdk
 from tests.support.stores import azurite, s3, store, store_arguments  # noqa: F401
 from trunkline.payloads import open_store
+
+
+@pytest.fixture(autouse=True)
+def _brisk_sdk(monkeypatch):
+    hasten_sdk(monkeypatch.setattr)
 
 
 @pytest.fixture

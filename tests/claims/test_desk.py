@@ -42,6 +42,10 @@ def test_a_file_comes_back_whole(store, tmp_path, options):
     [payload] = Desk(store, **options).check_out(body)
     payload.save(tmp_path / "out")
     assert (tmp_path / "out").read_bytes() == payload.read() == LARGE
+    payload.save(tmp_path / "again")
+    assert (tmp_path / "again").read_bytes() == LARGE
+    assert not (tmp_path / "again").samefile(tmp_path / "out")
+    assert (tmp_path / "again").stat().st_mode == (tmp_path / "out").stat().st_mode
     with payload.open() as one, payload.open() as other:
         one.seek(-3, 2)
         assert (other.read(3), one.read()) == (LARGE[:3], LARGE[-3:])

@@ -99,6 +99,23 @@ def test_an_event_for_a_deleted_blob_is_not_an_empty_payload(cloud):
 
 
 @pytest.mark.servers
+def test_an_archived_blob_is_not_waited_for(cloud):
+    event = cloud.write("blob", b"x")
+    if isinstance(cloud, Bucket):
+        cloud.client.put_object(Bucket=cloud.name, Key="blob", Body=b"x", StorageClass="GLACIER")
+    else:
+        cloud.client.get_blob_client("blob").set_standard_blob_tier("Archive")
+    assert refusal(Desk(cloud.store), event) is Reason.MISSING
+
+
+@pytest.mark.servers
+def test_a_name_that_no_store_could_hold_is_not_waited_for(cloud):
+    for name in ("x" * 3000, "a\x85?b", "%00"):
+        with pytest.raises(ClaimError):
+            handle(Desk(cloud.store), {"payloadUri": f"{cloud.store.url}/{name}"})
+
+
+@pytest.mark.servers
 def test_an_array_yields_the_present_version_of_each_blob(azurite):
     container = Container(azurite)
     events = [container.write(*each) for each in (("a", b"1"), ("b", b"2"), ("a", b"3"))]

@@ -27,6 +27,11 @@ _PART_BYTES = 8 * 1024 * 1024
 _PARTS_IN_FLIGHT = 3
 # Both services answer 404 for a missing bucket too; only the code in the reply tells them apart.
 _NO_SUCH_STORE = re.compile("<Code>(NoSuchBucket|ContainerNotFound)</Code>")
+# Refusals that concern one object and will last. Retrying them would hold up a whole queue.
+_NEVER_READABLE = re.compile(
+    "<Code>(BlobArchived|InvalidObjectState|InvalidResourceName|InvalidUri|KeyTooLongError"
+    "|OutOfRangeInput)</Code>"
+)
 _QUERY = re.compile(r"\?\S+")
 
 
@@ -109,6 +114,8 @@ class CloudStore(PayloadStore):
         except (BaseError, OSError) as error:
             for failure in failures:
                 raise failure from None
+            if key and (refusal := _NEVER_READABLE.search(str(error))):
+                raise PayloadMissing(f"{refusal[1]}: {self.url_of(key)} cannot be read") from None
             gone = _NO_SUCH_STORE.search(str(error))
             if key and isinstance(error, FileNotFoundError) and not gone:
                 raise PayloadMissing(f"{self.url_of(key)} does not exist") from None

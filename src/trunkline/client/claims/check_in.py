@@ -1,7 +1,7 @@
 """The sending side: from a payload to a claim that may be published."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -97,7 +97,7 @@ class CheckIn:
         key = next(iter(settings.encryption_keys), None)
         # A receiver with the same options would refuse to inflate more.
         compress = settings.compress and payload.size <= settings.max_inflated_size
-        chunks = _unchanged(payload)
+        chunks = _unchanged(payload, settings.on_progress)
         if compress:
             chunks = streams.compress(chunks)
         if key:
@@ -129,8 +129,10 @@ class CheckIn:
         return claim
 
 
-def _unchanged(payload: Payload) -> Iterator[bytes]:
+def _unchanged(payload: Payload, on_progress: Callable[[int], object]) -> Iterator[bytes]:
     try:
-        yield from streams.verified(payload.chunks(), payload.size)
+        for chunk in streams.verified(payload.chunks(), payload.size):
+            on_progress(len(chunk))
+            yield chunk
     except ClaimError:
         raise ValueError("the file changed its size while it was being sent") from None

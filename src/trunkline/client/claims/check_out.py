@@ -129,6 +129,7 @@ class CheckOut:
             size = 0
             for chunk in chunks:
                 self._check_size(size := size + len(chunk))
+                self._settings.on_progress(len(chunk))
                 yield chunk
 
         try:

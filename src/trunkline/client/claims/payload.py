@@ -2,16 +2,14 @@
 
 import io
 import os
-import tempfile
-import threading
-import weakref
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import IO, Any, BinaryIO
+from typing import BinaryIO
 
 from trunkline.client.claims.claim import Claim
 from trunkline.client.claims.foreign import Blob
+from trunkline.client.claims.spool import Spool
 from trunkline.payloads import CHUNK_BYTES
 from trunkline.payloads.folder import write_durably
 
@@ -27,6 +25,7 @@ class Payload:
     def __init__(self, size: int, opener: Callable[[], BinaryIO]) -> None:
         self.size = size
         self._opener = opener
+        self._spool: Spool | None = None
 
     @classmethod
     def of(cls, source: "Source") -> "Payload":
@@ -48,10 +47,10 @@ class Payload:
         head, complete = read_head(source, _IN_MEMORY_BYTES_MAX)
         if complete:
             return cls.of(head)
-        spool = _Spool(tempfile.TemporaryFile(dir=folder))  # noqa: SIM115
-        spool.file.writelines(chain([head], source))
-        size = spool.file.tell()
-        return cls(size, lambda: io.BufferedReader(_SpoolReader(spool, size)))
+        spool = Spool(chain([head], source), folder)
+        payload = cls(spool.size, spool.open)
+        payload._spool = spool
+        return payload
 
     def open(self) -> BinaryIO:
         """A seekable file, to be closed by the caller."""
@@ -68,7 +67,8 @@ class Payload:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a file, whole or not at all, and syncs it: the message can then be completed."""
-        write_durably(Path(path), self.chunks())
+        if not (self._spool and self._spool.move_to(Path(path))):
+            write_durably(Path(path), self.chunks())
 
     def __repr__(self) -> str:
         return f"Payload(size={self.size})"
@@ -85,43 +85,3 @@ def read_head(chunks: Iterator[bytes], size_max: int) -> tuple[bytes, bool]:
         if (size := size + len(chunk)) > size_max:
             break
     return b"".join(head), size <= size_max
-
-
-class _Spool:
-    def __init__(self, file: IO[bytes]) -> None:
-        self.file = file
-        self.lock = threading.Lock()
-        weakref.finalize(self, file.close)
-
-
-class _SpoolReader(io.RawIOBase):
-    """A position of its own in a file that has no name to be opened by again."""
-
-    def __init__(self, spool: _Spool, size: int) -> None:
-        self._spool = spool
-        self._size = size
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = max(0, offset + (0, self._position, self._size)[whence])
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        with self._spool.lock:
-            self._spool.file.seek(self._position)
-            count: int = self._spool.file.readinto(buffer)  # type: ignore[attr-defined]
-        self._position += count
-        return count
-
-    def readall(self) -> bytes:
-        with self._spool.lock:
-            self._spool.file.seek(self._position)
-            data = self._spool.file.read()
-        self._position += len(data)
-        return data

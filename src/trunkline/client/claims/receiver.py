@@ -22,6 +22,7 @@ from trunkline.client.claims.errors import ClaimError
 from trunkline.client.claims.foreign import Blob
 from trunkline.client.claims.payload import Payload
 from trunkline.client.claims.reading import Reference
+from trunkline.client.faces import ReceiverFace
 from trunkline.client.policy import ReceiverPolicy, Settlement
 from trunkline.client.runtime import Runtime
 from trunkline.payloads import StoreUnavailable
@@ -81,6 +82,7 @@ class ClaimReceiverPolicy(ReceiverPolicy):
             if not self._held:
                 received = await self._runtime.call(self.wrapped.receive_messages, count, wait_s)
                 if not received:
+                    self.skipped_messages = _skipped(self.wrapped)
                     return []
                 self._held = self._hold(received)
             await self._resolve(self._held)
@@ -253,6 +255,10 @@ class ClaimReceiverPolicy(ReceiverPolicy):
                 await self._runtime.blocking(self._desk.receiving.finish, payloads, consumer)
             except StoreUnavailable as error:  # The completion stands, and must not seem to fail.
                 log.warning("A payload is left for the sweep: %s", error)
+
+
+def _skipped(receiver: Any) -> bool:
+    return isinstance(receiver, ReceiverFace) and bool(receiver._policy.skipped_messages)
 
 
 def _reads_dead_letters(source: Any) -> bool:

@@ -38,6 +38,7 @@ class Settings:
         spool_folder: str | os.PathLike[str] | None = None,
         foreign_claims: bool = True,
         event_log: str | os.PathLike[str] | None = None,
+        on_progress: Callable[[int], object] = lambda _: None,
         clock: Callable[[], float] = time.time,
     ) -> None:
         if min(above, max_inflated_size, max_size or 0) < 0:
@@ -60,6 +61,7 @@ class Settings:
         self.spool_folder = spool_folder
         self.foreign_claims = foreign_claims
         self.event_log = event_log
+        self.on_progress = on_progress
         self._clock = clock
 
     def now_ms(self) -> int:

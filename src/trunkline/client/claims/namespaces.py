@@ -1,0 +1,111 @@
+"""Reads every message of a namespace, or fails: a partial answer would get payloads deleted."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from trunkline.remote.administration import RemoteAdministration
+from trunkline.remote.connection import RemoteConnection
+from trunkline.remote.endpoint import Endpoint
+from trunkline.servicebus.addresses import SubQueue, subscription_path
+from trunkline.servicebus.atom import EntityRecord
+from trunkline.servicebus.entities import EntityCounts, Kind, Status
+from trunkline.servicebus.errors import BusError
+
+_ENTITIES_PER_CONNECTION = 50  # The links to each stay open until the connection ends.
+_ATTEMPTS = 6
+_PAUSE_S_FIRST = 0.05
+
+
+class NamespaceUnreadable(Exception):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class _Entity:
+    path: str
+    record: EntityRecord
+
+
+class NamespaceMessages:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+
+    async def messages(self, backwards: bool) -> AsyncIterator[bytes]:
+        where = self._endpoint.address.netloc
+        try:
+            async with RemoteAdministration(self._endpoint) as admin:
+                entities = (await _entities(admin))[:: -1 if backwards else 1]
+                for start in range(0, len(entities), _ENTITIES_PER_CONNECTION):
+                    async with await RemoteConnection.open(self._endpoint) as bus:
+                        for entity in entities[start : start + _ENTITIES_PER_CONNECTION]:
+                            where = f"{self._endpoint.address.netloc}/{entity.path}"
+                            async for message in _read(admin, bus, entity):
+                                yield message
+        except (BusError, NamespaceUnreadable) as error:
+            raise NamespaceUnreadable(f"{where} cannot be read. {error}") from error
+
+
+async def _entities(admin: RemoteAdministration) -> list[_Entity]:
+    entities = [_Entity(queue.name, queue) for queue in await admin.queues()]
+    for topic in await admin.topics():
+        entities.append(_Entity(topic.name, topic))
+        for each in await admin.subscriptions(topic.name):
+            entities.append(_Entity(subscription_path(topic.name, each.name), each))
+    return entities
+
+
+async def _read(
+    admin: RemoteAdministration, bus: RemoteConnection, entity: _Entity
+) -> AsyncIterator[bytes]:
+    """Holds what peeking shows against the entity's counts, since peeking cannot show all.
+
+    It misses messages on their way to another entity, and a partition whose store is away.
+    """
+    record = entity.record
+    for attempt in range(_ATTEMPTS):
+        seen, refusal = 0, ""
+        try:
+            for sub_queue in _places(record):
+                async for page in bus.operations(entity.path + sub_queue.suffix).browse():
+                    seen += len(page)
+                    for received in page:
+                        yield received.payload
+        except BusError as error:
+            refusal = str(error)
+        after = await admin.find(entity.path)
+        if after is None:
+            return  # It was deleted, with its messages.
+        problem = refusal or _shortfall(seen, record.counts, after.counts)
+        if not problem:
+            return
+        record = after
+        await asyncio.sleep(_PAUSE_S_FIRST * 2**attempt)
+    raise NamespaceUnreadable(problem)
+
+
+def _shortfall(seen: int, before: EntityCounts, after: EntityCounts) -> str | None:
+    if before.limited or after.limited:
+        return "Some of its partitions are unavailable."
+    if seen < min(before.total, after.total):
+        return f"It holds {after.total} messages, of which {seen} can be peeked."
+    return None
+
+
+def _places(record: EntityRecord) -> list[SubQueue]:
+    """In the order in which messages move. One that may refuse a peek is spared it while empty."""
+    description, counts = record.description, record.counts
+    # A peek would also keep an idle entity from deleting itself.
+    ordinary = (
+        description.kind is not Kind.TOPIC
+        and description.status is Status.ACTIVE
+        and description.auto_delete_on_idle_ms is None
+    )
+    wanted = {
+        SubQueue.MAIN: counts.active
+        or counts.scheduled
+        or (ordinary and not description.forward_to),
+        SubQueue.DEAD: counts.dead_letter or (ordinary and not description.forward_dead_letters_to),
+        SubQueue.TRANSFER_DEAD: counts.transfer_dead_letter,
+    }
+    return [place for place, is_wanted in wanted.items() if is_wanted]
