@@ -58,6 +58,7 @@ def _append(state: State, queue: Queue, copy: Copy, session: str | None) -> None
 
 def _bury(state: State, queue: Queue, copy: Copy, failure: tuple[str, str]) -> None:
     set_properties(copy, dead_letter_properties(*failure))
+    queue.partition.dead_lettered += 1
     state.place(state.queue(queue.partition.queue_id(lanes.DEAD)), lanes.ACTIVE, copy)
 
 

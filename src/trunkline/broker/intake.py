@@ -64,6 +64,7 @@ async def take_in(
 ) -> list[int]:
     """Store messages that were admitted. Returns the numbers of those that it scheduled."""
     state.note_use(partition)
+    partition.incoming += len(messages)
     queue = state.queue(partition.queue_id(lanes.MAIN))
     history = await History.read(state, partition, messages)
     scheduled: list[int] = []

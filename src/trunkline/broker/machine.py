@@ -19,6 +19,8 @@ from trunkline.broker import (
 )
 from trunkline.broker.catalogue import Entity
 from trunkline.broker.commands import Command
+from trunkline.broker.operations import commands as operations
+from trunkline.broker.operations import holds, measuring, redriving, scanning
 from trunkline.broker.state import State
 from trunkline.servicebus.errors import BusError
 
@@ -55,6 +57,16 @@ HANDLERS: dict[type, Callable[[State, Any], Awaitable[Any]]] = {
     commands.Conclude: outgoing.conclude,
     commands.Accept: arrivals.accept,
     commands.CatchUp: _catch_up,
+    operations.Survey: scanning.survey,
+    operations.Search: scanning.search,
+    operations.CountMatches: scanning.count_matches,
+    operations.Purge: scanning.purge,
+    operations.Redrive: redriving.redrive,
+    operations.BreakLock: holds.break_lock,
+    operations.BreakSessionLock: holds.break_session_lock,
+    operations.FindSessions: holds.find_sessions,
+    operations.DescribeSessions: holds.describe_sessions,
+    operations.Measure: measuring.measure,
 }
 
 

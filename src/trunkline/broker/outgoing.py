@@ -89,6 +89,7 @@ async def _forward_batch(state: State, queue: Queue, target: Entity | None) -> N
             copy.edits = edits.encode()
         copy.first_sequence = copy.first_sequence or copy.sequence
         _dispatch(state, copy, target, fallback)
+    source.outgoing += len(copies)
     if not window.is_empty():
         state.forwarding[queue.id] = None
 
@@ -131,6 +132,7 @@ def _dispatch(state: State, copy: Copy, target: Entity | None, fallback: Queue) 
 def _fail(state: State, copy: Copy, fallback: Queue, failure: tuple[str, str]) -> None:
     copy.sequence = copy.sequence or state.next_sequence(fallback.partition)
     set_properties(copy, dead_letter_properties(*failure))
+    fallback.partition.dead_lettered += 1
     state.place(fallback, lanes.ACTIVE, copy)
 
 

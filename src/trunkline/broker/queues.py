@@ -23,6 +23,13 @@ class Partition:
         self.description = entity.description
         self.default_ttl_ms = entity.description.default_ttl_ms or 0
         self.departed: list[str] = []  # origins that its completion feed has not been told of
+        # For the gauges, since this broker began.
+        self.sequence_at_start = tally.last_sequence
+        self.incoming = 0
+        self.outgoing = 0
+        self.dead_lettered = 0
+        self.oldest_ms = 0
+        self.oldest_signature = (0, 0)
 
     def update(self, entity: Entity) -> None:
         self.entity = entity

@@ -73,6 +73,7 @@ async def consume(state: State, command: Consume) -> Offer[Copy]:
     copies, more = await _next(state, queue, held_session(queue, command.lock), command.count)
     for copy in copies:
         state.finish(queue, copy)
+    queue.partition.outgoing += len(copies)
     return Offer(copies, more)
 
 
@@ -118,6 +119,7 @@ async def take_deferred(state: State, command: TakeDeferred) -> list[Delivery]:
         copy.body = None
         if command.consume:
             state.finish(queue, copy)
+            queue.partition.outgoing += 1
     return deliveries
 
 

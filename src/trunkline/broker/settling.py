@@ -39,6 +39,8 @@ def apply_settle(state: State, command: Settle) -> list[bytes]:
             state.finish(queue, copy)
         else:
             _keep(state, queue, copy, command)
+    if completes:
+        queue.partition.outgoing += len(command.tokens) - len(lost)
     return lost
 
 

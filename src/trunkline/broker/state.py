@@ -143,6 +143,7 @@ class State:
     def dead_letter_with(self, queue: Queue, copy: Copy, properties: dict[str, Any]) -> None:
         self.note_departure(queue, copy)
         set_properties(copy, properties)
+        queue.partition.dead_lettered += 1
         self.move(copy, self.queue(queue.partition.queue_id(lanes.DEAD)), lanes.ACTIVE)
 
     def is_expired(self, queue: Queue, copy: Copy) -> bool:

@@ -1,0 +1,1 @@
+"""What an operator does to stored messages: search, count, purge, redrive, and break locks."""

@@ -1,0 +1,65 @@
+"""Reading a store's gauges. Being measured does not keep an entity from going idle."""
+
+from trunkline.broker import lanes
+from trunkline.broker.operations.commands import Levels, Measure, Standing
+from trunkline.broker.operations.scanning import lanes_of
+from trunkline.broker.queues import Partition
+from trunkline.broker.state import State
+
+# Each gauge's lanes, as offsets from a partition's first.
+_GAUGES = {
+    offset: name
+    for name, offsets in {
+        "active": lanes_of(0, Standing.ACTIVE),
+        "scheduled": lanes_of(0, Standing.SCHEDULED),
+        "deferred": lanes_of(0, Standing.DEFERRED),
+        "dead_letter": lanes_of(0, Standing.DEAD),
+        "transfer_dead_letter": lanes_of(0, Standing.TRANSFER_DEAD),
+        "transfer": [lanes.transfer_lane(0)],
+    }.items()
+    for offset in offsets
+}
+
+
+async def measure(state: State, command: Measure) -> dict[int, Levels]:
+    measured = {}
+    for partition_id in command.partitions:
+        is_used = lanes.first_lane(partition_id) in state.ledger.tallies
+        if is_used and (partition := state.find_partition(partition_id)):
+            measured[partition_id] = await _levels(state, partition)
+    return measured
+
+
+async def _levels(state: State, partition: Partition) -> Levels:
+    levels = Levels(
+        incoming=partition.incoming,
+        outgoing=partition.outgoing,
+        dead_lettered=partition.dead_lettered,
+    )
+    first = lanes.first_lane(partition.id)
+    for offset in range(lanes.LANES_PER_PARTITION):
+        tally = state.ledger.tallies.get(first + offset)
+        if tally is not None and tally.messages:
+            levels.size_bytes += tally.size
+            if name := _GAUGES.get(offset):
+                setattr(levels, name, getattr(levels, name) + tally.messages)
+    if partition.entity.topic_id is not None:
+        # Its copies come from the topic one by one, each with a number.
+        levels.incoming = partition.tally.last_sequence - partition.sequence_at_start
+    if queue := state.queues.get(partition.queue_id(lanes.MAIN)):
+        levels.locked = len(queue.locks)
+    if levels.active:
+        levels.oldest_ms = await _oldest_ms(state, partition, levels.active)
+    return levels
+
+
+async def _oldest_ms(state: State, partition: Partition, active: int) -> int:
+    # With no new number and no other count, the messages are the same: spare the store a query.
+    signature = (partition.tally.last_sequence, active)
+    if partition.oldest_signature != signature:
+        heads = []
+        for lane in lanes_of(partition.id, Standing.ACTIVE):
+            heads += await state.ledger.copies(lane, 0, 1)
+        partition.oldest_ms = min(copy.enqueued_ms for copy in heads)
+        partition.oldest_signature = signature
+    return partition.oldest_ms

@@ -1,0 +1,119 @@
+"""Returning dead letters to the queue or subscription that they died in.
+
+The dead letter goes and its successor comes in one commit. The successor enters below the topic's
+rules and below duplicate detection. It has a new sequence number, which lies past the end of the
+walk, so one that dies again at once is not met again.
+"""
+
+from trunkline.amqp import message as sections
+from trunkline.amqp.errors import DecodeError
+from trunkline.amqp.message import Message, Properties
+from trunkline.broker import lanes
+from trunkline.broker.copies import new_copy
+from trunkline.broker.edits import Route
+from trunkline.broker.enqueueing import enqueue
+from trunkline.broker.incoming import Incoming, inspect, is_valid_key, reinspect
+from trunkline.broker.operations.commands import Amendment, Outcome, Redrive
+from trunkline.broker.operations.scanning import LOCKED, scan
+from trunkline.broker.outgoing import post
+from trunkline.broker.partitioning import index_for
+from trunkline.broker.placement import message_bytes_max
+from trunkline.broker.queues import Partition, Queue
+from trunkline.broker.records import Copy
+from trunkline.broker.rendering import edited
+from trunkline.broker.state import State, root_id
+from trunkline.servicebus import annotations as names
+from trunkline.servicebus.errors import BusError
+
+_MARKS = (names.DEAD_LETTER_REASON, names.DEAD_LETTER_DESCRIPTION, "DeadLetterSource")
+
+
+async def redrive(state: State, command: Redrive) -> Outcome:
+    def revive(dead: Queue, copy: Copy, outcome: Outcome) -> str | None:
+        if copy.sequence in dead.locks:
+            return LOCKED
+        partition = dead.partition
+        try:
+            message = _successor(state, partition, copy, command.amendment)
+        except BusError as error:
+            return f"not valid as edited: {error.description.rstrip('.')}"
+        index = partition.index
+        if partition.description.requires_session:
+            if message.session is None or not is_valid_key(message.session):
+                return "without a session id"
+            index = index_for(message.session, len(partition.entity.stores))
+        if index != partition.index and partition.description.requires_duplicate_detection:
+            return "in a session of another partition, which might drop it as a duplicate"
+        if message.size > max(copy.size, _size_max(state, partition)):
+            return "too large as edited"
+        state.withdraw(dead, copy)
+        state.ledger.delete(copy)
+        _admit(state, partition, index, message)
+        return None
+
+    return await scan(state, command.stretch, revive, True)
+
+
+def _successor(
+    state: State, partition: Partition, copy: Copy, amendment: Amendment | None
+) -> Incoming:
+    message = edited(copy)
+    for name in _MARKS:
+        message.application_properties.pop(name, None)
+    if amendment is None:
+        incoming = reinspect(message.encode())
+    else:
+        _amend(message, amendment)
+        incoming = inspect(message.encode())
+    if amendment is None or (copy.payload is not None and amendment.body is None):
+        incoming.size, incoming.payload = copy.size, copy.payload
+    incoming.first_sequence = copy.first_sequence
+    incoming.origin = copy.origin
+    # Its time to live begins again. `enqueue` knows the entity's own limit, but not its topic's.
+    root = state.catalogue.get(root_id(partition.entity)) or partition.entity
+    limits = [incoming.ttl_ms, root.description.default_ttl_ms, partition.default_ttl_ms]
+    incoming.ttl_ms = min(filter(None, limits), default=0)
+    return incoming
+
+
+def _admit(state: State, partition: Partition, index: int, message: Incoming) -> None:
+    if index == partition.index:
+        enqueue(state, state.queue(partition.queue_id(lanes.MAIN)), message, None)
+        return
+    # It was given a session that lives elsewhere, and travels as forwarded messages do.
+    sequence = state.next_sequence(partition)
+    copy = new_copy(message, sequence, state.ledger.add_body(message.data), state.now_ms)
+    copy.expires_ms = message.ttl_ms and state.now_ms + message.ttl_ms
+    target = lanes.partition_id(partition.entity.id, index)
+    route = Route(target, partition.queue_id(lanes.DEAD), sequence)
+    post(state, copy, route, partition.entity.stores[index], hop=False)
+
+
+def _amend(message: Message, amendment: Amendment) -> None:
+    properties = message.properties = message.properties or Properties()
+    if amendment.subject is not None:
+        properties.subject = amendment.subject or None
+    if amendment.content_type is not None:
+        properties.content_type = amendment.content_type or None
+    if amendment.session is not None:
+        properties.group_id = amendment.session or None
+        message.annotations.pop(names.PARTITION_KEY, None)  # it must not differ from the session
+    for name in amendment.removed:
+        message.application_properties.pop(name, None)
+    message.application_properties.update(amendment.properties)
+    if amendment.body is not None:
+        message.body = _body_like(message.body, amendment.body)
+
+
+def _body_like(old: bytes, new: bytes) -> bytes:
+    """A receiver that was sent an AMQP string gets one again."""
+    try:
+        if sections.body_kind(old) == sections.VALUE and isinstance(sections.read_value(old), str):
+            return sections.value_body(new.decode())
+    except (DecodeError, UnicodeDecodeError):
+        pass
+    return sections.data_body(new)
+
+
+def _size_max(state: State, partition: Partition) -> int:
+    return message_bytes_max(state.catalogue.get(root_id(partition.entity)) or partition.entity)
