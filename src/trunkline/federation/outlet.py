@@ -7,13 +7,13 @@ reason, accept the second, and so hold them out of order.
 import asyncio
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from trunkline.federation.backoff import Backoff
 from trunkline.federation.closing import close_quietly
-from trunkline.federation.connectors import Delivery, Refusals, Target
-from trunkline.federation.errors import TryAgain, describe
+from trunkline.federation.connectors import Delivery, Failures, Target
+from trunkline.federation.errors import Rejected, TryAgain, describe
 from trunkline.federation.flow import Destination
 from trunkline.federation.message import Message
 from trunkline.federation.status import LegStatus
@@ -33,6 +33,9 @@ class Copy(NamedTuple):
     delivery: Delivery
 
 
+Refusals = Mapping[int, Rejected]
+
+
 class Outlet:
     def __init__(
         self,
@@ -46,7 +49,7 @@ class Outlet:
         self._target: Target | None = None
         self._waiting: dict[Hashable, deque[Copy]] = defaultdict(deque)
         self._busy_lanes: set[Hashable] = set()
-        self._sends: dict[asyncio.Task[Refusals], tuple[list[Copy], int]] = {}
+        self._sends: dict[asyncio.Task[Failures], tuple[list[Copy], int]] = {}
         self._wake = asyncio.Event()
         self._backoff = Backoff()
 
@@ -95,41 +98,45 @@ class Outlet:
                 self._status.failed(self, error)
                 await self._backoff.pause()
 
-    async def _carry(self, target: Target) -> BaseException:
-        """Sends until a send fails, and returns its error once the unanswered are back in line."""
+    async def _carry(self, target: Target) -> Exception:
+        """Sends until something fails, and returns why once the unanswered are back in line."""
         while True:
             self._wake.clear()
-            if error := self._collect():
+            finished = [send for send in self._sends if send.done()]
+            if troubles := [error for send in finished for error in _troubles(send.result())]:
                 break
+            for send in finished:
+                self._conclude(send)
+                self._status.recovered(self)
             while len(self._sends) < SENDS_MAX and self._start_send(target):
                 pass
             await self._wake.wait()
         await asyncio.wait(self._sends)
-        self._collect()
-        for copies, _ in reversed(self._sends.values()):
-            for copy in reversed(copies):
-                self._waiting[copy.lane].appendleft(copy)
-        self._sends.clear()
-        self._busy_lanes.clear()
-        return error
+        unanswered = [copy for send in list(self._sends) for copy in self._conclude(send)]
+        for copy in reversed(unanswered):
+            self._waiting[copy.lane].appendleft(copy)
+        return troubles[0]
 
-    def _collect(self) -> BaseException | None:
-        """Reports the sends that were answered. Failed ones stay, and the first is returned."""
-        first_error = None
-        for send in [each for each in self._sends if each.done()]:
-            if (
-                error := TryAgain("The send was given up.")
-                if send.cancelled()
-                else send.exception()
-            ):
-                first_error = first_error or error
+    def _conclude(self, send: asyncio.Task[Failures]) -> list[Copy]:
+        """Reports the copies that the target has answered for, and returns the others."""
+        copies, _ = self._sends.pop(send)
+        failures = send.result()
+        self._busy_lanes.difference_update([copy.lane for copy in copies])
+        answered: list[Copy] = []
+        unanswered = []
+        refusals = {}
+        for index, copy in enumerate(copies):
+            failure = failures.get(index)
+            if isinstance(failure, Rejected):
+                refusals[len(answered)] = failure
+            elif failure is not None:
+                unanswered.append(copy)
                 continue
-            copies, _ = self._sends.pop(send)
-            self._busy_lanes.difference_update([copy.lane for copy in copies])
+            answered.append(copy)
+        if answered:
             self._backoff.reset()
-            self._status.recovered(self)
-            self._answered(copies, send.result())
-        return first_error
+            self._answered(answered, refusals)
+        return unanswered
 
     def _start_send(self, target: Target) -> bool:
         copies, size = self._take(target)
@@ -167,6 +174,17 @@ class Outlet:
         return copies, size
 
 
-async def _send(target: Target, copies: list[Copy], bytes_ahead: int) -> Refusals:
-    async with asyncio.timeout(SEND_TIMEOUT_S + bytes_ahead / SLOWEST_BYTES_PER_S):
-        return await target.send([copy.message for copy in copies])
+async def _send(target: Target, copies: list[Copy], bytes_ahead: int) -> Failures:
+    try:
+        async with asyncio.timeout(SEND_TIMEOUT_S + bytes_ahead / SLOWEST_BYTES_PER_S):
+            return await target.send([copy.message for copy in copies])
+    except (Exception, asyncio.CancelledError) as error:
+        # Some libraries cancel what they were doing when their connection breaks.
+        trouble = error if isinstance(error, Exception) else TryAgain("The send was given up.")
+        if isinstance(trouble, Rejected) and len(copies) > 1:  # it does not say which
+            trouble = TryAgain(str(trouble))
+        return dict.fromkeys(range(len(copies)), trouble)
+
+
+def _troubles(failures: Failures) -> list[Exception]:
+    return [error for error in failures.values() if not isinstance(error, Rejected)]

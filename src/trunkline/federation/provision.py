@@ -43,11 +43,15 @@ class Provisioner:
             self.unseen.add(str(place))
             return None
 
-    async def queue(self, place: Place, description: EntityDescription) -> None:
-        """Without the Manage right, trusts that somebody who has it made the queue."""
+    async def queue(self, place: Place, description: EntityDescription, **later: Any) -> None:
+        """`later` is what only an update may set.
+
+        Without the Manage right, trusts that somebody who has it made the queue.
+        """
         try:
-            if await place.bus.describe(place.path) is None:
+            if (present := await place.bus.describe(place.path)) is None:
                 await self._create(place, description, None)
+            await self.update(place, present or description, **later)
         except BusError as error:
             if error.fault is not Fault.UNAUTHORIZED:
                 raise

@@ -11,11 +11,11 @@ from functools import partial
 
 from trunkline.federation.backoff import LONGEST_S
 from trunkline.federation.chain import Chain, Outcome
-from trunkline.federation.connectors import Delivery, Refusals, Source
+from trunkline.federation.connectors import Delivery, Source
 from trunkline.federation.errors import Rejected
 from trunkline.federation.flow import Destination, Flow
 from trunkline.federation.message import Message
-from trunkline.federation.outlet import Copy, Outlet
+from trunkline.federation.outlet import Copy, Outlet, Refusals
 from trunkline.federation.status import LegStatus
 from trunkline.federation.window import Window
 from trunkline.servicebus.annotations import DEAD_LETTER_DESCRIPTION as DESCRIPTION

@@ -32,7 +32,7 @@ CONNECTORS = {
 }
 
 Role = Literal["source", "target"]
-Refusals = Mapping[int, Rejected]
+Failures = Mapping[int, Exception]
 
 
 @dataclass(slots=True, eq=False)
@@ -91,11 +91,12 @@ class Target(ABC):
     batch_count = 1000
 
     @abstractmethod
-    async def send(self, messages: Sequence[Message]) -> Refusals:
-        """Returns once all are durable, but for those it can never take, given by their index.
+    async def send(self, messages: Sequence[Message]) -> Failures:
+        """Returns once all are durable, but for the failures, which it gives by their index.
 
-        Messages with the same key keep their order. They must not be changed, since other targets
-        share them. Calls may overlap. If it raises, all are sent again.
+        A Rejected one is dead-lettered, and any other is sent again. To raise is to fail them all.
+        Messages with the same key must keep their order. None may be changed, since other targets
+        share them. Calls may overlap.
         """
 
     @abstractmethod

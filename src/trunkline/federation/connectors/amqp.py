@@ -7,7 +7,8 @@ from pydantic import Field, model_validator
 
 from trunkline.amqp import message as sections
 from trunkline.amqp.errors import DecodeError
-from trunkline.federation.connectors import Connector, Delivery, Reading, Refusals, Source, Target
+from trunkline.federation.connectors import Connector, Delivery, Failures, Reading, Source, Target
+from trunkline.federation.connectors.rounds import BATCH_COUNT, in_rounds
 from trunkline.federation.connectors.tls import CaFile
 from trunkline.federation.errors import Rejected
 from trunkline.federation.history import record_hop
@@ -103,11 +104,11 @@ def encode(message: Message, instructions: dict[str, object]) -> bytes:
     ).encode()
 
 
-def as_refusal(error: RemoteError) -> Rejected:
-    """Raises the error unless the message is to blame, and not the state of the target."""
+def as_failure(error: RemoteError) -> Exception:
+    """Rejected if the message is to blame, and not the state of the target."""
     if isinstance(error, Refused) and error.fault in _MESSAGES_FAULT:
         return Rejected("TargetRefused", error.description)
-    raise error
+    return error
 
 
 class _AmqpSource(Source):
@@ -135,17 +136,19 @@ class _AmqpSource(Source):
 
 
 class _AmqpTarget(Target):
+    batch_count = BATCH_COUNT
+
     def __init__(self, connection: RemoteConnection, sender: RemoteSender) -> None:
         self._connection = connection
         self._sender = sender
 
-    async def send(self, messages: Sequence[Message]) -> Refusals:
-        outcomes = await self._sender.send([encode(message, {}) for message in messages])
-        for error in outcomes:
-            # A refusal without a reason reads as this, and is how RabbitMQ says "full".
-            if error and error.fault is Fault.NOT_ALLOWED:
-                raise error
-        return {index: as_refusal(error) for index, error in enumerate(outcomes) if error}
+    async def send(self, messages: Sequence[Message]) -> Failures:
+        return await in_rounds(messages, self._send)
 
     async def close(self) -> None:
         await self._connection.close()
+
+    async def _send(self, messages: list[Message]) -> list[Exception | None]:
+        outcomes = await self._sender.send([encode(message, {}) for message in messages])
+        # A refusal without a reason reads as NOT_ALLOWED, and is how RabbitMQ says "full".
+        return [e if e is None or e.fault is Fault.NOT_ALLOWED else as_failure(e) for e in outcomes]

@@ -2,8 +2,8 @@
 
 import asyncio
 import json
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import defaultdict, deque
+from collections.abc import AsyncIterator, Sequence
 from typing import Any, ClassVar, Literal, Self
 
 import structlog
@@ -15,9 +15,9 @@ from pydantic import Field, model_validator
 from trunkline.federation.connectors import (
     Connector,
     Delivery,
+    Failures,
     Memory,
     Reading,
-    Refusals,
     Role,
     Source,
     Target,
@@ -252,31 +252,46 @@ class _HubTarget(Target):
         self._client = client
         self._partition = partition
 
-    async def send(self, messages: Sequence[Message]) -> Refusals:
+    async def send(self, messages: Sequence[Message]) -> Failures:
         by_key: dict[str | None, list[int]] = defaultdict(list)
         for index, message in enumerate(messages):
             by_key[message.key if self._partition is None else None].append(index)
-        refusals = {}
-        for key, indexes in by_key.items():
-            batch = await self._batch(key)
-            for index in indexes:
-                try:
-                    event = _event(messages[index])
-                    if len(batch) and not _fits(batch, event):
-                        await self._client.send_batch(batch)
-                        batch = await self._batch(key)
-                    if not len(batch) and not _fits(batch, event):
-                        raise Rejected("TargetRefused", "The message is too large for the hub.")
-                except Rejected as why:
-                    refusals[index] = why
-            await self._client.send_batch(batch)
-        return refusals
+        unsent = set(range(len(messages)))
+        failures: dict[int, Exception] = {}
+        try:
+            for key, indexes in by_key.items():
+                async for batch, inside in self._batches(key, indexes, messages, failures):
+                    await self._client.send_batch(batch)
+                    unsent.difference_update(inside)
+        except Exception as error:
+            return dict.fromkeys(unsent, error) | failures
+        return failures
 
     async def close(self) -> None:
         await self._client.close()
 
-    async def _batch(self, key: str | None) -> Any:
-        return await self._client.create_batch(partition_id=self._partition, partition_key=key)
+    async def _batches(
+        self,
+        key: str | None,
+        indexes: list[int],
+        messages: Sequence[Message],
+        failures: dict[int, Exception],
+    ) -> AsyncIterator[tuple[Any, list[int]]]:
+        waiting = deque(indexes)
+        while waiting:
+            batch = await self._client.create_batch(partition_id=self._partition, partition_key=key)
+            inside: list[int] = []
+            while waiting:
+                try:
+                    if _fits(batch, _event(messages[waiting[0]])):
+                        inside.append(waiting.popleft())
+                    elif inside:
+                        break
+                    else:
+                        raise Rejected("TargetRefused", "The message is too large for the hub.")
+                except Rejected as why:
+                    failures[waiting.popleft()] = why
+            yield batch, inside
 
 
 def _fits(batch: Any, event: EventData) -> bool:

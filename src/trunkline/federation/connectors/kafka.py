@@ -25,8 +25,8 @@ from pydantic import Field, PrivateAttr, model_validator
 from trunkline.federation.connectors import (
     Connector,
     Delivery,
+    Failures,
     Reading,
-    Refusals,
     Role,
     Source,
     Target,
@@ -35,7 +35,7 @@ from trunkline.federation.connectors import (
 from trunkline.federation.connectors.streams import Watermark, as_id, split_partition, with_sessions
 from trunkline.federation.connectors.tls import CaFile, trusting
 from trunkline.federation.credentials import Credential
-from trunkline.federation.errors import Rejected, TryAgain
+from trunkline.federation.errors import Rejected, TryAgain, describe
 from trunkline.federation.history import record_hop
 from trunkline.federation.message import Message
 
@@ -311,18 +311,19 @@ class _KafkaTarget(Target):
         self._partition = None if partition is None else int(partition)
         self._record_bytes_max = record_bytes_max
 
-    async def send(self, messages: Sequence[Message]) -> Refusals:
-        refusals = {}
-        answers = []
+    async def send(self, messages: Sequence[Message]) -> Failures:
+        failures: dict[int, Exception] = {}
+        answers = {}
         for index, message in enumerate(messages):
             try:
-                answers.append(await self._enqueue(message))
+                answers[index] = await self._enqueue(message)
             except Rejected as why:
-                refusals[index] = why
-        for answer in await asyncio.gather(*answers, return_exceptions=True):
-            if isinstance(answer, BaseException):
-                raise answer
-        return refusals
+                failures[index] = why
+        results = await asyncio.gather(*answers.values(), return_exceptions=True)
+        for index, result in zip(answers, results, strict=True):
+            if isinstance(result, BaseException):
+                failures[index] = TryAgain(describe(result))
+        return failures
 
     async def close(self) -> None:
         try:

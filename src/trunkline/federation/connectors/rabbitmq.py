@@ -11,13 +11,14 @@ from pydantic import Field
 from trunkline.federation.connectors import (
     Connector,
     Delivery,
+    Failures,
     Reading,
-    Refusals,
     Source,
     Target,
     headers,
 )
 from trunkline.federation.connectors.inbox import InboxSource
+from trunkline.federation.connectors.rounds import BATCH_COUNT, in_rounds
 from trunkline.federation.connectors.tls import CaFile, trusting
 from trunkline.federation.errors import Rejected, TryAgain
 from trunkline.federation.history import record_hop
@@ -112,6 +113,8 @@ class _RabbitSource(InboxSource):
 
 
 class _RabbitTarget(Target):
+    batch_count = BATCH_COUNT
+
     def __init__(
         self, settings: RabbitMq, connection: AbstractConnection, exchange: Any, key: str
     ) -> None:
@@ -120,24 +123,21 @@ class _RabbitTarget(Target):
         self._exchange = exchange
         self._key = key
 
-    async def send(self, messages: Sequence[Message]) -> Refusals:
-        refusals = {}
-        publishing = []
-        for index, message in enumerate(messages):
-            try:
-                publishing.append(self._exchange.publish(self._outgoing(message), self._key))
-            except Rejected as why:
-                refusals[index] = why
-        for result in await asyncio.gather(*publishing, return_exceptions=True):
-            if isinstance(result, aio_pika.exceptions.DeliveryError):
-                # The library's own text would quote the message.
-                raise TryAgain("RabbitMQ has no queue for a message, or the queue is full.")
-            if isinstance(result, BaseException):
-                raise TryAgain(f"RabbitMQ did not confirm: {result!r}")
-        return refusals
+    async def send(self, messages: Sequence[Message]) -> Failures:
+        return await in_rounds(messages, lambda some: asyncio.gather(*map(self._publish, some)))
 
     async def close(self) -> None:
         await self._connection.close()
+
+    async def _publish(self, message: Message) -> Exception | None:
+        try:
+            await self._exchange.publish(self._outgoing(message), self._key)
+        except aio_pika.exceptions.DeliveryError:
+            # The library's own text would quote the message.
+            return TryAgain("RabbitMQ has no queue for a message, or the queue is full.")
+        except Exception as error:
+            return error
+        return None
 
     def _outgoing(self, message: Message) -> aio_pika.Message:
         body = message.body

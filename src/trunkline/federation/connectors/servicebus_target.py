@@ -2,11 +2,11 @@
 
 import asyncio
 import uuid
-from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
-from trunkline.federation.connectors import Refusals, Target
-from trunkline.federation.connectors.amqp import as_refusal, encode
+from trunkline.federation.connectors import Failures, Target
+from trunkline.federation.connectors.amqp import as_failure, encode
 from trunkline.federation.errors import Rejected
 from trunkline.federation.message import Message
 from trunkline.remote.sender import RemoteSender
@@ -29,22 +29,18 @@ class BusTarget(Target):
         self._room = (sender.batch_bytes_max or self.batch_bytes) - _ENVELOPE_BYTES
         self.batch_bytes = min(self._room, self.batch_bytes)
 
-    async def send(self, messages: Sequence[Message]) -> Refusals:
+    async def send(self, messages: Sequence[Message]) -> Failures:
         # A batch goes to one partition, which the key chooses. Without a key the origin does, so
         # that a repeat meets its original: those messages cannot share a batch.
         groups: dict[Hashable, Numbered] = defaultdict(list)
         for index, message in enumerate(messages):
             key = message.key if self._partitioned else "all"
             groups[key].append((index, encode(message, self._instructions(message))))
-        refusals: dict[int, Rejected] = {}
+        failures: dict[int, Exception] = {}
         loose = groups.pop(None, [])
-        work = [self._send_in_order(group, refusals) for group in groups.values()]
-        for result in await asyncio.gather(
-            self._send_each(loose, refusals), *work, return_exceptions=True
-        ):
-            if result is not None:
-                raise result
-        return refusals
+        in_order = [self._send_in_order(self._batches(each), failures) for each in groups.values()]
+        await asyncio.gather(self._send_each(loose, failures), *in_order)
+        return failures
 
     async def close(self) -> None:
         await self._sender.close()
@@ -59,26 +55,32 @@ class BusTarget(Target):
             instructions[SKIP_SUBSCRIPTIONS] = skip
         return instructions
 
-    async def _send_in_order(self, group: Numbered, refusals: dict[int, Rejected]) -> None:
-        for batch in self._batches(group):
-            await self._send_batch(batch, refusals)
+    async def _send_in_order(
+        self, batches: Iterable[Numbered], failures: dict[int, Exception]
+    ) -> None:
+        waiting = deque(batches)
+        while waiting:
+            batch = waiting.popleft()
+            encoded = [each for _, each in batch]
+            send = self._sender.send if len(batch) == 1 else self._sender.send_batch
+            (error,) = await send(encoded)
+            if error is None:
+                continue
+            if not isinstance(failure := as_failure(error), Rejected):
+                failures |= {index: failure for each in (batch, *waiting) for index, _ in each}
+                return
+            if len(batch) == 1:
+                failures[batch[0][0]] = failure
+            else:
+                # One of them is to blame. Halving finds it, and keeps the others in order.
+                waiting.extendleft([batch[len(batch) // 2 :], batch[: len(batch) // 2]])
 
-    async def _send_batch(self, batch: Numbered, refusals: dict[int, Rejected]) -> None:
-        if len(batch) == 1:
-            await self._send_each(batch, refusals)
-            return
-        (error,) = await self._sender.send_batch([encoded for _, encoded in batch])
-        if error and as_refusal(error):
-            # One of them is to blame. Halving finds it, and keeps the others in order.
-            await self._send_batch(batch[: len(batch) // 2], refusals)
-            await self._send_batch(batch[len(batch) // 2 :], refusals)
-
-    async def _send_each(self, group: Numbered, refusals: dict[int, Rejected]) -> None:
+    async def _send_each(self, group: Numbered, failures: dict[int, Exception]) -> None:
         if group:
             outcomes = await self._sender.send([encoded for _, encoded in group])
             for (index, _), error in zip(group, outcomes, strict=True):
                 if error:
-                    refusals[index] = as_refusal(error)
+                    failures[index] = as_failure(error)
 
     def _batches(self, group: Numbered) -> Iterator[Numbered]:
         start = size = 0

@@ -15,8 +15,8 @@ from trunkline.federation.backoff import Backoff
 from trunkline.federation.connectors import (
     Connector,
     Delivery,
+    Failures,
     Reading,
-    Refusals,
     Source,
     Target,
     headers,
@@ -156,13 +156,10 @@ class _StorageTarget(Target):
         self._client = client
         self._settings = settings
 
-    async def send(self, messages: Sequence[Message]) -> Refusals:
+    async def send(self, messages: Sequence[Message]) -> Failures:
         (message,) = messages
         ttl_s = max(1, message.ttl_ms // 1000) if message.ttl_ms else _FOR_EVER
-        try:
-            await self._client.send_message(self._text(message), time_to_live=ttl_s)
-        except Rejected as why:
-            return {0: why}
+        await self._client.send_message(self._text(message), time_to_live=ttl_s)
         return {}
 
     async def close(self) -> None:

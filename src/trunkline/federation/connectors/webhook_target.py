@@ -10,8 +10,8 @@ from yarl import URL
 from trunkline.federation import exact_json
 from trunkline.federation.connectors import (
     Connector,
+    Failures,
     Reading,
-    Refusals,
     Role,
     Source,
     Target,
@@ -68,12 +68,9 @@ class _Poster(Target):
             timeout=aiohttp.ClientTimeout(total=30),
         )
 
-    async def send(self, messages: Sequence[Message]) -> Refusals:
+    async def send(self, messages: Sequence[Message]) -> Failures:
         (message,) = messages
-        try:
-            content_type, body = self._encode(message)
-        except Rejected as why:
-            return {0: why}
+        content_type, body = self._encode(message)
         headers = {"Content-Type": f"{content_type}; charset=utf-8"} | await self._proof()
         try:
             # A redirect would take the key to another host, or turn the POST into a GET.

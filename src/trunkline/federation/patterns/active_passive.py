@@ -14,7 +14,7 @@ from pydantic import Field
 
 from trunkline.amqp.errors import DecodeError
 from trunkline.amqp.message import read_value
-from trunkline.federation.connectors import Reading, Refusals, Target
+from trunkline.federation.connectors import Failures, Reading, Target
 from trunkline.federation.errors import Rejected
 from trunkline.federation.flow import Destination, Flow
 from trunkline.federation.message import Message
@@ -161,7 +161,7 @@ class _Retiring(Target):
     def __init__(self, standby: Place) -> None:
         self._standby = standby
 
-    async def send(self, messages: Sequence[Message]) -> Refusals:
+    async def send(self, messages: Sequence[Message]) -> Failures:
         finished: dict[str, list[str]] = defaultdict(list)
         refusals = {}
         for index, message in enumerate(messages):

@@ -108,7 +108,7 @@ class Task:
         queue = home.at(own_name(self.name, "dead-letters"))
         # It must take what was too large for the target, where the namespace allows that.
         roomy = {"max_message_size_kb": _LARGEST_MESSAGE_KB} if await home.bus.extended() else {}
-        await provisioner.queue(queue, EntityDescription(Kind.QUEUE, **roomy))  # type: ignore[arg-type]
+        await provisioner.queue(queue, EntityDescription(Kind.QUEUE), **roomy)
         return queue.destination()
 
     async def lease(

@@ -1,0 +1,101 @@
+import json
+
+import pytest
+import requests
+from azure.core.messaging import CloudEvent
+from azure.servicebus import ServiceBusMessage
+
+from tests.federation.harness import Runner, count, properties, send, take, until_count, write_file
+from tests.federation.http_stub import http_stub
+from tests.support.host import free_ports
+
+TOKEN = "a-long-enough-secret"
+CLOUD = {"specversion": "1.0", "id": "c1", "source": "/shop", "type": "sale", "data": {"n": 1}}
+GRID = {"id": "g1", "eventType": "BlobCreated", "subject": "/blobs/a", "data": {}}
+
+
+@pytest.fixture(scope="module")
+def post(server, tmp_path_factory):
+    (port,) = free_ports(1)
+    with server.admin() as admin:
+        admin.create_queue(queue := f"posted-{port}")
+    endpoints = {"bus": server, "web": f'{{ listen = "127.0.0.1:{port}", token = "{TOKEN}" }}'}
+    task = f'[tasks.{queue}]\nfrom = "web/events"\nto = "bus/{queue}"'
+
+    def post(method="POST", path="events", token=TOKEN, **options):
+        url = f"http://127.0.0.1:{port}/{path}"
+        return requests.request(method, url, params={"access_token": token}, **options)
+
+    post.queue = queue
+    with Runner(write_file(tmp_path_factory.mktemp("web"), endpoints, task)) as runner:
+        runner.until("running")
+        yield post
+
+
+def test_events_are_stored_before_the_caller_hears_so(server, post):
+    binary = {f"ce-{name}": CLOUD[name] for name in ("specversion", "source", "type")}
+    binary |= {"ce-id": "b1", "ce-traceparent": "00-abc", "Authorization": f"Bearer {TOKEN}"}
+    assert post(json=CLOUD).ok and post(json=[GRID]).ok
+    assert post(token=None, headers=binary, json={"n": 2}).ok
+    assert count(server, post.queue) == 3
+    cloud, grid, unwrapped = take(server, post.queue, 3)
+    assert (json.loads(str(cloud)), json.loads(str(grid))) == (CLOUD, GRID)
+    assert (grid.message_id, grid.subject) == ("g1", "/blobs/a")
+    assert CloudEvent.from_json(unwrapped).data == {"n": 2}
+    assert {"traceparent": "00-abc", "event-type": "sale"}.items() <= properties(unwrapped).items()
+
+
+def test_both_handshakes_are_answered(post):
+    kind = "Microsoft.EventGrid.SubscriptionValidationEvent"
+    validation = GRID | {"eventType": kind, "data": {"validationCode": "123"}}
+    assert post(json=[validation]).json() == {"validationResponse": "123"}
+    assert post("OPTIONS").headers["WebHook-Allowed-Origin"] == "*"
+
+
+@pytest.mark.parametrize(
+    ("request_options", "status"),
+    [
+        ({"json": CLOUD, "token": None}, 401),
+        ({"json": CLOUD, "token": "é" + TOKEN}, 401),
+        ({"method": "OPTIONS", "token": ""}, 401),
+        ({"json": [CLOUD, {"id": 1}]}, 400),
+        ({"json": CLOUD | {"subject": "\ud800"}}, 400),
+        ({"data": "[" * 100_000}, 400),
+        ({"data": b" " * 3_000_000}, 413),
+        ({"json": CLOUD, "path": "elsewhere"}, 503),
+    ],
+)
+def test_a_bad_request_stores_nothing(server, post, request_options, status):
+    assert post(**request_options).status_code == status
+    assert count(server, post.queue) == 0
+
+
+@pytest.mark.parametrize("form", ["cloudevents", "event-grid"])
+def test_a_webhook_is_retried_unless_it_blames_the_event(server, admin, name, tmp_path, form):
+    accepted = []
+    trouble = [503, 401, 302]
+
+    def answer(request, body):
+        assert (request.path, request.headers["aeg-sas-key"]) == ("/in?v=1", TOKEN)
+        if trouble:
+            return trouble.pop(), {"Location": "/elsewhere"}, None
+        if b"poison" in body:
+            return 400, {}, "no"
+        accepted.append(json.loads(body))
+        return 200, {}, None
+
+    admin.create_queue(name, requires_session=True)
+    texts = ['{"n": 1}', '"poison"', '{"n": 2}']
+    send(server, name, [ServiceBusMessage(t, session_id="s", message_id=t[-2]) for t in texts])
+    with http_stub(answer) as url:
+        hook = f'{{ webhook = "{url}/?v=1", key = "{TOKEN}", format = "{form}" }}'
+        task = f'[tasks.out]\nfrom = "bus/{name}"\nto = "hook/in"'
+        with Runner(write_file(tmp_path, {"bus": server, "hook": hook}, task)):
+            until_count(server, name, 0)
+    if form == "cloudevents":
+        seen = [(event.id, event.data) for event in map(CloudEvent.from_dict, accepted)]
+    else:
+        seen = [(event["id"], event["data"]) for (event,) in accepted]
+    assert seen == [("1", {"n": 1}), ("2", {"n": 2})]
+    (letter,) = take(server, f"{name}/$DeadLetterQueue", 1)
+    assert "HTTP 400" in letter.dead_letter_error_description
