@@ -13,11 +13,11 @@ from azure.servicebus.exceptions import ServiceBusError, ServiceBusServerBusyErr
 from trunkline.client.lane import Job, Lane
 from trunkline.client.runtime import Runtime, Signal
 from trunkline.client.sdk import (
+    Outgoing,
     Sendable,
     as_messages,
     body_bytes,
     is_message_fault,
-    snapshot,
     transmit,
 )
 from trunkline.client.sending import TIMEOUT_S, MultiSenderPolicy, SequenceNumber
@@ -90,11 +90,11 @@ class ActivePolicy(MultiSenderPolicy):
         self._order = runtime.lock()
 
     async def send(self, sendable: Sendable, **options: Any) -> Acceptance:
-        return await self._deliver("send_messages", as_messages(sendable), (), options)
+        return await self._deliver("send_messages", Outgoing(sendable), (), options)
 
     async def schedule(self, sendable: Sendable, when: datetime, **options: Any) -> list[int]:
         messages = as_messages(sendable)
-        acceptance = await self._deliver("schedule_messages", messages, (when,), options)
+        acceptance = await self._deliver("schedule_messages", Outgoing(messages), (when,), options)
         return [
             SequenceNumber.of(functools.partial(acceptance._numbers, position))
             for position in range(len(messages))
@@ -112,10 +112,11 @@ class ActivePolicy(MultiSenderPolicy):
     async def _deliver(
         self,
         method: str,
-        messages: list[ServiceBusMessage],
+        outgoing: Outgoing,
         arguments: tuple[Any, ...],
         options: dict[str, Any],
     ) -> Acceptance:
+        messages = outgoing.messages
         timeout_s = self._timeout(options)
         if not messages:
             return self._acceptance_type([Job(None, done=True) for _ in self._lanes], self._changed)
@@ -124,7 +125,7 @@ class ActivePolicy(MultiSenderPolicy):
         jobs = []
         async with self._order:  # Every namespace gets the messages in the same order.
             for index in range(len(self.senders)):
-                copies = [snapshot(message) for message in messages]
+                copies = outgoing.detached()
                 work = functools.partial(self._send_to, index, method, copies, arguments, options)
                 jobs.append(await self._submit(index, work, size))
         acceptance = self._acceptance_type(jobs, self._changed)
@@ -171,7 +172,7 @@ class ActivePolicy(MultiSenderPolicy):
         self,
         index: int,
         method: str,
-        messages: list[ServiceBusMessage],
+        copies: Sendable,
         arguments: tuple[Any, ...],
         options: dict[str, Any],
     ) -> Any:
@@ -181,9 +182,9 @@ class ActivePolicy(MultiSenderPolicy):
             await self._runtime.sleep(max(0.0, pause_s))
         sender = self.senders[index]
         try:
-            result = await transmit(self._runtime, sender, method, messages, *arguments, **options)
+            result = await transmit(self._runtime, sender, method, copies, *arguments, **options)
         except Exception as error:
-            if not is_message_fault(error, messages):
+            if not is_message_fault(error, as_messages(copies)):
                 if index not in self._failed_at:
                     log.warning("%s is missing messages: %s", lane.name, error)
                 self._failed_at[index] = time.monotonic()

@@ -18,10 +18,12 @@ from trunkline.client.lane import Lane, describe
 from trunkline.client.outbox_store import PAGE_COUNT_MAX, HeldMessage, OutboxStore
 from trunkline.client.policy import HoldCallback
 from trunkline.client.runtime import Runtime
-from trunkline.client.sdk import body_bytes, is_message_fault, transmit
+from trunkline.client.sdk import as_sendable, body_bytes, is_message_fault, transmit
 
 # Other processes and the application's transactions add messages without telling us.
 POLL_S = 0.1
+# Under a stream of sends, this pause between pages makes batches of what would go singly.
+GATHER_S = 0.02
 RETRY_PAUSE_MIN_S = 0.1
 RETRY_PAUSE_MAX_S = 5.0
 SEND_TIMEOUT_S = 30.0
@@ -45,10 +47,12 @@ class Forwarder:
         self._sender = sender
         self._lane = Lane(runtime, self.changed, describe(sender, 0))
         self._woken = False
+        self._hurried = False
         self._stopping = False
         self._cancel: Callable[[], object] | None = None
         self._running = False
         self._review_at = 0.0
+        self._caught_up = False
         self._count_max = PAGE_COUNT_MAX
         self._singly_up_to = 0  # The last position of a batch that was refused.
         self._accepted: list[int] = []  # Sent, but not yet removed.
@@ -58,10 +62,16 @@ class Forwarder:
             self._running = True
             self._cancel = self._runtime.spawn(self._run(), f"outbox {self._store.name}")
 
-    def wake(self, *, even_if_failing: bool = False) -> None:
-        if not self._woken and (even_if_failing or not self.failing):
+    def wake(self) -> None:
+        """Says that there is a new message."""
+        if not self._woken and not self.failing:
             self._woken = True
             self.changed.notify()
+
+    def hurry(self) -> None:
+        """Ends any pause."""
+        self._woken = self._hurried = True
+        self.changed.notify()
 
     def on_hold(self, callback: HoldCallback) -> None:
         if callback not in self.callbacks:
@@ -80,18 +90,20 @@ class Forwarder:
         pause_s = 0.0
         try:
             while not self._stopping:
-                self._woken = False
+                self._woken = self._hurried = False
                 try:
-                    worked = await self._step()
+                    count = await self._step()
                 except Exception as error:
                     if not self.failing and not self._stopping:
                         log.warning("The outbox %r must wait: %s", self._store.name, error)
-                    self.failing, self._woken, worked = True, False, False
+                    self.failing, self._woken, count = True, self._hurried, 0
                     pause_s = min(max(pause_s * 2, RETRY_PAUSE_MIN_S), RETRY_PAUSE_MAX_S)
                 else:
                     self.failing, pause_s = False, 0.0
                 self.changed.notify()
-                if not worked:
+                if count and self._caught_up:
+                    await self.changed.wait_for(lambda: self._hurried or self._stopping, GATHER_S)
+                elif not count:
                     await self.changed.wait_for(
                         lambda: self._woken or self._stopping, pause_s or POLL_S
                     )
@@ -99,15 +111,15 @@ class Forwarder:
             self._running = False
             self.changed.notify()
 
-    async def _step(self) -> bool:
-        """Forwards one page. False if there was nothing to do."""
+    async def _step(self) -> int:
+        """Forwards one page, and returns its length."""
         await self._remove_accepted()
         page = await self._runtime.blocking(self._next_page)
         # A partitioned entity refuses a batch whose messages belong to different partitions.
         for _, run in itertools.groupby(page, self._batch_key):
             if self._stopping or not await self._forward(list(run)):
                 break
-        return bool(page)
+        return len(page)
 
     def _next_page(self) -> list[HeldMessage]:
         self.leading = self._store.database.lead(f"forward {self._store.name}")
@@ -117,7 +129,10 @@ class Forwarder:
             self._store.compact()
         if self.callbacks and time.monotonic() >= self._review_at:
             self._review()
-        return self._store.page(count_max=self._count_max)
+        newest = self._store.last_waiting()
+        page = self._store.page(count_max=self._count_max) if newest else []
+        self._caught_up = not page or page[-1].position >= newest
+        return page
 
     def _batch_key(self, held: HeldMessage) -> object:
         if held.position <= self._singly_up_to:
@@ -129,7 +144,12 @@ class Forwarder:
         messages = [held.message for held in batch]
         timeout_s = SEND_TIMEOUT_S + sum(map(body_bytes, messages)) / SLOW_LINK_BYTES_PER_S
         send = functools.partial(
-            transmit, self._runtime, self._sender, "send_messages", messages, timeout=timeout_s
+            transmit,
+            self._runtime,
+            self._sender,
+            "send_messages",
+            as_sendable(messages),
+            timeout=timeout_s,
         )
         sending = False
         try:

@@ -90,7 +90,7 @@ class OutboxPolicy(SenderPolicy):
 
     async def flush(self, timeout_s: float | None) -> bool:
         await self.open()
-        self.forwarder.wake(even_if_failing=True)
+        self.forwarder.hurry()
         return await self._drain(timeout_s, through_failures=True)
 
     async def status(self) -> OutboxStatus:

@@ -1,4 +1,9 @@
-"""Sending to one namespace at a time."""
+"""Sending to one namespace at a time.
+
+A send normally goes through a lane, because the SDK can hang while it connects. Handing over
+between threads costs a tenth of a quick send, though. So a small send on a link that has just
+answered is made directly, as a single try, for which the SDK does keep to its timeout.
+"""
 
 import functools
 import logging
@@ -7,13 +12,24 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
-from azure.servicebus import ServiceBusMessage
+from azure.servicebus.exceptions import ServiceBusError
 
 from trunkline.client.runtime import Runtime
-from trunkline.client.sdk import Sendable, as_messages, is_message_fault, snapshot, transmit
+from trunkline.client.sdk import (
+    Outgoing,
+    Sendable,
+    SingleTry,
+    as_messages,
+    body_bytes,
+    is_message_fault,
+    transmit,
+)
 from trunkline.client.sending import MultiSenderPolicy, SequenceNumber
 
 FAILOVER_AFTER_S = 4.0
+WARM_S = 1.0
+NEVER = float("-inf")
+DIRECT_BYTES_MAX = 48 * 1024  # Fits asyncio's write buffer, so that writing cannot block.
 
 log = logging.getLogger(__name__)
 
@@ -26,25 +42,35 @@ class PassivePolicy(MultiSenderPolicy):
         self.roles = list(range(len(self.senders)))  # The active one first.
         self._failover_after_s = failover_after_s
         self._turn = runtime.lock()
+        self._answered_at = [NEVER] * len(self.senders)
         self._outage: Exception | None = None  # From the last send that failed everywhere.
 
     async def send(self, sendable: Sendable, **options: Any) -> None:
-        await self._deliver("send_messages", as_messages(sendable), (), options)
+        await self._deliver("send_messages", Outgoing(sendable), (), options)
 
     async def schedule(self, sendable: Sendable, when: datetime, **options: Any) -> list[int]:
-        messages = as_messages(sendable)
-        index, numbers = await self._deliver("schedule_messages", messages, (when,), options)
+        outgoing = Outgoing(as_messages(sendable))
+        index, numbers = await self._deliver("schedule_messages", outgoing, (when,), options)
         return [SequenceNumber.of({index: number}.copy) for number in numbers]
+
+    async def cancel(self, sequence_numbers: list[int], **options: Any) -> None:
+        async with self._turn:
+            await super().cancel(sequence_numbers, **options)
+
+    async def close(self) -> None:
+        self._closed = True
+        async with self._turn:
+            await super().close()
 
     async def _deliver(
         self,
         method: str,
-        messages: list[ServiceBusMessage],
+        outgoing: Outgoing,
         arguments: tuple[Any, ...],
         options: dict[str, Any],
     ) -> tuple[int, Any]:
         timeout_s = self._timeout(options)
-        if not messages:
+        if not outgoing.messages:
             return self.roles[0], []
         outage_before = self._outage
         # One at a time, or a caller would take its wait behind the others for an outage.
@@ -59,12 +85,14 @@ class PassivePolicy(MultiSenderPolicy):
                     share_s = (deadline - time.monotonic()) / (len(self.roles) - place)
                     limit_s = min(limit_s, max(share_s, 0.001))
                 try:
-                    result = await self._try(index, method, messages, arguments, limit_s, options)
+                    result = await self._try(index, method, outgoing, arguments, limit_s, options)
                 except Exception as error:
-                    if is_message_fault(error, messages):
+                    self._answered_at[index] = NEVER
+                    if is_message_fault(error, outgoing.messages):
                         raise
                     errors.append(error)
                 else:
+                    self._answered_at[index] = time.monotonic()
                     if errors:
                         self._promote(place, errors[0])
                     return index, result
@@ -77,23 +105,32 @@ class PassivePolicy(MultiSenderPolicy):
         self,
         index: int,
         method: str,
-        messages: list[ServiceBusMessage],
+        outgoing: Outgoing,
         arguments: tuple[Any, ...],
         limit_s: float,
         options: dict[str, Any],
     ) -> Any:
-        # The call may outlive our wait for it, and the caller may then reuse its messages.
-        work = functools.partial(
-            transmit,
-            self._runtime,
-            self.senders[index],
-            method,
-            [snapshot(message) for message in messages],
-            *arguments,
-            timeout=limit_s,
-            **options,
-        )
-        return await self._lanes[index].call(work, limit_s)
+        sender, lane = self.senders[index], self._lanes[index]
+        began, left_s = time.monotonic(), limit_s
+        if (
+            began - self._answered_at[index] < WARM_S
+            and lane.idle
+            and method == "send_messages"
+            and SingleTry.suits(sender)
+            and sum(map(body_bytes, outgoing.messages)) <= DIRECT_BYTES_MAX
+        ):
+            try:
+                with SingleTry(sender):
+                    sendable = outgoing.shared()
+                    return await transmit(
+                        self._runtime, sender, method, sendable, timeout=limit_s, **options
+                    )
+            except ServiceBusError as error:
+                left_s -= time.monotonic() - began
+                if left_s <= 0 or is_message_fault(error, outgoing.messages):
+                    raise
+        send = functools.partial(transmit, self._runtime, sender, method, outgoing.detached())
+        return await lane.call(lambda: send(*arguments, timeout=left_s, **options), left_s)
 
     def _promote(self, place: int, cause: Exception) -> None:
         roles = self.roles.copy()

@@ -4,14 +4,21 @@ import copy
 import sys
 import uuid
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
-from azure.servicebus import ServiceBusMessage, ServiceBusMessageBatch, ServiceBusReceiveMode
+from azure.servicebus import (
+    ServiceBusMessage,
+    ServiceBusMessageBatch,
+    ServiceBusReceiveMode,
+    ServiceBusSender,
+)
+from azure.servicebus.aio import ServiceBusSender as AsyncSender
 from azure.servicebus.amqp import AmqpAnnotatedMessage, AmqpMessageBodyType
 from azure.servicebus.exceptions import MessageSizeExceededError, ServiceBusError
 
 from trunkline.client.runtime import Runtime
 
+T = TypeVar("T")
 OneMessage: TypeAlias = ServiceBusMessage | AmqpAnnotatedMessage | Mapping[str, Any]
 Sendable: TypeAlias = OneMessage | Iterable[OneMessage] | ServiceBusMessageBatch
 
@@ -45,8 +52,7 @@ def as_message(message: OneMessage) -> ServiceBusMessage:
             "A message must be a ServiceBusMessage, an AmqpAnnotatedMessage or a mapping,"
             f" not {type(message).__name__}."
         )
-    properties = message.raw_amqp_message.properties
-    if properties is None or properties.message_id in (None, "", b""):
+    if not _has_id(message):
         message.message_id = str(uuid.uuid4())
     return message
 
@@ -68,6 +74,52 @@ def as_sendable(messages: list[ServiceBusMessage]) -> ServiceBusMessage | list[S
 def snapshot(message: ServiceBusMessage) -> ServiceBusMessage:
     """A copy that later changes to the original do not reach."""
     return _wrap(_copy_raw(message.raw_amqp_message))
+
+
+class Outgoing:
+    """What one call was given to send."""
+
+    __slots__ = ("_batch", "messages")
+
+    def __init__(self, sendable: Sendable) -> None:
+        # A batch is already encoded, which is worth keeping unless ids must be added to it.
+        self._batch = None
+        if isinstance(sendable, ServiceBusMessageBatch) and all(map(_has_id, sendable._messages)):
+            self._batch = sendable
+        self.messages = as_messages(sendable)
+
+    def shared(self) -> Sendable:
+        """For a send that ends before the caller goes on."""
+        return self._batch or as_sendable(self.messages)
+
+    def detached(self) -> Sendable:
+        """For a send that may go on while the caller reuses its objects."""
+        if self._batch is None:
+            return as_sendable([snapshot(message) for message in self.messages])
+        batch = copy.copy(self._batch)
+        batch._messages = list(batch._messages)
+        batch._message = [copy.copy(section) for section in batch._message]
+        return batch
+
+
+class SingleTry:
+    """While entered, the SDK's own sender makes one try, and does not reconnect."""
+
+    __slots__ = ("_config", "_retries")
+
+    def __init__(self, sender: Any) -> None:
+        self._config = sender._config
+
+    @staticmethod
+    def suits(sender: object) -> bool:
+        """Whether this is the SDK's own sender, with its link open."""
+        return type(sender) in (ServiceBusSender, AsyncSender) and vars(sender)["_running"]
+
+    def __enter__(self) -> None:
+        self._retries, self._config.retry_total = self._config.retry_total, 0
+
+    def __exit__(self, *_: object) -> None:
+        self._config.retry_total = self._retries
 
 
 def body_bytes(message: ServiceBusMessage) -> int:
@@ -92,18 +144,18 @@ async def transmit(
     runtime: Runtime,
     sender: Any,
     method: str,
-    messages: list[ServiceBusMessage],
+    sendable: Sendable,
     *arguments: Any,
     **options: Any,
 ) -> Any:
     """Sends or schedules through a wrapped sender."""
     try:
-        send = getattr(sender, method)
-        return await runtime.call(send, as_sendable(messages), *arguments, **options)
+        return await runtime.call(getattr(sender, method), sendable, *arguments, **options)
     except ServiceBusError as error:
         # A broker may answer an oversized message by ending the link, and the SDK drops the reason.
         limit = getattr(sender, "_max_message_size_on_link", 0)
-        if _condition(error) == "amqp:unknown-error" and 0 < limit < sum(map(body_bytes, messages)):
+        size = sum(map(body_bytes, as_messages(sendable)))
+        if _condition(error) == "amqp:unknown-error" and 0 < limit < size:
             reason = f"The message exceeds the limit of {limit} bytes."
             raise MessageSizeExceededError(message=reason) from error
         raise
@@ -125,6 +177,11 @@ def deletes_on_receive(receiver: object) -> bool:
 def max_wait_time(receiver: object) -> float | None:
     """How long iterating over this receiver waits for a message."""
     return getattr(receiver, "max_wait_time", None) or getattr(receiver, "_max_wait_time", None)
+
+
+def _has_id(message: ServiceBusMessage) -> bool:
+    properties = message.raw_amqp_message.properties
+    return properties is not None and properties.message_id not in (None, "", b"")
 
 
 def _condition(error: ServiceBusError) -> str | None:
@@ -156,9 +213,22 @@ def _wrap(raw: AmqpAnnotatedMessage) -> ServiceBusMessage:
 
 
 def _copy_raw(raw: AmqpAnnotatedMessage) -> AmqpAnnotatedMessage:
-    duplicate = copy.copy(raw)
-    for name, part in vars(raw).items():
-        if part is not None:
-            nested = name in ("_value_body", "_sequence_body")
-            setattr(duplicate, name, copy.deepcopy(part) if nested else copy.copy(part))
+    duplicate = _clone(raw)
+    parts = vars(duplicate)
+    for name, part in parts.items():
+        if part is None:
+            continue
+        if name in ("_value_body", "_sequence_body"):
+            parts[name] = copy.deepcopy(part)
+        elif name in ("_header", "_properties"):
+            parts[name] = _clone(part)
+        elif isinstance(part, dict | list):
+            parts[name] = part.copy()
+    return duplicate
+
+
+def _clone(original: T) -> T:
+    """`copy.copy` for a plain object, but quicker."""
+    duplicate = object.__new__(type(original))
+    vars(duplicate).update(vars(original))
     return duplicate
