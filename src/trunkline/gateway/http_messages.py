@@ -127,7 +127,7 @@ def _broker_properties(message: Message, token: uuid.UUID | None) -> dict[str, A
     broker: dict[str, Any] = {
         "DeliveryCount": header.delivery_count + 1,
         "SequenceNumber": annotations[names.SEQUENCE_NUMBER],
-        "EnqueuedSequenceNumber": annotations[names.ENQUEUE_SEQUENCE_NUMBER],
+        "EnqueuedSequenceNumber": annotations.get(names.ENQUEUE_SEQUENCE_NUMBER),
         "State": "Active",
         "LockToken": token and str(token),
         "PartitionKey": annotations.get(names.PARTITION_KEY),

@@ -75,7 +75,7 @@ class Attacher:
         elif isinstance(link, Receiver):
             serve = partial(cbs.serve, self._peer)
             RequestLink(self._peer, self._replies, CBS_NODE, link, serve).open(
-                cbs.REQUEST_BYTES_MAX
+                cbs.REQUEST_BYTES_MAX, cbs.CREDIT
             )
 
     def _attach_management(self, link: Link, address: Address) -> None:
@@ -91,7 +91,7 @@ class Attacher:
             serve = partial(management.serve, peer, address)
             requests = RequestLink(peer, self._replies, node, link, serve)
             peer.guard.protect(requests, need)
-            requests.open(message_bytes_max(entity) + _REQUEST_OVERHEAD_BYTES)
+            requests.open(message_bytes_max(entity) + _REQUEST_OVERHEAD_BYTES, management.CREDIT)
 
     def _attach_inlet(self, link: Receiver, address: Address) -> None:
         needs: list[Need] = [(address.node, (Right.SEND,))]

@@ -13,6 +13,7 @@ from trunkline.servicebus.entities import Right
 from trunkline.servicebus.errors import BusError, Fault, entity_not_found
 
 REQUEST_BYTES_MAX = 64 * 1024
+CREDIT = 100
 
 
 @asynccontextmanager

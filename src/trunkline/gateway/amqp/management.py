@@ -25,6 +25,8 @@ from trunkline.servicebus.entities import Kind, Right
 from trunkline.servicebus.errors import BusError, Fault
 from trunkline.servicebus.rule_encoding import decode_add_rule, encode_rule_entry
 
+CREDIT = 2000
+
 Result = dict[str, Any] | None  # None is answered with 204
 
 _VERDICTS = {

@@ -9,14 +9,13 @@ from trunkline.amqp.errors import AmqpError
 from trunkline.amqp.message import Message, Properties
 from trunkline.amqp.receiver import Receiver
 from trunkline.amqp.sender import Sender
-from trunkline.amqp.states import ACCEPTED, Rejected, State
+from trunkline.amqp.states import ACCEPTED, Outcome, Rejected, State
 from trunkline.amqp.termini import Target
 from trunkline.broker.transaction import Transaction
 from trunkline.gateway.amqp.peer import Peer
 from trunkline.gateway.amqp.refusals import amqp_error, answer_to, rejected
 from trunkline.servicebus.errors import BusError
 
-CREDIT = 100
 REPLY_WAIT_S = 60
 
 # Yields the reply to a request, and holds what that needs until the reply is sent.
@@ -87,13 +86,15 @@ class RequestLink:
         self._node = node
         self._link = link
         self._serve = serve
+        self._credit = 0
         self._unanswered = 0
         self._replies_sent = 0
 
-    def open(self, message_bytes_max: int) -> None:
+    def open(self, message_bytes_max: int, credit: int) -> None:
+        self._credit = credit
         self._link.handler = self
         self._link.accept(max_message_size=message_bytes_max)
-        self._link.grant(CREDIT)
+        self._link.grant(credit)
 
     def fail(self, error: BusError) -> None:
         self._link.detach(amqp_error(error))
@@ -101,20 +102,17 @@ class RequestLink:
     def on_transfers(self, link: Receiver, transfers: list[Transfer]) -> None:
         for transfer in transfers:
             self._unanswered += 1
+            self._peer.count_unstored(len(transfer.payload))
             try:
                 request = Message.decode(transfer.payload)
                 transaction = self._peer.transactions.of(transfer.state)
-            except (AmqpError, BusError) as error:
-                refusal = Rejected(error) if isinstance(error, AmqpError) else rejected(error)
-                link.settle([] if transfer.settled else [transfer.id], refusal)
-                self._replenish()
-                continue
-            link.settle(
-                [] if transfer.settled else [transfer.id], answer_to(transfer.state, ACCEPTED)
-            )
-            arrived = transaction.expect() if transaction else None
-            self._peer.count_unstored(len(transfer.payload))
-            self._peer.spawn(self._answer(request, len(transfer.payload), transaction, arrived))
+            except AmqpError as error:
+                self._conclude(transfer, Rejected(error))
+            except BusError as error:
+                self._conclude(transfer, rejected(error))
+            else:
+                arrived = transaction.expect() if transaction else None
+                self._peer.spawn(self._answer(transfer, request, transaction, arrived))
 
     def on_link_end(self, link: Receiver, error: AmqpError | None) -> None:
         self._peer.guard.release(self)
@@ -122,8 +120,8 @@ class RequestLink:
 
     async def _answer(
         self,
+        transfer: Transfer,
         request: Message,
-        size: int,
         transaction: Transaction | None,
         arrived: Callable[[], None] | None,
     ) -> None:
@@ -137,8 +135,9 @@ class RequestLink:
         finally:
             if arrived is not None:
                 arrived()
-            self._peer.count_unstored(-size)
-            self._replenish()
+            # After the reply. The Python SDK's lock renewer has several threads read one socket,
+            # and they all stall when one of them finds no frame behind the reply that it wanted.
+            asyncio.get_running_loop().call_soon(self._conclude, transfer, ACCEPTED)
 
     async def _send(self, reply: Message, reply_to: str | None) -> None:
         while True:
@@ -151,7 +150,10 @@ class RequestLink:
                 return
             await self._replies.changed.wait()
 
-    def _replenish(self) -> None:
+    def _conclude(self, transfer: Transfer, outcome: Outcome) -> None:
+        if not transfer.settled:
+            self._link.settle([transfer.id], answer_to(transfer.state, outcome))
+        self._peer.count_unstored(-len(transfer.payload))
         self._unanswered -= 1
-        if self._link.credit + self._unanswered <= CREDIT // 2:
-            self._link.grant(CREDIT - self._unanswered)
+        if self._link.credit + self._unanswered <= self._credit // 2:
+            self._link.grant(self._credit - self._unanswered)

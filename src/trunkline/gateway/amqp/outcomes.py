@@ -19,9 +19,7 @@ def verdict_of(outcome: object) -> tuple[Verdict, dict[str, Any], Outcome]:
     if isinstance(outcome, Rejected):
         properties: dict[Any, Any] = {}
         if error := outcome.error:
-            if (
-                error.condition != DEAD_LETTER_CONDITION
-            ):  # not a Service Bus client
+            if error.condition != DEAD_LETTER_CONDITION:  # not a Service Bus client
                 properties[DEAD_LETTER_REASON] = error.condition
                 properties[DEAD_LETTER_DESCRIPTION] = error.description or None
             properties |= error.info
