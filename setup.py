@@ -49,6 +49,7 @@ HOT_MODULES = [
     "gateway/amqp/inlet.py",
     "gateway/amqp/outlet.py",
     "store/rows.py",
+    "store/sqlite_checksums.py",
     "store/sqlite_writes.py",
 ]
 

@@ -2,7 +2,7 @@
 
 Its loop takes whatever arrived during the previous commit, runs it, commits, and only then
 releases the replies. If anything fails, the broker promises nothing about that batch, forgets its
-state and its locks, and opens the store again.
+state and its locks, and opens the store again, unless that is damaged.
 """
 
 import asyncio
@@ -18,7 +18,7 @@ from trunkline.broker.ledger import NEVER
 from trunkline.broker.machine import step
 from trunkline.broker.reconciling import reconcile_all
 from trunkline.broker.state import State
-from trunkline.broker.storage import Store, StoreError
+from trunkline.broker.storage import Store, StoreDamaged, StoreError
 from trunkline.servicebus.errors import BusError, Fault
 
 _log = logging.getLogger(__name__)
@@ -91,6 +91,11 @@ class Broker:
             began_s = self._loop.time()
             try:
                 await self._serve(await self._open_store())
+            except StoreDamaged as error:
+                # Serving on would meet the damage again, and end every lock each time.
+                self._report(StoreError(f"{error} It stays closed: see `trunkline check`."))
+                self._tried.set()
+                return
             except Exception as error:
                 self._report(error)
             self._tried.set()

@@ -19,6 +19,8 @@ from trunkline.servicebus.errors import BusError, Fault
 
 INLINE_BYTES_MAX = 1 << 20
 _CHECKSUM_BYTES = 4
+# While an object in `holds_folder` is younger than this, the sweep deletes no body.
+HOLD_MS = 600_000
 
 
 class DamagedBody(BusError):
@@ -90,6 +92,11 @@ class LargeBodies:
         """For a body whose message was refused. If this fails, the sweep finds it."""
         with suppress(StoreUnavailable):
             await self.store.delete_async(key)
+
+
+def holds_folder(folder: str) -> str:
+    """Where a backup says that it has yet to copy bodies whose messages may be gone."""
+    return f"{folder}.holds"
 
 
 def split(start: bytes) -> tuple[Incoming, bytes]:

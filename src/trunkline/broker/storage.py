@@ -15,6 +15,10 @@ class StoreError(Exception):
     """The store cannot be used. Whether a commit in progress landed is unknown."""
 
 
+class StoreDamaged(StoreError):
+    """What was read is not what was written. Opening the store again would not help."""
+
+
 @dataclass(frozen=True)
 class Summary:
     """All that a broker reads at its start. Its size does not depend on the backlog."""
@@ -60,7 +64,7 @@ class Store(Protocol):
     async def next_due_ms(self) -> int | None: ...
 
     async def bodies(self, ids: Sequence[int]) -> dict[int, bytes]:
-        """Every one of them, checked against its checksum; otherwise StoreError."""
+        """Every one of them, checked against its checksum; otherwise StoreDamaged."""
 
     async def seen(self, partition: int, keys: Sequence[str], now_ms: int) -> list[tuple[str, int]]:
         """The (key, subject) pairs that are remembered past `now_ms`."""

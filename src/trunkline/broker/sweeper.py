@@ -5,6 +5,7 @@ question was first asked. So one that is moving between stores is seen by at lea
 """
 
 from trunkline.broker.commands import Event, PayloadsInUse, PayloadsReleased
+from trunkline.broker.large_bodies import HOLD_MS, holds_folder
 from trunkline.broker.namespace import Namespace
 
 # For a receiver in receive-and-delete mode, or a peek, to open the body that it was given.
@@ -45,9 +46,19 @@ class Sweeper:
         namespace = self._namespace
         question = PayloadsInUse(keys, namespace.clock.now_ms() - RELEASE_GRACE_MS)
         answers = await namespace.ask(dict.fromkeys(range(len(namespace.ports)), question))
-        if len(answers) == len(namespace.ports):
-            for key in set(keys).difference(*answers.values()):
+        unused = set(keys).difference(*answers.values())
+        if len(answers) < len(namespace.ports) or not unused:
+            return
+        if await self._is_held():
+            self._released |= dict.fromkeys(unused, question.since_ms)
+        else:
+            for key in unused:
                 await namespace.large_bodies.store.delete_async(key)
+
+    async def _is_held(self) -> bool:
+        bodies = self._namespace.large_bodies
+        holds = [hold async for hold in bodies.store.list_async(holds_folder(bodies.folder))]
+        return any(hold.modified_ms > self._namespace.clock.now_ms() - HOLD_MS for hold in holds)
 
     def _hear(self, events: list[Event]) -> None:
         for event in events:

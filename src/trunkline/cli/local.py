@@ -57,7 +57,7 @@ def _prepare(path: Path, catalogue: Catalogue, index: int) -> None:
     except (OSError, sqlite3.Error) as error:
         raise CommandError(f"Cannot create {path}: {error}.") from None
     # Any other failure is the broker's to report, and the other stores serve meanwhile.
-    with suppress(StoreError, sqlite3.Error):
+    with suppress(StoreError, sqlite3.Error, UnicodeDecodeError):
         try:
             sqlite_files.connect(path, catalogue.incarnation, index).close()
         except sqlite_files.NewerFormatError as error:

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable
 from typing import Any, Final
-from zlib import crc32
 
 from trunkline.broker.records import Changes, Copy
-from trunkline.store.rows import copy_row, read_copies, runs
+from trunkline.store.rows import body_checksum, copy_row, read_copies, runs
 
 _TEXT_COLUMNS: Final = slice(11, 14)  # session, origin, payload
 
@@ -41,7 +40,7 @@ def arguments_for(changes: Changes) -> list[Any]:
         for (partition, session), (state, updated_ms) in changes.session_states.items()
     ]
     return [
-        [(body_id, crc32(data), data) for body_id, data in changes.bodies] or None,
+        [(body_id, body_checksum(body_id, data), data) for body_id, data in changes.bodies] or None,
         [(lane, low, high) for lane, gone in changes.removed.items() for low, high in runs(gone)],
         plain or None,
         full or None,

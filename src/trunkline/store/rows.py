@@ -5,7 +5,7 @@ from typing import Any, Final
 from zlib import crc32
 
 from trunkline.broker.records import STORED, Copy
-from trunkline.broker.storage import StoreError
+from trunkline.broker.storage import StoreDamaged
 
 COPY_COLUMNS: Final = (
     "lane, sequence, body, size, enqueued_ms, shared, expires_ms, due_ms, ready_ms, deliveries, "
@@ -52,16 +52,21 @@ def read_copies(rows: Iterable[Any]) -> list[Copy]:
     return copies
 
 
+def body_checksum(body_id: int, data: bytes) -> int:
+    """It begins from the id, so that one message's body never passes for another's."""
+    return crc32(data, body_id & 0xFFFFFFFF)
+
+
 def read_bodies(ids: Sequence[int], rows: Iterable[Any]) -> dict[int, bytes]:
     """From rows of (id, checksum, data). A damaged or missing body is never passed on."""
     bodies: dict[int, bytes] = {}
     for row in rows:
-        if not isinstance(row[2], bytes) or crc32(row[2]) != row[1]:
-            raise StoreError(f"Message body {row[0]} is damaged.")
+        if not isinstance(row[2], bytes) or body_checksum(row[0], row[2]) != row[1]:
+            raise StoreDamaged(f"Message body {row[0]} is damaged.")
         bodies[row[0]] = row[2]
     for body_id in ids:
         if body_id not in bodies:
-            raise StoreError(f"Message body {body_id} is missing.")
+            raise StoreDamaged(f"Message body {body_id} is missing.")
     return bodies
 
 

@@ -17,9 +17,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from trunkline.broker.records import Changes, Copy, Tally
-from trunkline.broker.storage import StoreError, Summary
+from trunkline.broker.storage import Summary
 from trunkline.store import sqlite_files
-from trunkline.store.rows import COPY_COLUMNS, read_bodies, read_copies
+from trunkline.store.rows import read_bodies, read_copies
+from trunkline.store.sqlite_checksums import verified
 from trunkline.store.sqlite_writes import statements_for
 
 # Sends are refused below these. Free pages in the file count as room, but not for the journal.
@@ -27,19 +28,19 @@ ROOM_BYTES_MIN = 256 << 20
 DISK_BYTES_MIN = 64 << 20
 
 _LIST = "(SELECT value FROM json_each(?))"
-_TALLIES = "SELECT lane, messages, size, last_sequence, accessed_ms FROM tallies"
+_TALLIES = "SELECT * FROM tallies"
 _LAST_BODY = "SELECT coalesce(max(id), 0) FROM bodies"
-_MARKS = "SELECT source_store, mark FROM marks"
-_COPIES = f"""
-    SELECT {COPY_COLUMNS} FROM copies WHERE lane = ? AND sequence > ? ORDER BY sequence LIMIT ?"""
-_SESSION_COPIES = f"""
-    SELECT {COPY_COLUMNS} FROM copies INDEXED BY copies_by_session
+_MARKS = "SELECT * FROM marks"
+_COPIES = """
+    SELECT * FROM copies WHERE lane = ? AND sequence > ? ORDER BY sequence LIMIT ?"""
+_SESSION_COPIES = """
+    SELECT * FROM copies INDEXED BY copies_by_session
     WHERE lane = ? AND session = ? AND sequence > ? ORDER BY sequence LIMIT ?"""
 _COPIES_AT = f"""
-    SELECT {COPY_COLUMNS} FROM copies WHERE lane = ? AND sequence IN {_LIST} ORDER BY sequence"""
-_COPIES_FROM = f"SELECT {COPY_COLUMNS} FROM copies WHERE origin IN {_LIST} AND origin IS NOT NULL"
-_DUE = f"""
-    SELECT {COPY_COLUMNS} FROM copies INDEXED BY copies_by_due
+    SELECT * FROM copies WHERE lane = ? AND sequence IN {_LIST} ORDER BY sequence"""
+_COPIES_FROM = f"SELECT * FROM copies WHERE origin IN {_LIST} AND origin IS NOT NULL"
+_DUE = """
+    SELECT * FROM copies INDEXED BY copies_by_due
     WHERE due_ms > 0 AND due_ms <= ? ORDER BY due_ms, lane, sequence LIMIT ?"""
 _NEXT_DUE = "SELECT min(due_ms) FROM copies WHERE due_ms > 0"
 _BODIES = f"SELECT id, checksum, data FROM bodies WHERE id IN {_LIST}"
@@ -48,7 +49,7 @@ _NEXT_FORGET = "SELECT min(until_ms) FROM seen"
 _FORGET = """
     DELETE FROM seen WHERE (partition_id, key, subject) IN
         (SELECT partition_id, key, subject FROM seen WHERE until_ms <= ? LIMIT ?)"""
-_SESSION_STATE = "SELECT state FROM session_states WHERE partition_id = ? AND session = ?"
+_SESSION_STATE = "SELECT * FROM session_states WHERE partition_id = ? AND session = ?"
 # Hops from each session to the next in the index, so the sessions' lengths do not matter.
 _SESSIONS_IN = """
     WITH RECURSIVE found (session) AS (
@@ -84,8 +85,8 @@ class SqliteStore:
             return cls(
                 path, await asyncio.to_thread(sqlite_files.connect, path, incarnation, index)
             )
-        except sqlite3.Error as error:
-            raise StoreError(f"{path}: {error}.") from error
+        except (sqlite3.Error, UnicodeDecodeError) as error:
+            raise sqlite_files.store_error(path, error) from error
 
     @property
     def low_on_space(self) -> bool:
@@ -97,8 +98,9 @@ class SqliteStore:
         return self._low_on_space
 
     async def summary(self) -> Summary:
-        tallies = [Tally(*row) for row in self._rows(_TALLIES)]
-        return Summary(tallies, self._value(_LAST_BODY), dict(self._rows(_MARKS)))
+        tallies = [Tally(*row[:-1]) for row in verified(self._rows(_TALLIES), "a count")]
+        marks = {row[0]: row[1] for row in verified(self._rows(_MARKS), "a transfer")}
+        return Summary(tallies, self._value(_LAST_BODY), marks)
 
     async def write(self, changes: Changes) -> None:
         self._begin()
@@ -115,17 +117,17 @@ class SqliteStore:
         self, lane: int, after: int, limit: int, session: str | None = None
     ) -> list[Copy]:
         if session is None:
-            return read_copies(self._rows(_COPIES, (lane, after, limit)))
-        return read_copies(self._rows(_SESSION_COPIES, (lane, session, after, limit)))
+            return self._copies(_COPIES, (lane, after, limit))
+        return self._copies(_SESSION_COPIES, (lane, session, after, limit))
 
     async def copies_at(self, lane: int, sequences: Sequence[int]) -> list[Copy]:
-        return read_copies(self._rows(_COPIES_AT, (lane, json.dumps(sequences))))
+        return self._copies(_COPIES_AT, (lane, json.dumps(sequences)))
 
     async def copies_from(self, origins: Sequence[str]) -> list[Copy]:
-        return read_copies(self._rows(_COPIES_FROM, (json.dumps(origins),)))
+        return self._copies(_COPIES_FROM, (json.dumps(origins),))
 
     async def due(self, now_ms: int, limit: int) -> list[Copy]:
-        return read_copies(self._rows(_DUE, (now_ms, limit)))
+        return self._copies(_DUE, (now_ms, limit))
 
     async def next_due_ms(self) -> int | None:
         next_ms: int | None = self._value(_NEXT_DUE)
@@ -146,8 +148,8 @@ class SqliteStore:
         return next_ms
 
     async def session_state(self, partition: int, session: str) -> bytes | None:
-        rows = self._rows(_SESSION_STATE, (partition, session))
-        return rows[0][0] if rows else None
+        rows = verified(self._rows(_SESSION_STATE, (partition, session)), "a session's state")
+        return rows[0][3] if rows else None
 
     async def sessions_in(self, lane: int, after: str | None, limit: int) -> list[str]:
         return self._column(_SESSIONS_IN, (lane, after or "", after, limit))
@@ -173,8 +175,11 @@ class SqliteStore:
     def _rows(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
         try:
             return self._db.execute(sql, values).fetchall()
-        except sqlite3.Error as error:
-            raise StoreError(f"{self._path}: {error}.") from error
+        except (sqlite3.Error, UnicodeDecodeError) as error:
+            raise sqlite_files.store_error(self._path, error) from error
+
+    def _copies(self, sql: str, values: Sequence[Any]) -> list[Copy]:
+        return read_copies(verified(self._rows(sql, values), "a message"))
 
     def _column(self, sql: str, values: Sequence[Any]) -> list[Any]:
         return [row[0] for row in self._rows(sql, values)]

@@ -5,7 +5,7 @@ from contextlib import closing
 from importlib import resources
 from pathlib import Path
 
-from trunkline.broker.storage import StoreError
+from trunkline.broker.storage import StoreDamaged, StoreError
 
 FORMAT_VERSION = 1
 
@@ -62,6 +62,15 @@ def connect(path: Path, incarnation: str, index: int) -> sqlite3.Connection:
         db.close()
         raise
     return db
+
+
+def store_error(path: Path, error: sqlite3.Error | UnicodeDecodeError) -> StoreError:
+    if not hasattr(error, "sqlite_errorcode"):  # Python's own, which would quote a user's text
+        if isinstance(error, sqlite3.OperationalError | UnicodeDecodeError):
+            return StoreDamaged(f"{path} is damaged: it holds text that is not UTF-8.")
+    elif error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+        return StoreDamaged(f"{path} is damaged: {error}.")
+    return StoreError(f"{path}: {error}.")
 
 
 def _make_durable(db: sqlite3.Connection) -> None:

@@ -28,6 +28,7 @@ CREATE TABLE copies (
     origin TEXT,
     payload TEXT,
     edits BLOB,
+    checksum INTEGER NOT NULL, -- see sqlite_checksums.py
     PRIMARY KEY (lane, sequence)
 ) WITHOUT ROWID;
 
@@ -43,7 +44,8 @@ CREATE TABLE tallies (
     messages INTEGER NOT NULL,
     size INTEGER NOT NULL,
     last_sequence INTEGER NOT NULL,
-    accessed_ms INTEGER NOT NULL
+    accessed_ms INTEGER NOT NULL,
+    checksum INTEGER NOT NULL
 );
 
 CREATE TABLE seen (
@@ -61,10 +63,12 @@ CREATE TABLE session_states (
     session TEXT NOT NULL,
     updated_ms INTEGER NOT NULL,
     state BLOB NOT NULL,
+    checksum INTEGER NOT NULL,
     PRIMARY KEY (partition_id, session)
 );
 
 CREATE TABLE marks (
     source_store INTEGER PRIMARY KEY,
-    mark BLOB NOT NULL
+    mark BLOB NOT NULL,
+    checksum INTEGER NOT NULL
 );

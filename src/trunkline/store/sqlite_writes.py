@@ -3,11 +3,11 @@
 import json
 from functools import cache
 from typing import Any, Final
-from zlib import crc32
 
 from trunkline.broker import lanes
 from trunkline.broker.records import Changes
-from trunkline.store.rows import COPY_COLUMNS, copy_row, runs
+from trunkline.store.rows import COPY_COLUMNS, body_checksum, copy_row, runs
+from trunkline.store.sqlite_checksums import plain_checksum, sealed
 
 Statement = tuple[str, Any]
 
@@ -15,9 +15,9 @@ Statement = tuple[str, Any]
 _ROW_COUNTS: Final = (256, 64, 16, 4, 1)
 
 _ADD_BODIES: Final = "INSERT INTO bodies (id, checksum, data)"
-_ADD_PLAIN_COPIES: Final = "INSERT INTO copies (lane, sequence, body, size, enqueued_ms)"
-_ADD_COPIES: Final = f"INSERT INTO copies ({COPY_COLUMNS})"
-_SET_TALLIES: Final = "REPLACE INTO tallies (lane, messages, size, last_sequence, accessed_ms)"
+_ADD_PLAIN_COPIES: Final = "INSERT INTO copies (lane, sequence, body, size, enqueued_ms, checksum)"
+_ADD_COPIES: Final = f"INSERT INTO copies ({COPY_COLUMNS}, checksum)"
+_SET_TALLIES: Final = "REPLACE INTO tallies"
 _SET_SEEN: Final = "REPLACE INTO seen (partition_id, key, subject, until_ms)"
 _REMOVE_COPY_RANGE: Final = "DELETE FROM copies WHERE lane = ? AND sequence BETWEEN ? AND ?"
 _REMOVE_COPIES: Final = """
@@ -26,9 +26,9 @@ _FREE_BODY_RANGE: Final = "DELETE FROM bodies WHERE id BETWEEN ? AND ?"
 _FREE_BODIES: Final = "DELETE FROM bodies WHERE id IN (SELECT value FROM json_each(?))"
 _FREE_SHARED_BODIES: Final = f"""{_FREE_BODIES}
     AND NOT EXISTS (SELECT 1 FROM copies WHERE shared AND body = bodies.id)"""
-_SET_SESSION_STATE: Final = "REPLACE INTO session_states VALUES (?, ?, ?, ?)"
+_SET_SESSION_STATE: Final = "REPLACE INTO session_states VALUES (?, ?, ?, ?, ?)"
 _CLEAR_SESSION_STATE: Final = "DELETE FROM session_states WHERE partition_id = ? AND session = ?"
-_SET_MARK: Final = "REPLACE INTO marks VALUES (?, ?)"
+_SET_MARK: Final = "REPLACE INTO marks VALUES (?, ?, ?)"
 _DROP_TALLIES: Final = "DELETE FROM tallies WHERE lane >= ? AND lane < ?"
 _DROP_SESSION_STATES: Final = "DELETE FROM session_states WHERE partition_id = ?"
 
@@ -38,7 +38,7 @@ def statements_for(changes: Changes) -> list[Statement]:
     values: list[Any] = []
     for body_id, data in changes.bodies:
         values.append(body_id)
-        values.append(crc32(data))
+        values.append(body_checksum(body_id, data))
         values.append(data)
     _insert(statements, _ADD_BODIES, 3, values)
 
@@ -72,17 +72,20 @@ def _add_copies(statements: list[Statement], changes: Changes) -> None:
             plain.append(copy.body_id)
             plain.append(copy.size)
             plain.append(copy.enqueued_ms)
+            plain.append(
+                plain_checksum(copy.lane, copy.sequence, copy.body_id, copy.size, copy.enqueued_ms)
+            )
         else:
-            full.extend(copy_row(copy))
-    _insert(statements, _ADD_PLAIN_COPIES, 5, plain)
-    _insert(statements, _ADD_COPIES, 15, full)
+            full.extend(sealed(*copy_row(copy)))
+    _insert(statements, _ADD_PLAIN_COPIES, 6, plain)
+    _insert(statements, _ADD_COPIES, 16, full)
 
 
 def _add_bookkeeping(statements: list[Statement], changes: Changes) -> None:
     values: list[Any] = []
     for t in changes.tallies:
-        values += (t.lane, t.messages, t.size, t.last_sequence, t.accessed_ms)
-    _insert(statements, _SET_TALLIES, 5, values)
+        values += sealed(t.lane, t.messages, t.size, t.last_sequence, t.accessed_ms)
+    _insert(statements, _SET_TALLIES, 6, values)
 
     values = []
     for (partition, key, subject), until_ms in changes.seen.items():
@@ -93,9 +96,9 @@ def _add_bookkeeping(statements: list[Statement], changes: Changes) -> None:
         if state is None:
             statements.append((_CLEAR_SESSION_STATE, (partition, session)))
         else:
-            statements.append((_SET_SESSION_STATE, (partition, session, updated_ms, state)))
+            statements.append((_SET_SESSION_STATE, sealed(partition, session, updated_ms, state)))
     for source_store, mark in changes.marks.items():
-        statements.append((_SET_MARK, (source_store, mark)))
+        statements.append((_SET_MARK, sealed(source_store, mark)))
     for partition in changes.dropped:
         bounds = (lanes.first_lane(partition), lanes.first_lane(partition + 1))
         statements.append((_DROP_TALLIES, bounds))
