@@ -1,7 +1,9 @@
 """Transactions, with the Java SDK. Those for Python, JavaScript and Go have none."""
 
 import os
+import random
 import subprocess
+import time
 
 import pytest
 from azure.servicebus import ServiceBusMessage
@@ -13,7 +15,7 @@ from tests.support.waiting import wait_until
 pytestmark = pytest.mark.servers
 
 KILLS = int(os.environ.get("TRANSACTION_KILLS", "3"))
-MESSAGES_PER_KILL = 300
+BACKLOG = 200
 
 
 def create_queues(server, name):
@@ -52,37 +54,41 @@ def contents(server, queue):
 
 def arrivals(server, queue, count):
     # A committed send reaches a target in another store a moment after the start.
-    wait_until(lambda: len(contents(server, queue)) >= count, what=f"{count} messages in {queue}")
+    with server.admin() as admin:
+        wait_until(lambda: admin.get_queue_runtime_properties(queue).active_message_count >= count)
     return contents(server, queue)
 
 
-def kill_amid_transactions(java, server, commits):
+def kill_amid_transactions(java, server, rng):
     """The message whose transaction stayed open, and those whose commits were confirmed."""
     command = [*java, "Transactions.passOnForever", "in"]
     with subprocess.Popen(command, env=environment(server), stdout=subprocess.PIPE, text=True) as p:
         try:
-            lines = [p.stdout.readline() for _ in range(1 + commits)]
+            lines = []
+            while len(lines) < 40 or not lines[-1].startswith("committing"):
+                lines.append(p.stdout.readline())
+                assert lines[-1], "The program ended early."
+            time.sleep(rng.uniform(0, 0.005))  # to fall before, in or after that commit
             server.kill()
         finally:
             p.kill()
-        assert all(lines), "The program ended early."
         lines += p.stdout.readlines()
-    left_open, *committed = [line.split()[1] for line in lines if line.endswith("\n")]
-    return left_open, committed
+    reports = [line.split() for line in lines if line.endswith("\n")]
+    return reports[0][1], [body for event, body in reports if event == "committed"]
 
 
 @pytest.mark.timeout(120 + 40 * KILLS)
 def test_transaction_is_atomic_across_kill(java, tmp_path):
     with Server(tmp_path / "data") as server:
         source, *targets = create_queues(server, "in")
-        sent, confirmed = [], set()
+        sent, waiting, confirmed = [], [], set()
         for kill in range(KILLS):
-            fresh = [f"{kill}-{n}" for n in range(MESSAGES_PER_KILL)]
+            fresh = [f"{kill}-{n}" for n in range(BACKLOG - len(waiting))]
             with server.client() as client, client.get_queue_sender(source) as sender:
                 sender.send_messages([ServiceBusMessage(body) for body in fresh])
             sent += fresh
 
-            left_open, committed = kill_amid_transactions(java, server, commits=20 + kill * 7 % 40)
+            left_open, committed = kill_amid_transactions(java, server, random.Random(kill))
             confirmed.update(committed)
             server.start()
 

@@ -166,7 +166,9 @@ class Transactions extends Support {
         while (true) {
             for (var message : receive(receiver, 8)) {
                 threads.execute(() -> {
-                    receiver.commitTransaction(pass(message, receiver, targets));
+                    var transaction = pass(message, receiver, targets);
+                    System.out.println("committing " + message.getBody());
+                    receiver.commitTransaction(transaction);
                     System.out.println("committed " + message.getBody());
                 });
             }
