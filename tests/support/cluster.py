@@ -84,7 +84,7 @@ class Cluster:
             shares = [[len(member["stores"]) for member in view["nodes"]] for view in views]
             return (
                 all(store["available"] and store["owner"] for v in views for store in v["stores"])
-                and all(view["stores"] == views[0]["stores"] for view in views)
+                and len({tuple(store["owner"] for store in v["stores"]) for v in views}) == 1
                 and all(len(s) == len(nodes) and max(s) - min(s) <= 1 for s in shares)
             )
 

@@ -85,17 +85,17 @@ class Mesh:
 
     async def _stay_connected(self, peer: str, address: str) -> None:
         fields = {"peer": peer, "address": address}
-        reported = None
+        reported = False
         try:
             while True:
                 link = self._outbound[peer] = Outbound(self._me, peer, self._hosting.ports)
                 reason = await _connect(link, address, self._tls)
                 if link.greeted.is_set():
                     _log.info("peer.disconnected", extra=fields | {"reason": reason})
-                    reported = None
-                elif reason != reported and peer in self._members:
+                    reported = False
+                elif not reported and peer in self._members:
                     _log.warning("peer.unreachable", extra=fields | {"reason": reason})
-                    reported = reason
+                    reported = True
                 await asyncio.sleep(REDIAL_S)
                 if peer not in self._members:
                     return

@@ -41,7 +41,7 @@ class Database:
                 _ = urlsplit(f"//{host}").port
         except ValueError:
             parts = None
-        if parts is None or "@" in parts.path + user or "#" in url:
+        if parts is None or "@" in user + parts.path + parts.query or "#" in url:
             raise ValueError("The URL is malformed. Percent-encode @ / ? # [ ] in a password.")
         if parts.scheme not in ("postgresql", "postgres"):
             raise ValueError("A store's URL begins with postgresql://.")

@@ -1,0 +1,65 @@
+"""Byte streams between nodes, for traffic that must not hold up the links.
+
+A tunnel is a connection of its own to the port of the links, under the same TLS. Its first byte
+tells it from a link.
+"""
+
+import asyncio
+from collections.abc import Callable
+from typing import cast
+from urllib.parse import urlsplit
+
+from trunkline.cluster.timing import SILENCE_S
+from trunkline.cluster.tls import PeerTls
+
+_MARK = b"\xc1"  # begins no MessagePack value
+
+ProtocolFactory = Callable[[], asyncio.Protocol]
+
+
+class Tunnels:
+    def __init__(self, tls: PeerTls) -> None:
+        self.addresses: dict[str, str] = {}  # of the nodes that the mesh dials
+        self._tls = tls
+        self._factory: ProtocolFactory | None = None
+
+    def serve(self, factory: ProtocolFactory | None) -> None:
+        """Says what takes the tunnels that other nodes open."""
+        self._factory = factory
+
+    async def open(self, peer: str, protocol: asyncio.Protocol) -> None:
+        """Raises OSError if the node is unknown or does not answer."""
+        if peer not in self.addresses:
+            raise ConnectionError("It is not a node of this cluster.")
+        where = urlsplit(f"//{self.addresses[peer]}")
+        async with asyncio.timeout(SILENCE_S):
+            transport, _ = await asyncio.get_running_loop().create_connection(
+                lambda: protocol, where.hostname or "", where.port or 0, ssl=self._tls.client
+            )
+        transport.write(_MARK)
+
+    def or_link(self, link: ProtocolFactory) -> asyncio.Protocol:
+        """The protocol of a connection that has just been accepted."""
+        return _Undecided(link, self._factory)
+
+
+class _Undecided(asyncio.Protocol):
+    def __init__(self, link: ProtocolFactory, tunnel: ProtocolFactory | None) -> None:
+        self._link = link
+        self._tunnel = tunnel
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._timer = asyncio.get_running_loop().call_later(SILENCE_S, self._transport.abort)
+
+    def data_received(self, data: bytes) -> None:
+        self._timer.cancel()
+        factory = self._tunnel if data.startswith(_MARK) else self._link
+        if factory is None:
+            self._transport.abort()
+            return
+        successor = factory()
+        self._transport.set_protocol(successor)
+        successor.connection_made(self._transport)
+        if rest := data.removeprefix(_MARK):
+            successor.data_received(rest)
