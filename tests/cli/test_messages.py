@@ -14,8 +14,7 @@ from tests.support.waiting import wait_until
 from trunkline.amqp.message import Message, value_body
 from trunkline.cli.errors import CommandError
 from trunkline.cli.message_input import parse_properties, parse_time_ms
-from trunkline.cli.message_views import describe
-from trunkline.remote.received import Received
+from trunkline.servicebus.message_json import describe
 
 TRICKY = "\x1b]0;title\x07[bold]x[/bold]\x9b2J\u202e\r"
 
@@ -184,4 +183,4 @@ def test_a_message_that_cannot_be_decoded_is_written_whole():
     nested = []
     for _ in range(50):
         nested = [nested]
-    assert list(describe(Received(Message(body=value_body(nested)).encode()))) == ["amqp_base64"]
+    assert list(describe(Message(body=value_body(nested)).encode())) == ["amqp_base64"]

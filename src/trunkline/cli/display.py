@@ -1,17 +1,11 @@
 """Tables and JSON for the terminal. Whatever a user or peer wrote stays text."""
 
-import base64
 import json
-import math
 import sys
 from collections.abc import Sequence
 from typing import Annotated, Any
 
 import typer
-
-from trunkline.amqp import types as amqp
-from trunkline.servicebus.atom_xml import to_datetime, write_datetime
-from trunkline.servicebus.dotnet_values import decode_decimal
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
 
@@ -26,31 +20,8 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
-def time_text(time_ms: int) -> str:
-    return write_datetime(to_datetime(time_ms)).replace("000Z", "Z")
-
-
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def jsonable(value: Any) -> Any:
-    """An AMQP value in the types that JSON has."""
-    if isinstance(value, amqp.Timestamp):
-        return time_text(value)
-    if isinstance(value, amqp.Decimal32 | amqp.Decimal64 | amqp.Decimal128):
-        return str(decode_decimal(value))
-    if isinstance(value, bytes):
-        return {"base64": base64.b64encode(value).decode()}
-    if isinstance(value, amqp.Described):
-        return {"descriptor": jsonable(value.descriptor), "value": jsonable(value.value)}
-    if isinstance(value, dict):
-        return {str(key): jsonable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [jsonable(item) for item in value]
-    if isinstance(value, float):
-        return value if math.isfinite(value) else str(value)
-    return value if value is None or isinstance(value, str | int) else str(value)
 
 
 def cell(value: Any) -> str:

@@ -18,6 +18,7 @@ from trunkline.cli.display import (
 )
 from trunkline.cli.entity_settings import with_settings
 from trunkline.cli.errors import CommandError
+from trunkline.cli.operating import YesOption, confirm, entity_names
 from trunkline.cli.rule_options import (
     ActionOption,
     MatchOption,
@@ -44,9 +45,9 @@ topic.add_typer(subscription, name="subscription", no_args_is_help=True)
 topic.add_typer(rule, name="rule", no_args_is_help=True)
 
 Name = Annotated[str, typer.Argument(metavar="NAME")]
-TopicName = Annotated[str, typer.Argument(metavar="TOPIC")]
+Existing = Annotated[str, typer.Argument(metavar="NAME", autocompletion=entity_names)]
+TopicName = Annotated[str, typer.Argument(metavar="TOPIC", autocompletion=entity_names)]
 SubscriptionName = Annotated[str, typer.Argument(metavar="SUBSCRIPTION")]
-YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 
 _COLUMNS = {
     Kind.QUEUE: ("name", "status", "active", "dead_letter", "scheduled", "size_bytes"),
@@ -76,7 +77,7 @@ def _add_commands(app: typer.Typer, kind: Kind) -> None:
 
     @app.command("show", help=f"Show a {kind}'s counts and settings.")
     def show(
-        name: Name,
+        name: Existing,
         as_json: JsonOption = False,
         data: DataOption = None,
         ca_file: CaFileOption = None,
@@ -86,7 +87,7 @@ def _add_commands(app: typer.Typer, kind: Kind) -> None:
     @app.command("update", help="Change the settings that are named, and leave the others.")
     @with_settings(kind)
     def update(
-        name: Name,
+        name: Existing,
         as_json: JsonOption = False,
         data: DataOption = None,
         ca_file: CaFileOption = None,
@@ -96,7 +97,7 @@ def _add_commands(app: typer.Typer, kind: Kind) -> None:
 
     @app.command("delete", help=f"Delete a {kind} and all that it holds. Asks first.")
     def delete(
-        name: Name,
+        name: Existing,
         yes: YesOption = False,
         as_json: JsonOption = False,
         data: DataOption = None,
@@ -273,7 +274,7 @@ def delete_rule(
     old = _call(target, lambda admin: admin.rule(path, name))
     is_last = len(_call(target, lambda admin: admin.rules(path))) == 1
     consequence = " It is the last one, so the subscription will get no messages." * is_last
-    _confirm(f"Delete rule {name} of {path}?{consequence}", yes)
+    confirm(f"Delete rule {name} of {path}?{consequence}", yes)
     _call(target, lambda admin: admin.remove_rule(path, name))
     _report(describe_rule(old), f"Deleted rule {name} of {path}.", as_json)
 
@@ -326,19 +327,10 @@ def _delete(target: Target, kind: Kind, path: str, yes: bool, as_json: bool) -> 
         loss += f" ({dead:,} dead-lettered)"
     if kind is Kind.TOPIC:
         loss = f"{counted(len(children), 'subscription')} and {loss}"
-    _confirm(f"Delete {kind} {path}, with {loss}?", yes)
+    confirm(f"Delete {kind} {path}, with {loss}?", yes)
     _call(target, lambda admin: admin.delete(path))
     destroyed = {"name": path, "subscriptions": len(children), "messages": messages}
     _report(destroyed, f"Deleted {kind} {path}, with {loss}.", as_json)
-
-
-def _confirm(question: str, yes: bool) -> None:
-    try:
-        if yes or typer.confirm(printable(question), err=True):
-            return
-    except typer.Abort:
-        tell("")
-    raise CommandError("Nothing was deleted. In a script, pass --yes.")
 
 
 def _list(kind: Kind, records: list[EntityRecord], as_json: bool) -> None:

@@ -10,12 +10,12 @@ import typer
 
 from trunkline.cli import config_fields
 from trunkline.cli.config_fields import Properties, fold
-from trunkline.cli.display import time_text
 from trunkline.cli.durations import duration_text
 from trunkline.cli.errors import CommandError
 from trunkline.servicebus.atom import EntityRecord
 from trunkline.servicebus.atom_entities import FIELD_OF_ELEMENT
 from trunkline.servicebus.entities import EntityDescription, Kind
+from trunkline.servicebus.message_json import time_text
 
 F = TypeVar("F", bound=Callable[..., None])
 

@@ -22,6 +22,7 @@ from trunkline.cli import message_input
 from trunkline.cli.display import JsonOption, counted, print_json, printable, tell, write
 from trunkline.cli.errors import CommandError
 from trunkline.cli.message_views import MessageView
+from trunkline.cli.operating import entity_names
 from trunkline.cli.target import CaFileOption, DataOption, Target, find_target
 from trunkline.remote.connection import RemoteConnection
 from trunkline.remote.endpoint import Endpoint
@@ -40,7 +41,10 @@ _BODY_BYTES_MAX = 100 * 1024 * 1024  # if the peer states no limit
 
 Text = str | None
 Source = Annotated[
-    str, typer.Argument(metavar="ENTITY", help="A queue, or TOPIC/Subscriptions/NAME.")
+    str,
+    typer.Argument(
+        metavar="ENTITY", help="A queue, or TOPIC/Subscriptions/NAME.", autocompletion=entity_names
+    ),
 ]
 DeadLetterOption = Annotated[
     bool, typer.Option("--dead-letter", help="Use the entity's dead-letter queue.")
@@ -48,11 +52,21 @@ DeadLetterOption = Annotated[
 BodyOption = Annotated[
     bool, typer.Option("--body", help="Write only the bodies. To a file or pipe, byte for byte.")
 ]
+ClaimStoreOption = Annotated[
+    Text,
+    typer.Option(
+        metavar="STORE",
+        envvar="TRUNKLINE_CLAIM_STORE",
+        help="A folder or a store's URL, through which a large --file goes by claim check.",
+    ),
+]
 SessionOption = Annotated[Text, typer.Option("--session", metavar="ID", help="The session id.")]
 
 
 def send(
-    entity: Annotated[str, typer.Argument(metavar="ENTITY", help="A queue or topic.")],
+    entity: Annotated[
+        str, typer.Argument(metavar="ENTITY", help="A queue or topic.", autocompletion=entity_names)
+    ],
     body: Annotated[
         Text, typer.Argument(metavar="[BODY]", help="Default: --file, else standard input.")
     ] = None,
@@ -84,6 +98,7 @@ def send(
     schedule: Annotated[
         Text, typer.Option(metavar="WHEN", help="Deliver later: 10m, or 2030-01-31T09:00Z.")
     ] = None,
+    claim_store: ClaimStoreOption = None,
     as_json: JsonOption = False,
     data: DataOption = None,
     ca_file: CaFileOption = None,
@@ -120,10 +135,18 @@ def send(
         raise CommandError("Properties and ids must be valid UTF-8 text.") from None
 
     async def run(target: Target) -> int:
+        message, given = template, None if body is None else os.fsencode(body)
+        if claim_store and file and not lines:
+            from trunkline.cli.transfers import check_in
+
+            # A wrong name should show before the upload, which an idle link might not outlast.
+            async with await _connect(target) as bus:
+                await bus.sender(entity)
+            message, given = await check_in(claim_store, file, template)
         async with await _connect(target) as bus:
             sender = await bus.sender(entity)
-            bodies = _bodies(body, file, lines, sender.message_bytes_max or _BODY_BYTES_MAX)
-            return await _send_all(sender, template, bodies, count)
+            bodies = _bodies(given, file, lines, sender.message_bytes_max or _BODY_BYTES_MAX)
+            return await _send_all(sender, message, bodies, count)
 
     sent = asyncio.run(run(find_target(data, ca_file)))
     if as_json:
@@ -152,6 +175,11 @@ def receive(
     dead_letter: DeadLetterOption = False,
     as_json: JsonOption = False,
     body_only: BodyOption = False,
+    file: Annotated[
+        Path | None,
+        typer.Option(help="Save the body to this new file, or each body into this folder."),
+    ] = None,
+    claim_store: ClaimStoreOption = None,
     data: DataOption = None,
     ca_file: CaFileOption = None,
 ) -> None:
@@ -163,6 +191,13 @@ def receive(
     # A message takes a moment to come even if it is there.
     wait_s = max(message_input.parse_duration_ms("--wait", wait) / 1000, 0.1)
     count_max = count or (math.inf if everything or follow else 1)
+    if file and (as_json or body_only):
+        raise CommandError("Choose one of --file, --json and --body.")
+    saver = None
+    if file or (claim_store and body_only and not sys.stdout.isatty()):
+        from trunkline.cli.transfers import Saver
+
+        saver = Saver(file, claim_store, several=count_max > 1)
 
     async def run(target: Target) -> int:
         async with await _connect(target) as bus:
@@ -175,7 +210,10 @@ def receive(
             if receiver is None:
                 return 0
             async with receiver, keep_session(receiver, bus.operations(path)):
-                return await _receive_all(receiver, view, count_max, None if follow else wait_s)
+                limits = count_max, None if follow else wait_s
+                if saver:
+                    return await saver.save_all(receiver, bus.operations(path), *limits)
+                return await _receive_all(receiver, view, *limits)
 
     if not asyncio.run(run(find_target(data, ca_file))):
         tell(f"No message came from {path} within {wait}.")
@@ -230,10 +268,10 @@ def _separator(count_max: float | None) -> bytes:
 
 
 async def _bodies(
-    body: str | None, file: Path | None, lines: bool, bytes_max: int
+    body: bytes | None, file: Path | None, lines: bool, bytes_max: int
 ) -> AsyncIterator[list[bytes]]:
     if body is not None:
-        yield [os.fsencode(body)]
+        yield [body]
         return
     with file.open("rb") if file else nullcontext(sys.stdin.buffer) as stream:
         if lines:

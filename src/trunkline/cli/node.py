@@ -31,6 +31,7 @@ from trunkline.cli.modes import Mode
 from trunkline.cli.opening import Opener, Opening, open_as_set
 from trunkline.cli.settings import OidcSettings, Settings
 from trunkline.cli.target import CA_FILE, CONNECTION_STRING_FILE, data_folder
+from trunkline.console import routes as console_routes
 from trunkline.gateway import admin_api, runtime_api, web, websocket
 from trunkline.gateway.amqp.server import AmqpGateway
 from trunkline.gateway.auth import Authority, Issuer
@@ -84,6 +85,7 @@ def routes(node: Node) -> list[aioweb.RouteDef]:
     return [
         *websocket.routes(node.gateway.protocol),
         *cluster_routes.routes(node.namespace, node.authority),
+        *console_routes.routes(node.gateway, node.exits),
         *runtime_api.routes(node.namespace, node.authority),
         *admin_api.routes(node.namespace, node.authority),
     ]

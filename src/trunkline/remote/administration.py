@@ -166,8 +166,11 @@ class RemoteAdministration:
             description = f"{base} did not answer. The request may have taken effect."
             raise OutcomeUnknown(Fault.TIMEOUT, description) from None
         if response.status >= 300:
-            raise atom.parse_error(response.status, document)
+            raise self._refusal(response.status, document)
         return document
+
+    def _refusal(self, status: int, document: bytes) -> BusError:
+        return atom.parse_error(status, document)
 
 
 def _rule_path(subscription: str, name: str) -> str:

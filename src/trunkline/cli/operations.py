@@ -1,0 +1,346 @@
+"""`trunkline search`, `redrive`, `purge` and `message`."""
+
+import base64
+import json
+import sys
+from collections import Counter
+from enum import StrEnum
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from trunkline.cli import message_input
+from trunkline.cli.display import JsonOption, Table, counted, print_json, printable, tell, write
+from trunkline.cli.errors import CommandError
+from trunkline.cli.operating import Bar, EntityArgument, YesOption, confirm, operate
+from trunkline.cli.target import CaFileOption, DataOption
+from trunkline.remote.operator import Json, RemoteOperator
+from trunkline.servicebus.addresses import SubQueue, parse_address
+from trunkline.servicebus.annotations import DEAD_LETTER_REASON
+from trunkline.servicebus.errors import BusError
+from trunkline.servicebus.message_json import body_of
+
+_PAGE = 500
+_PREVIEW = 200
+_EDITED_BYTES_MAX = 1 << 20
+
+
+class State(StrEnum):
+    ACTIVE = "active"
+    SCHEDULED = "scheduled"
+    DEFERRED = "deferred"
+    DEAD = "dead-lettered"
+    TRANSFER_DEAD = "transfer-dead-lettered"
+
+
+Text = str | None
+StatesOption = Annotated[
+    list[State] | None,
+    typer.Option("--state", case_sensitive=False, help="Only this state. Repeat for more."),
+]
+DeadOption = Annotated[bool, typer.Option("--dead-letter", help="Like --state dead-lettered.")]
+SqlOption = Annotated[
+    Text, typer.Option("--sql", metavar="FILTER", help='A SQL filter, such as "total > 100".')
+]
+TextOption = Annotated[Text, typer.Option("--text", help="Text in the body, in any letter case.")]
+SessionOption = Annotated[Text, typer.Option("--session", metavar="ID", help="One session.")]
+ReasonOption = Annotated[Text, typer.Option("--reason", help="The exact dead-letter reason.")]
+Sequence = Annotated[int, typer.Argument(metavar="SEQUENCE_NUMBER", min=0, max=2**63 - 1)]
+
+message = typer.Typer(help="Export or delete one message, by its sequence number.")
+
+
+def search(
+    entity: EntityArgument,
+    text: TextOption = None,
+    sql: SqlOption = None,
+    states: StatesOption = None,
+    dead_letter: DeadOption = False,
+    session: SessionOption = None,
+    reason: ReasonOption = None,
+    count: Annotated[
+        int | None, typer.Option(min=1, help="How many to show at most. Default: 50.")
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Show every match.")] = False,
+    total: Annotated[bool, typer.Option("--total", help="Only count the matches.")] = False,
+    by_reason: Annotated[
+        bool, typer.Option("--by-reason", help="Count the dead letters for each reason.")
+    ] = False,
+    as_json: JsonOption = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, for a spreadsheet.")] = False,
+    data: DataOption = None,
+    ca_file: CaFileOption = None,
+) -> None:
+    """Find messages in any state, on the server. They stay as they are."""
+    if as_csv and (as_json or total or by_reason):
+        raise CommandError(
+            "--csv lists messages. It does not go with --json, --total or --by-reason."
+        )
+    request = _request(entity, states, dead_letter, [State.DEAD] if by_reason else list(State))
+    request |= {"text": text, "sql": sql, "session": session, "reason": reason}
+    if total or by_reason:
+        tally = operate(data, ca_file, partial(_count, request=request | {"by_reason": by_reason}))
+        _print_count(tally, by_reason, as_json)
+        return
+    limit = count or (None if everything else 50)
+    view = _View(as_json, as_csv)
+    request |= {"csv": as_csv, "preview": None if as_json or as_csv else _PREVIEW}
+
+    async def run(operator: RemoteOperator) -> tuple[int, bool]:
+        shown = 0
+        with Bar("Searching") as bar:
+            async for reply in operator.legs("search", request, limit, _PAGE):
+                bar.note(reply)
+                shown += reply["matched"]
+                if output := view.render(reply):
+                    bar.make_way(partial(write, output))
+        return shown, reply["cursor"] is not None
+
+    shown, has_more = operate(data, ca_file, run)
+    if not shown:
+        tell(f"No message in {entity} matches.")
+    elif has_more and count is None:
+        tell(f"These are the first {shown}. --all shows every match.")
+
+
+def purge(
+    entity: EntityArgument,
+    text: TextOption = None,
+    sql: SqlOption = None,
+    states: StatesOption = None,
+    dead_letter: DeadOption = False,
+    session: SessionOption = None,
+    reason: ReasonOption = None,
+    yes: YesOption = False,
+    as_json: JsonOption = False,
+    data: DataOption = None,
+    ca_file: CaFileOption = None,
+) -> None:
+    """Delete the active messages, or those in other states, or those that match."""
+    request = _request(entity, states, dead_letter, [State.DEAD if reason else State.ACTIVE])
+    request |= {"text": text, "sql": sql, "session": session, "reason": reason}
+
+    async def run(operator: RemoteOperator) -> Json:
+        tally = await _count(operator, request)
+        if tally["matched"]:
+            what = counted(tally["matched"], f"{_in_words(request['states'])} message")
+            confirm(f"Delete {what} from {request['entity']} for good?", yes)
+        return await _change(operator, "purge", request, tally, "Deleting")
+
+    _report("deleted", operate(data, ca_file, run), as_json)
+
+
+def redrive(
+    entity: EntityArgument,
+    text: TextOption = None,
+    sql: SqlOption = None,
+    session: SessionOption = None,
+    reason: ReasonOption = None,
+    sequences: Annotated[
+        list[int] | None,
+        typer.Option("--sequence", metavar="N", min=0, help="One message. Repeat for more."),
+    ] = None,
+    set_body: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", exists=True, dir_okay=False, help="A new body, for one."),
+    ] = None,
+    set_properties: Annotated[
+        list[str] | None,
+        typer.Option("--set-property", metavar="NAME=TEXT", help="NAME:=5 gives a number."),
+    ] = None,
+    remove_properties: Annotated[
+        list[str] | None, typer.Option("--remove-property", metavar="NAME")
+    ] = None,
+    set_subject: Text = None,
+    set_content_type: Text = None,
+    set_session: Text = None,
+    yes: YesOption = False,
+    as_json: JsonOption = False,
+    data: DataOption = None,
+    ca_file: CaFileOption = None,
+) -> None:
+    """Return dead letters to their queue, or to their subscription alone."""
+    request = _request(entity, None, False, [State.DEAD])
+    request |= {"text": text, "sql": sql, "session": session, "reason": reason}
+    request["sequence_numbers"] = sequences or None
+    if set_body and len(sequences or ()) != 1:
+        raise CommandError("--set-body is for one message. Name it with --sequence.")
+    edit = {
+        "body_base64": set_body and _read_body(set_body),
+        "properties": message_input.parse_properties("--set-property", set_properties or [])
+        or None,
+        "remove_properties": remove_properties or None,
+        "subject": set_subject,
+        "content_type": set_content_type,
+        "session_id": set_session,
+    }
+    edit = {name: value for name, value in edit.items() if value is not None}
+
+    async def run(operator: RemoteOperator) -> Json:
+        tally = await _count(operator, request)
+        if tally["matched"]:
+            what = counted(tally["matched"], "dead letter")
+            verb = "Edit and redrive" if edit else "Redrive"
+            confirm(f"{verb} {what} to {request['entity']}?", yes, "redriven")
+        edited = request | {"edit": edit or None}
+        return await _change(operator, "redrive", edited, tally, "Redriving")
+
+    _report("redriven", operate(data, ca_file, run), as_json)
+
+
+@message.command()
+def export(
+    entity: EntityArgument,
+    sequence: Sequence,
+    body: Annotated[bool, typer.Option("--body", help="Only the body, byte for byte.")] = False,
+    amqp: Annotated[bool, typer.Option("--amqp", help="The whole message in AMQP.")] = False,
+    data: DataOption = None,
+    ca_file: CaFileOption = None,
+) -> None:
+    """Write a message in any state to standard output, as JSON unless told otherwise."""
+    if body and amqp:
+        raise CommandError("Choose either --body or --amqp.")
+    form = "body" if body else "amqp" if amqp else "json"
+    request = {"entity": entity, "sequence_number": sequence, "format": form}
+    exported = operate(data, ca_file, lambda operator: operator.fetch("export", request))
+    write(
+        _for_terminal(exported.decode(errors="backslashreplace"))
+        if sys.stdout.isatty()
+        else exported
+    )
+
+
+@message.command()
+def delete(
+    entity: EntityArgument,
+    sequence: Sequence,
+    yes: YesOption = False,
+    as_json: JsonOption = False,
+    data: DataOption = None,
+    ca_file: CaFileOption = None,
+) -> None:
+    """Delete a message in any state."""
+    request = _request(entity, None, False, list(State)) | {"sequence_numbers": [sequence]}
+
+    async def run(operator: RemoteOperator) -> Json:
+        found = (await operator.ask("search", request | {"preview": 1}))["messages"]
+        if not found:
+            raise CommandError(f"{entity} has no message with the sequence number {sequence}.")
+        state, facts = found[0]["state"], f"id {found[0].get('message_id')}"
+        confirm(f"Delete {state} message {sequence} ({facts}) from {entity} for good?", yes)
+        only = request | {"states": [state]}
+        return await _change(operator, "purge", only, {"matched": 1, "start": None}, "Deleting")
+
+    _report("deleted", operate(data, ca_file, run), as_json)
+
+
+def _request(entity: str, states: list[State] | None, dead: bool, default: list[State]) -> Json:
+    address = parse_address(entity)
+    chosen = [*(states or ()), *([State.DEAD] if dead else [])]
+    if address.sub_queue is not SubQueue.MAIN:
+        default = [State.DEAD if address.sub_queue is SubQueue.DEAD else State.TRANSFER_DEAD]
+        if set(chosen) - set(default):
+            raise CommandError(f"{entity} has only {default[0]} messages.")
+    return {"entity": address.path, "states": list(dict.fromkeys(chosen or default))}
+
+
+async def _count(operator: RemoteOperator, request: Json) -> Json:
+    matched, reasons = 0, Counter[str]()
+    with Bar("Counting") as bar:
+        async for reply in operator.legs("count", request):
+            bar.note(reply)
+            matched += reply["matched"]
+            reasons.update(reply.get("reasons"))
+    return {"matched": matched, "reasons": dict(reasons.most_common()), "start": reply["start"]}
+
+
+async def _change(
+    operator: RemoteOperator, operation: str, request: Json, tally: Json, doing: str
+) -> Json:
+    """No further than the count went, and no more messages than it found."""
+    done, left = 0, Counter[str]()
+    request = request | {"cursor": tally["start"]}
+    try:
+        with Bar(doing) as bar:
+            async for reply in operator.legs(operation, request, tally["matched"]):
+                bar.note(reply)
+                done += reply["matched"]
+                left.update(reply["left"])
+    except BusError as error:
+        if not (done or error.fault.retryable):
+            raise
+        so_far = counted(done, "message")
+        raise CommandError(f"{error} It stopped after at least {so_far}. Run it again.") from None
+    return {"done": done, "left": dict(left)}
+
+
+def _report(verb: str, result: Json, as_json: bool) -> None:
+    if as_json:
+        print_json({verb: result["done"], "left": result["left"]})
+    else:
+        write(f"{verb.capitalize()} {counted(result['done'], 'message')}.\n")
+    if left := result["left"]:
+        causes = "; ".join(f"{count:,} {cause}" for cause, count in left.items())
+        raise CommandError(f"Left as they were: {causes}.")
+
+
+def _print_count(tally: Json, by_reason: bool, as_json: bool) -> None:
+    if as_json:
+        print_json(
+            {"matched": tally["matched"]} | ({"reasons": tally["reasons"]} if by_reason else {})
+        )
+    elif by_reason:
+        rows = [(count, reason or None) for reason, count in tally["reasons"].items()]
+        write(Table("MESSAGES", "REASON").lines(rows))
+    else:
+        write(f"{tally['matched']}\n")
+
+
+class _View:
+    def __init__(self, as_json: bool, as_csv: bool) -> None:
+        self._as_json = as_json
+        self._needs_heading = as_csv
+        self._table = Table("SEQUENCE", "STATE", "ENQUEUED", "ID", "SESSION", "REASON", "BODY")
+
+    def render(self, reply: Json) -> str:
+        if "csv" in reply:
+            text: str = reply["csv"]["heading"] * self._needs_heading + reply["csv"]["rows"]
+            self._needs_heading = False
+            return _for_terminal(text.replace("\r\n", "\n")) if sys.stdout.isatty() else text
+        if self._as_json:
+            return "".join(json.dumps(record) + "\n" for record in reply["messages"])
+        return self._table.lines([*map(_row, reply["messages"])]) if reply["messages"] else ""
+
+
+def _row(record: Json) -> list[object]:
+    body = f"({record['size']:,} bytes)"
+    if "body_omitted" not in record:
+        key, body = body_of(record)
+        body = f"base64:{body}" if key.endswith("base64") else body
+        body = f"{body}..." if "body_cut" in record else body
+    held = "locked" if "locked_until" in record else "retrying" if "retry_time" in record else ""
+    return [
+        record["sequence_number"],
+        f"{record['state']},{held}".removesuffix(","),
+        *map(record.get, ("enqueued_time", "message_id", "session_id")),
+        record.get("properties", {}).get(DEAD_LETTER_REASON),
+        body,
+    ]
+
+
+def _for_terminal(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
+def _in_words(states: list[State]) -> str:
+    return " or ".join(states)
+
+
+def _read_body(file: Path) -> str:
+    with file.open("rb") as stream:
+        body = stream.read(_EDITED_BYTES_MAX + 1)
+    if len(body) > _EDITED_BYTES_MAX:
+        raise CommandError(f"{file} is larger than {_EDITED_BYTES_MAX:,} bytes.")
+    return base64.b64encode(body).decode()

@@ -1,0 +1,128 @@
+"""What all requests to the JSON API share: the credential, the fields, and the form of errors.
+
+The credential is always in the Authorization header and never in a cookie. A browser adds no such
+header by itself, and lets no other site's page add one, so such a page can do nothing here.
+"""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from aiohttp import web
+
+from trunkline.broker.catalogue import Entity
+from trunkline.broker.entity_checks import invalid
+from trunkline.broker.namespace import Namespace
+from trunkline.console.fields import Fields
+from trunkline.console.logins import Logins
+from trunkline.gateway.auth import Grant, unauthorized
+from trunkline.servicebus.addresses import Address, SubQueue, parse_address
+from trunkline.servicebus.entities import Right
+from trunkline.servicebus.errors import BusError, Fault
+
+ROOT = "/$trunkline"
+BODY_WAIT_S = 30
+HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'; sandbox",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+class ForbiddenError(BusError):
+    """The credential is good but lacks a right, so signing in again would not help."""
+
+
+class Call:
+    def __init__(
+        self, namespace: Namespace, request: web.Request, fields: Fields, grant: Grant
+    ) -> None:
+        self.namespace = namespace
+        self.request = request
+        self.fields = fields
+        self.grant = grant
+
+    def require(self, path: str, right: Right) -> None:
+        if not self.grant.allows(path, right):
+            raise ForbiddenError(Fault.UNAUTHORIZED, unauthorized(path, right).description)
+
+    def rights(self, path: str) -> list[Right]:
+        return [right for right in Right if self.grant.allows(path, right)]
+
+    def address(self) -> Address:
+        return parse_address(self.fields.required("entity"))
+
+    def path(self) -> str:
+        address = self.address()
+        if address.sub_queue is not SubQueue.MAIN or address.management:
+            raise invalid(f"Name the entity itself: '{address.path}'.")
+        return address.path
+
+    async def entity(self, right: Right) -> Entity:
+        """The right comes first, so that nobody learns of a name without it."""
+        path = self.path()
+        self.require(path, right)
+        return await self.find(path)
+
+    async def find(self, path: str) -> Entity:
+        if self.namespace.catalogue.find(path) is None:
+            await self.namespace.refresh()
+        return self.namespace.find(path)
+
+
+Handler = Callable[[Call], Awaitable[Any]]
+
+
+class Api:
+    """Makes routes. A handler returns a response, or what goes into one as JSON."""
+
+    def __init__(self, namespace: Namespace, logins: Logins) -> None:
+        self._namespace = namespace
+        self._logins = logins
+
+    def route(self, method: str, path: str, handler: Handler) -> web.RouteDef:
+        async def authenticated(request: web.Request, fields: Fields) -> Any:
+            about = Fields(request.query) if method in ("GET", "DELETE") else fields
+            entity = parse_address(about.text("entity") or "").path
+            grant = await self._logins.grant(request.headers.get("Authorization"), entity)
+            return await handler(Call(self._namespace, request, about, grant))
+
+        return open_route(method, path, authenticated)
+
+
+def open_route(
+    method: str, path: str, handler: Callable[[web.Request, Fields], Awaitable[Any]]
+) -> web.RouteDef:
+    async def handle(request: web.Request) -> web.StreamResponse:
+        try:
+            if request.headers.get("Sec-Fetch-Site", "none") not in ("same-origin", "none"):
+                raise ForbiddenError(Fault.UNAUTHORIZED, "Requests from other sites are refused.")
+            result = await handler(request, await _read(request))
+        except BusError as error:
+            status = 403 if isinstance(error, ForbiddenError) else error.fault.status
+            return _json({"error": error.description, "code": error.fault.name}, status)
+        return result if isinstance(result, web.StreamResponse) else _json(result)
+
+    return web.route(method, f"{ROOT}/{path}", handle)
+
+
+async def _read(request: web.Request) -> Fields:
+    if request.method in ("GET", "DELETE"):
+        return Fields({})
+    if request.content_type != "application/json":
+        raise invalid("The request's Content-Type must be application/json.")
+    try:
+        async with asyncio.timeout(BODY_WAIT_S):
+            return Fields.parse(await request.read())
+    except web.HTTPRequestEntityTooLarge:
+        text = f"The request is larger than {request.client_max_size} bytes."
+        raise BusError(Fault.TOO_LARGE, text) from None
+    except TimeoutError:
+        raise BusError(Fault.TIMEOUT, f"The body took over {BODY_WAIT_S} s to arrive.") from None
+
+
+def _json(value: Any, status: int = 200) -> web.Response:
+    text = json.dumps({} if value is None else value, separators=(",", ":"))
+    return web.Response(text=text, status=status, content_type="application/json", headers=HEADERS)

@@ -1,0 +1,188 @@
+"""The operations on stored messages: search, count, purge, redrive, export, and send."""
+
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from aiohttp import web
+
+from trunkline.broker.catalogue import Entity
+from trunkline.broker.entity_checks import invalid
+from trunkline.broker.operations import commands, walk
+from trunkline.broker.operations.commands import Found, Outcome, Selection, Standing
+from trunkline.broker.operations.walk import Cursor, Walk
+from trunkline.broker.requests import Requests
+from trunkline.console import message_forms
+from trunkline.console.calls import HEADERS, Api, Call
+from trunkline.console.composing import amendment, compose
+from trunkline.console.fields import LONG_MAX, Fields
+from trunkline.servicebus.addresses import SubQueue
+from trunkline.servicebus.entities import Right
+from trunkline.servicebus.errors import BusError, Fault
+from trunkline.servicebus.message_json import bare_body
+
+PAGE_DEFAULT = 50
+PAGE_MAX = 1000
+SEQUENCES_MAX = 1000
+TEXT_LENGTH_MAX = 1024
+
+_SUB_QUEUES = {Standing.DEAD: SubQueue.DEAD, Standing.TRANSFER_DEAD: SubQueue.TRANSFER_DEAD}
+_log = logging.getLogger(__name__)
+
+
+def routes(api: Api) -> list[web.RouteDef]:
+    return [
+        api.route("POST", "search", _search),
+        api.route("POST", "count", _count),
+        api.route("POST", "purge", _purge),
+        api.route("POST", "redrive", _redrive),
+        api.route("POST", "export", _export),
+        api.route("POST", "send", _send),
+    ]
+
+
+class _Job:
+    """One leg of a walk, as a request asks for it."""
+
+    def __init__(self, call: Call, entity: Entity, selection: Selection) -> None:
+        self.call = call
+        self.entity = entity
+        self.selection = selection
+        self.walk = Walk(call.namespace, entity, selection)
+        self._cursor = call.fields.text("cursor", 20_000)
+
+    @staticmethod
+    async def read(call: Call, right: Right, default: Sequence[Standing]) -> "_Job":
+        address = call.address()
+        implied = [state for state, sub in _SUB_QUEUES.items() if sub is address.sub_queue]
+        selection = _selection(call.fields, implied or default)
+        if implied and selection.states != implied:
+            raise invalid(f"'{address.node}' has only {implied[0]} messages.")
+        for state in selection.states:
+            call.require(address.path + _SUB_QUEUES.get(state, SubQueue.MAIN).suffix, right)
+        return _Job(call, await call.find(address.path), selection)
+
+    async def cursor(self) -> Cursor:
+        self.call.fields.finish()
+        if self._cursor is None:
+            return await self.walk.begin()
+        return Cursor.parse(self._cursor, self.entity)
+
+    async def change(self, verb: str, make: walk.MakeCommand, pace: walk.Pace) -> dict[str, Any]:
+        limit = self.call.fields.number("limit", 1) or LONG_MAX
+        outcome, cursor = await self.walk.leg(await self.cursor(), make, pace, limit)
+        if outcome.matched:
+            facts = {"entity": self.entity.path, "count": outcome.matched}
+            _log.info(f"messages.{verb}", extra=facts | {"by": self.call.grant.name})
+        return _progress(outcome, cursor) | {"left": outcome.left}
+
+
+async def _search(call: Call) -> dict[str, Any]:
+    job = await _Job.read(call, Right.LISTEN, list(Standing))
+    limit = call.fields.number("limit", 1, PAGE_MAX) or PAGE_DEFAULT
+    preview, as_csv = call.fields.number("preview", 1), call.fields.flag("csv")
+    outcome, cursor = await job.walk.leg(await job.cursor(), commands.Search, walk.READING, limit)
+    records = [message_forms.record(found, preview) for found in outcome.found]
+    shown = {"csv": message_forms.csv_parts(records)} if as_csv else {"messages": records}
+    return _progress(outcome, cursor) | shown
+
+
+async def _count(call: Call) -> dict[str, Any]:
+    """`start` lets a purge or a redrive stop where this count stops."""
+    job = await _Job.read(call, Right.LISTEN, list(Standing))
+    by_reason = call.fields.flag("by_reason")
+    start = await job.cursor()
+    selection = job.selection
+    if by_reason or selection.reads_content() or selection.sequences is not None:
+        make = partial(commands.CountMatches, by_reason=by_reason)
+        outcome, cursor = await job.walk.leg(start, make, walk.READING, LONG_MAX)
+        counted = _progress(outcome, cursor) | {"reasons": outcome.reasons}
+    else:
+        counted = dict.fromkeys(("matched", "examined", "total"), start.total) | {"cursor": None}
+    return counted | {"start": str(replace(start, after=0))}
+
+
+async def _purge(call: Call) -> dict[str, Any]:
+    job = await _Job.read(call, Right.MANAGE, [])
+    pace = walk.READING if job.selection.reads_content() else walk.PURGING
+    return await job.change("purged", commands.Purge, pace)
+
+
+async def _redrive(call: Call) -> dict[str, Any]:
+    job = await _Job.read(call, Right.MANAGE, [Standing.DEAD])
+    call.require(job.entity.path, Right.MANAGE)
+    if job.selection.states != [Standing.DEAD]:
+        raise invalid(
+            "Only dead-lettered messages can be redriven. One in the transfer dead-letter queue "
+            "was on its way to another entity: export it and send it there."
+        )
+    given = call.fields.part("edit")
+    edit = None if given is None else amendment(given)
+    if edit and edit.body is not None and len(job.selection.sequences or ()) != 1:
+        raise invalid("A new body is for one message. Name it by its sequence number.")
+    return await job.change("redriven", partial(commands.Redrive, amendment=edit), walk.REDRIVING)
+
+
+async def _export(call: Call) -> web.Response:
+    sequence, form = call.fields.number("sequence_number"), call.fields.text("format") or "json"
+    if sequence is None or form not in ("json", "body", "amqp"):
+        raise invalid("Give a 'sequence_number', and as 'format' json, body or amqp.")
+    job = await _Job.read(call, Right.LISTEN, list(Standing))
+    job.selection.sequences = [sequence]
+    found = await _one(job, sequence)
+    bodies = call.namespace.large_bodies
+    async with bodies.in_memory:
+        data = await bodies.whole(found.delivery)
+        if form == "json":
+            data = json.dumps(message_forms.whole_record(found, data)).encode() + b"\n"
+        elif form == "body":
+            data = bare_body(data)
+        # Never a type that a browser would render.
+        return web.Response(body=data, content_type="application/octet-stream", headers=HEADERS)
+
+
+async def _one(job: _Job, sequence: int) -> Found:
+    outcome, _ = await job.walk.leg(await job.cursor(), commands.Search, walk.READING, 1)
+    if not outcome.found:
+        text = f"'{job.entity.path}' has no message with the sequence number {sequence}."
+        raise BusError(Fault.MESSAGE_NOT_FOUND, text)
+    return outcome.found[0]
+
+
+async def _send(call: Call) -> dict[str, str]:
+    entity = await call.entity(Right.SEND)
+    data = compose(call.fields.part("message") or Fields({}))
+    call.fields.finish()
+    message = await call.namespace.large_bodies.inspect(data)
+    await Requests(call.namespace, entity).send([message])
+    return {"message_id": message.message_id}
+
+
+def _selection(fields: Fields, default: Sequence[Standing]) -> Selection:
+    names = fields.texts("states", len(Standing))
+    if not set(names or ()) <= set(Standing) or not (default if names is None else names):
+        raise invalid(f"'states' must list some of {', '.join(Standing)}.")
+    selection = Selection(
+        list(default) if names is None else [Standing(name) for name in dict.fromkeys(names)],
+        sql=fields.text("sql"),
+        text=fields.text("text", TEXT_LENGTH_MAX),
+        session=fields.text("session"),
+        reason=fields.text("reason"),
+        sequences=fields.numbers("sequence_numbers", SEQUENCES_MAX),
+    )
+    # As from a shell variable that was not set. It must not stand for every message.
+    if selection.text == "" or selection.sql == "":
+        raise invalid("The text or filter to look for is empty.")
+    return selection
+
+
+def _progress(outcome: Outcome, cursor: Cursor) -> dict[str, Any]:
+    return {
+        "matched": outcome.matched,
+        "examined": outcome.examined,
+        "total": cursor.total,
+        "cursor": None if cursor.next_index() is None else str(cursor),
+    }

@@ -1,0 +1,45 @@
+"""The console's routes, put together."""
+
+from contextlib import AsyncExitStack
+from dataclasses import asdict
+from typing import Any
+
+from aiohttp import web
+
+from trunkline.cluster.status import cluster_status
+from trunkline.console import editing_api, holds_api, login_api, messages_api, pages
+from trunkline.console.calls import Api, Call
+from trunkline.console.logins import Logins
+from trunkline.console.monitor import Monitor
+from trunkline.console.runners import Runners
+from trunkline.console.views_api import Views
+from trunkline.gateway import metrics
+from trunkline.gateway.amqp.server import AmqpGateway
+from trunkline.servicebus.entities import Right
+
+
+def routes(gateway: AmqpGateway, exits: AsyncExitStack) -> list[web.RouteDef]:
+    namespace = gateway.namespace
+    logins = Logins(gateway.authority)
+    api = Api(namespace, logins)
+    monitor, runners = Monitor(namespace), Runners()
+    exits.callback(monitor.close)
+
+    async def health(call: Call) -> dict[str, Any]:
+        call.require("", Right.MANAGE)
+        return asdict(cluster_status(namespace)) | {
+            "connections": len(gateway.clients),
+            "tasks": runners.tasks(),
+        }
+
+    return [
+        *pages.routes(),
+        *login_api.routes(api, logins),
+        *Views(monitor, runners, lambda: len(gateway.clients)).routes(api),
+        *editing_api.routes(api),
+        *messages_api.routes(api),
+        *holds_api.routes(api),
+        *runners.routes(api),
+        api.route("GET", "health", health),
+        *metrics.routes(gateway),
+    ]
