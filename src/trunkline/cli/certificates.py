@@ -24,7 +24,9 @@ def reissue_certificates(hostnames: HostnamesOption = None, data: DataOption = N
         raise CommandError(
             f"{folder} has no certificates yet. `trunkline serve --hostname NAME` makes them."
         )
-    authority = CertificateAuthority.create(checked_names(hostnames or _load(folder).names))
+    authority = CertificateAuthority.create(
+        checked_names(hostnames or load_authority(folder).names)
+    )
     save_authority(folder, authority)
     typer.echo(f"The certificates are now for: {', '.join(authority.names)}")
     typer.echo(f"Give clients the new {folder / CA_FILE}")
@@ -33,7 +35,7 @@ def reissue_certificates(hostnames: HostnamesOption = None, data: DataOption = N
 def ensure_authority(folder: Path, names: Iterable[str]) -> None:
     """Make the folder's authority, for these names, unless it has one."""
     exists = (folder / AUTHORITY_FILE).exists()
-    save_authority(folder, _load(folder) if exists else CertificateAuthority.create(names))
+    save_authority(folder, load_authority(folder) if exists else CertificateAuthority.create(names))
 
 
 def save_authority(folder: Path, authority: CertificateAuthority) -> None:
@@ -43,7 +45,7 @@ def save_authority(folder: Path, authority: CertificateAuthority) -> None:
 
 def require_names(folder: Path, names: Iterable[str]) -> list[str]:
     """All the names of the folder's authority, which must include these."""
-    known = _load(folder).names
+    known = load_authority(folder).names
     if missing := [name for name in names if name not in known]:
         flags = " ".join(
             f"--hostname {name}" for name in [*known, *missing] if name not in LOCAL_NAMES
@@ -62,7 +64,7 @@ def checked_names(names: Iterable[str]) -> list[str]:
         raise CommandError(str(error)) from None
 
 
-def _load(folder: Path) -> CertificateAuthority:
+def load_authority(folder: Path) -> CertificateAuthority:
     try:
         return CertificateAuthority.load((folder / AUTHORITY_FILE).read_bytes())
     except ValueError:

@@ -9,7 +9,7 @@ from trunkline.cli.folder import DataFolder, write_file
 EMULATOR_KEY = "SAS_KEY_VALUE"  # published by Microsoft, so known to everybody
 EMULATOR_PORT = 5300
 KEY_LENGTH_MIN = 16
-_EMULATOR_MARK = "emulator"
+EMULATOR_MARK = "emulator"
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Mode:
             )
 
     def claim(self, folder: DataFolder) -> None:
-        mark = folder.path / _EMULATOR_MARK
+        mark = folder.path / EMULATOR_MARK
         if self.is_emulator and not mark.exists():
             if not folder.is_new():
                 raise CommandError(

@@ -22,10 +22,11 @@ from trunkline.servicebus.connection_string import ROOT_KEY_NAME
 from trunkline.servicebus.entities import AuthorizationRule, Right
 from trunkline.servicebus.sas import new_key
 from trunkline.store.catalogue_sqlite import SqliteCatalogueStore
+from trunkline.store.sqlite_files import store_path
 
 CATALOGUE_FILE = "catalogue.db"
 CLUSTER_MARK = "cluster"  # in the folder of a cluster's node
-_GIVEN_KEY_FILE = "given-key.sha256"
+GIVEN_KEY_FILE = "given-key.sha256"
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,11 @@ async def open_local(opening: Opening) -> AsyncIterator[Namespace]:
     ensure_authority(opening.folder, opening.certificate_names)
     store = await SqliteCatalogueStore.open(opening.folder / CATALOGUE_FILE)
     try:
+        if await store.identity() is None and store_path(opening.folder, 0).exists():
+            raise CommandError(
+                f"{opening.folder} has stores but no catalogue: it was lost, or a restore was "
+                "interrupted. Restore a backup into a new folder."
+            )
         catalogue = await Catalogue.open(store, opening.new_identity(), [opening.new_root_key()])
         opening.require_same_shape(catalogue)
         async with local_namespace(
@@ -111,8 +117,8 @@ async def _take_given_key(opening: Opening, namespace: Namespace) -> None:
     """A given key counts once, so that a restart does not bring back one that was rotated out."""
     if opening.key is None:
         return
-    record = opening.folder / _GIVEN_KEY_FILE
+    record = opening.folder / GIVEN_KEY_FILE
     digest = hashlib.sha256(opening.key.encode()).hexdigest().encode()
-    if not record.exists() or record.read_bytes() != digest:
+    if not record.exists() or digest not in record.read_bytes().split():
         await opening.put_given_key(namespace)
         write_file(record, digest)

@@ -43,12 +43,7 @@ def connect(path: Path, incarnation: str, index: int) -> sqlite3.Connection:
         check_same_thread=False,
     )
     try:
-        version = _format_version(db)
-        if version > FORMAT_VERSION:
-            raise NewerFormatError(
-                f"{path} has format {version}, and this release reads up to {FORMAT_VERSION}. "
-                "Upgrade Trunkline."
-            )
+        version = format_of(db, path)
         if not version or db.execute("SELECT * FROM identity").fetchall() != [(incarnation, index)]:
             raise StoreError(f"{path} is not store {index} of this namespace.")
         _make_durable(db)
@@ -62,6 +57,17 @@ def connect(path: Path, incarnation: str, index: int) -> sqlite3.Connection:
         db.close()
         raise
     return db
+
+
+def format_of(db: sqlite3.Connection, path: Path) -> int:
+    """0 if the file holds no store."""
+    version = _format_version(db)
+    if version > FORMAT_VERSION:
+        raise NewerFormatError(
+            f"{path} has format {version}, and this release reads up to {FORMAT_VERSION}. "
+            "Upgrade Trunkline."
+        )
+    return version
 
 
 def store_error(path: Path, error: sqlite3.Error | UnicodeDecodeError) -> StoreError:

@@ -1,0 +1,106 @@
+"""`trunkline backup` and `trunkline restore`. They work on the stores, not through a server."""
+
+import asyncio
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import IO, Annotated
+
+import typer
+
+from trunkline.backup.archive import read_archive, write_archive
+from trunkline.backup.parts import Progress, Source, Totals
+from trunkline.cli.backup_places import open_source, restore_databases, restore_folder
+from trunkline.cli.backup_running import ConfigOption, PayloadsOption, place_of, summary, working
+from trunkline.cli.display import tell
+from trunkline.cli.errors import CommandError
+from trunkline.cli.settings import Settings
+from trunkline.cli.target import DataOption, data_folder
+from trunkline.payloads.folder import sync_folder
+from trunkline.servicebus.atom_xml import to_datetime
+
+StoreOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--store",
+        metavar="URL",
+        envvar="TRUNKLINE_STORE",
+        help="A cluster's postgresql:// database, in place of a data folder. "
+        "Repeat it as for `serve`, in the same order.",
+    ),
+]
+_PIPE = Path("-")
+
+
+def backup(
+    file: Annotated[Path, typer.Argument(help="A new file, or - for standard output.")],
+    data: DataOption = None,
+    store: StoreOption = None,
+    payloads: PayloadsOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Write all of a namespace, as it is at one instant, to a file. It may be running.
+
+    The file holds the namespace's keys and every message, so keep it secret.
+    """
+    place = place_of(config, data, payloads, store)
+    if file == _PIPE and sys.stdout.isatty():
+        raise CommandError("A backup is not text. Send standard output to a file or a pipe.")
+    output = nullcontext(sys.stdout.buffer) if file == _PIPE else _new_private_file(file)
+    with working() as progress, output as opened:
+        totals = asyncio.run(_back_up(place, opened, progress))
+    tell(f"Backed up {summary(totals)}.")
+
+
+def restore(
+    file: Annotated[Path, typer.Argument(help="A backup, or - for standard input.")],
+    data: DataOption = None,
+    store: StoreOption = None,
+    payloads: PayloadsOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Make a namespace from a backup, in a new data folder or in empty PostgreSQL databases.
+
+    It has the same keys and certificate authority, so clients need no change.
+    """
+    place = place_of(config, data, payloads, store)
+    name = "The input" if file == _PIPE else str(file)
+    opening = nullcontext(sys.stdin.buffer) if file == _PIPE else file.open("rb")
+    with opening as opened, working() as progress:
+        source = read_archive(opened, name, os.fstat(opened.fileno()).st_size, progress)
+        totals = asyncio.run(_restore(source, place))
+    where = "PostgreSQL" if place.store else data_folder(place.data)
+    taken = to_datetime(source.taken_ms)
+    tell(f"Restored {summary(totals)}, as of {taken:%Y-%m-%d %H:%M:%S} UTC, into {where}.")
+
+
+async def _back_up(place: Settings, file: IO[bytes], progress: Progress) -> Totals:
+    async with open_source(place, progress) as source:
+        return await write_archive(source, file)
+
+
+async def _restore(source: Source, place: Settings) -> Totals:
+    return await (restore_databases if place.store else restore_folder)(source, place)
+
+
+@contextmanager
+def _new_private_file(path: Path) -> Iterator[IO[bytes]]:
+    """It gets its name only when it is whole and on the disk."""
+    if os.path.lexists(path):
+        raise CommandError(f"{path} exists. Choose another name, or remove it first.")
+    if not path.parent.is_dir():
+        raise CommandError(f"There is no folder {path.parent}.")
+    descriptor, partial = tempfile.mkstemp(".partial", f".{path.name}.", path.parent)
+    try:
+        with open(descriptor, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(descriptor)
+        os.rename(partial, path)
+    except BaseException:
+        os.unlink(partial)
+        raise
+    sync_folder(path.parent)

@@ -1,0 +1,153 @@
+"""A data folder or a cluster's databases, as the source of a backup or the home of a restore."""
+
+import shutil
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+
+from trunkline.backup import restoring
+from trunkline.backup.parts import Credentials, Progress, Source, Totals
+from trunkline.backup.reading import read_namespace
+from trunkline.broker.catalogue import Catalogue, CatalogueStore
+from trunkline.cli.certificates import load_authority, save_authority
+from trunkline.cli.cluster_authority import SHARED_NAME as SHARED_AUTHORITY
+from trunkline.cli.cluster_opening import databases_at
+from trunkline.cli.errors import CommandError
+from trunkline.cli.folder import DataFolder, write_file
+from trunkline.cli.local import PAYLOAD_FOLDER
+from trunkline.cli.modes import EMULATOR_MARK, Mode
+from trunkline.cli.opening import CATALOGUE_FILE, CLUSTER_MARK, GIVEN_KEY_FILE
+from trunkline.cli.settings import Settings
+from trunkline.cli.target import data_folder
+from trunkline.cluster.payloads import UnsharedPayloads, shared_payloads
+from trunkline.gateway.certificates import CertificateAuthority
+from trunkline.payloads import PayloadStore, open_store
+from trunkline.payloads.folder import sync_folder
+from trunkline.store import postgres_dump
+from trunkline.store.catalogue_postgres import PostgresCatalogueStore
+from trunkline.store.catalogue_sqlite import SqliteCatalogueStore
+from trunkline.store.dump import Report
+from trunkline.store.postgres_connection import Database
+from trunkline.store.postgres_namespace import ensure_stores
+
+_GIVEN_KEY_PREFIX = "given-key-"  # of a name that a cluster shares
+
+
+@asynccontextmanager
+async def open_source(
+    place: Settings, progress: Progress, report: Report | None = None
+) -> AsyncIterator[Source]:
+    payloads = _payload_store(place)
+    catalogue_store: CatalogueStore
+    stores: Path | list[Database]
+    if place.store:
+        stores = databases_at(place.store)
+        credentials = await _shared_credentials(stores[0])
+        catalogue_store = await PostgresCatalogueStore.open(stores[0])
+    else:
+        stores = require_namespace(data_folder(place.data))
+        credentials = _folder_credentials(stores)
+        if payloads is None and (stores / PAYLOAD_FOLDER).is_dir():
+            payloads = open_store(stores / PAYLOAD_FOLDER)
+        catalogue_store = await SqliteCatalogueStore.open(stores / CATALOGUE_FILE)
+    try:
+        async with read_namespace(
+            catalogue_store, stores, payloads, credentials, progress, report
+        ) as source:
+            yield source
+    finally:
+        await catalogue_store.close()
+
+
+def require_namespace(folder: Path) -> Path:
+    if (folder / CLUSTER_MARK).exists():
+        raise CommandError(
+            f"{folder} belongs to a node of a cluster, whose namespace is in its --store."
+        )
+    if not (folder / CATALOGUE_FILE).is_file():
+        raise CommandError(f"{folder} holds no namespace. Name the server's folder with --data.")
+    return folder
+
+
+async def restore_folder(source: Source, place: Settings) -> Totals:
+    credentials = source.credentials
+    with _new_folder(data_folder(place.data)) as folder:
+        if credentials.is_emulator:
+            Mode.emulator().claim(folder)
+        save_authority(folder.path, CertificateAuthority.load(credentials.authority))
+        if credentials.given_keys:
+            write_file(folder.path / GIVEN_KEY_FILE, "\n".join(credentials.given_keys).encode())
+        payloads = _payload_store(place) or open_store(folder.path / PAYLOAD_FOLDER)
+        return await restoring.restore_files(source, folder.path / CATALOGUE_FILE, payloads)
+
+
+async def restore_databases(source: Source, place: Settings) -> Totals:
+    credentials = source.credentials
+    if credentials.is_emulator:
+        raise CommandError("This is the emulator's backup. Its key is public, so no --store.")
+    databases, payloads = databases_at(place.store), _payload_store(place)
+    shared = {_GIVEN_KEY_PREFIX + digest: b"" for digest in credentials.given_keys}
+    shared[SHARED_AUTHORITY] = credentials.authority
+    totals = await restoring.restore_databases(source, databases, shared, payloads)
+    # As a first node would, so that none can start with other databases or other payloads.
+    store = await PostgresCatalogueStore.open(databases[0])
+    try:
+        if catalogue := await Catalogue.load(store):
+            await ensure_stores(databases, catalogue, store)
+        await shared_payloads(payloads, store)
+    except UnsharedPayloads as error:
+        raise CommandError(f"The namespace is restored, but: {error}") from None
+    finally:
+        await store.close()
+    return totals
+
+
+@contextmanager
+def _new_folder(path: Path) -> Iterator[DataFolder]:
+    """Locked against a server. After a failure it is as it was found."""
+    folder, existed = DataFolder(path), path.exists()
+    occupied = CommandError(f"{path} is not empty. Name a new folder, so that nothing is replaced.")
+    if existed and not folder.is_new():
+        raise occupied
+    with folder:
+        if not folder.is_new():
+            raise occupied
+        found = set(path.iterdir())
+        try:
+            yield folder
+            sync_folder(path)
+        except BaseException:
+            # The catalogue first: without it, no server takes the rest for a namespace.
+            for made in sorted(set(path.iterdir()) - found, key=lambda p: p.name != CATALOGUE_FILE):
+                shutil.rmtree(made) if made.is_dir() else made.unlink()
+            if not existed:
+                shutil.rmtree(path)
+            raise
+
+
+def _payload_store(place: Settings) -> PayloadStore | None:
+    try:
+        return open_store(place.payloads) if place.payloads else None
+    except ValueError as error:
+        raise CommandError(f"--payloads: {error}") from None
+
+
+def _folder_credentials(folder: Path) -> Credentials:
+    given = folder / GIVEN_KEY_FILE
+    return Credentials(
+        load_authority(folder).private_pem,
+        tuple(given.read_text().split()) if given.exists() else (),
+        (folder / EMULATOR_MARK).exists(),
+    )
+
+
+async def _shared_credentials(database: Database) -> Credentials:
+    shared = await postgres_dump.shared_values(database)
+    if SHARED_AUTHORITY not in shared:
+        raise CommandError(
+            f"PostgreSQL at {database.name} holds no namespace's catalogue. "
+            "Give the nodes' --store values, in the same order."
+        )
+    given = [name for name in shared if name.startswith(_GIVEN_KEY_PREFIX)]
+    digests = tuple(name.removeprefix(_GIVEN_KEY_PREFIX) for name in given)
+    return Credentials(shared[SHARED_AUTHORITY], digests)

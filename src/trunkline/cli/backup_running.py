@@ -1,0 +1,76 @@
+"""What `backup`, `restore` and `check` have in common: options, progress bars and failures."""
+
+import os
+import signal
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich import progress as bars
+from rich.console import Console
+
+from trunkline.backup.parts import BackupError, Progress, Totals
+from trunkline.broker.storage import StoreError
+from trunkline.cli.config import read_config
+from trunkline.cli.display import counted
+from trunkline.cli.errors import CommandError
+from trunkline.cli.settings import Settings
+from trunkline.payloads import StoreUnavailable
+
+PayloadsOption = Annotated[
+    str | None,
+    typer.Option("--payloads", metavar="URL", help="Where large bodies are kept, as for `serve`."),
+]
+ConfigOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--config",
+        metavar="FILE",
+        exists=True,
+        dir_okay=False,
+        help="The server's TOML file, for its data folder, stores and payloads.",
+    ),
+]
+
+
+def place_of(
+    config: Path | None, data: Path | None, payloads: str | None, store: list[str] | None = None
+) -> Settings:
+    """Where a namespace is, by the same rules as for `serve`."""
+    settings = read_config(config).settings.relative_to(config.parent) if config else Settings()
+    flags: dict[str, Any] = {"data": data, "payloads": payloads, "store": tuple(store or ())}
+    return replace(settings, **{name: value for name, value in flags.items() if value})
+
+
+@contextmanager
+def working() -> Iterator[Progress]:
+    """Shows progress on a terminal, and turns what can go wrong into one line."""
+    os.umask(0o077)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up, too
+    console = Console(stderr=True)
+    display = bars.Progress(
+        *(bars.TextColumn("{task.description}"), bars.BarColumn(), bars.TaskProgressColumn()),
+        *(bars.TextColumn("{task.completed:,}"), bars.TimeRemainingColumn()),
+        console=console,
+    )
+    tasks: dict[str, bars.TaskID] = {}
+
+    def show(unit: str, done: int, total: int) -> None:
+        if unit not in tasks:
+            tasks[unit] = display.add_task(unit.capitalize(), total=total or None)
+        display.update(tasks[unit], completed=done)
+
+    try:
+        with display if console.is_terminal else nullcontext():
+            yield show
+    except (BackupError, StoreError, StoreUnavailable, sqlite3.Error) as error:
+        raise CommandError(str(error)) from error
+
+
+def summary(totals: Totals) -> str:
+    entities = f"{totals.entities:,} {'entity' if totals.entities == 1 else 'entities'}"
+    return f"{entities} and {counted(totals.messages, 'message')}"

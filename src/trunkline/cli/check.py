@@ -1,0 +1,87 @@
+"""`trunkline check`: reads every byte that a data folder's messages depend on."""
+
+import asyncio
+from collections import Counter
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from trunkline.backup.parts import Progress, Totals
+from trunkline.cli.backup_places import open_source, require_namespace, restore_folder
+from trunkline.cli.backup_running import ConfigOption, PayloadsOption, place_of, summary, working
+from trunkline.cli.display import printable
+from trunkline.cli.errors import CommandError
+from trunkline.cli.folder import DataFolder
+from trunkline.cli.settings import Settings
+from trunkline.cli.target import DataOption, data_folder
+from trunkline.store.dump import Report
+
+REPEATS_SHOWN_MAX = 20
+
+
+def check(
+    data: DataOption = None,
+    salvage: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            file_okay=False,
+            help="Copy all that is whole into this new data folder. Stop the server first.",
+        ),
+    ] = None,
+    payloads: PayloadsOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Look for damage in a data folder, and name it. The exit status is 1 if there is any.
+
+    The server may be running. No message in the folder is changed or removed, also by --salvage.
+    """
+    place = place_of(config, data, payloads)
+    if place.store:
+        raise CommandError("This checks a data folder. For PostgreSQL, see `pg_amcheck`.")
+    folder = require_namespace(data_folder(place.data))
+    findings = _Findings()
+    # What a running server took in afterwards would be missing from the new folder.
+    with DataFolder(folder) if salvage else nullcontext(), working() as progress:
+        totals = asyncio.run(_check(place, salvage, progress, findings.report))
+    damaged = findings.conclude()
+    if salvage:
+        print(f"Salvaged {summary(totals)}. Start the server with --data {salvage}.")
+    elif damaged:
+        print(f"Whole: {summary(totals)}. `trunkline check --salvage DIR` copies them.")
+        raise typer.Exit(1)
+    else:
+        print(f"No damage in {summary(totals)}.")
+
+
+async def _check(
+    place: Settings, salvage: Path | None, progress: Progress, report: Report
+) -> Totals:
+    async with open_source(place, progress, report) as source:
+        if salvage:
+            return await restore_folder(source, Settings(data=salvage, payloads=place.payloads))
+        totals = Totals(len(source.catalogue.entities))
+        async for part in source.parts:
+            totals.count(part)
+        return totals
+
+
+class _Findings:
+    """Prints them as they come, but of those that differ only in numbers just the first few."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[tuple[int, str]] = Counter()
+
+    def report(self, store: int, text: str) -> None:
+        kind = (store, "".join(c for c in text if not c.isdigit()))
+        self._counts[kind] += 1
+        if self._counts[kind] <= REPEATS_SHOWN_MAX:
+            print(printable(f"Store {store}: {text}"))
+
+    def conclude(self) -> bool:
+        """Whether there were any."""
+        if hidden := sum(max(0, count - REPEATS_SHOWN_MAX) for count in self._counts.values()):
+            print(f"And {hidden:,} more like these.")
+        return bool(self._counts)

@@ -1,0 +1,30 @@
+"""Reading a whole store as it was at one instant, beside its broker."""
+
+from collections.abc import AsyncIterator, Callable, Sequence
+from typing import Any, Protocol
+
+from trunkline.store.rows import COPY_COLUMNS
+
+Row = tuple[Any, ...]
+Report = Callable[[int, str], None]
+"""Hears of damage: the store, and a sentence. Reading goes on unless it raises."""
+
+COLUMNS = {
+    "copies": COPY_COLUMNS,
+    "tallies": "lane, messages, size, last_sequence, accessed_ms",
+    "seen": "partition_id, key, subject, until_ms",
+    "session_states": "partition_id, session, updated_ms, state",
+    "marks": "source_store, mark",
+}
+PAGE_ROWS_MAX = 1000
+PAGE_BYTES_MAX = 4 << 20
+
+
+class Snapshot(Protocol):
+    def pages(self, table: str) -> AsyncIterator[list[Row]]:
+        """The whole rows of a table in `COLUMNS`. A damaged one may give a row twice."""
+
+    async def bodies(self, ids: Sequence[int]) -> dict[int, bytes]:
+        """Those that are there and whole."""
+
+    async def has_large_bodies(self) -> bool: ...
