@@ -10,6 +10,7 @@ from trunkline.broker.copies import as_incoming, new_copy
 from trunkline.broker.edits import Edits, Route
 from trunkline.broker.incoming import inspect
 from trunkline.broker.rendering import deliver, rebuild, show
+from trunkline.broker.tokens import make_token
 from trunkline.servicebus.errors import BusError, Fault
 
 text = st.text(max_size=8)
@@ -29,7 +30,7 @@ messages = st.builds(
 
 def copy_of(data):
     copy = new_copy(inspect(data), 7, 1, 1000)
-    copy.token = bytes(range(16))
+    copy.token = make_token(bytes(range(8)), 7)
     return copy
 
 
@@ -37,7 +38,7 @@ def copy_of(data):
 def test_splicing_gives_what_rebuilding_gives(sent, until_ms, session, deliveries, first):
     copy = copy_of(sent.encode())
     copy.session, copy.deliveries, copy.first_sequence = session, deliveries, first
-    assert Message.decode(deliver(copy, until_ms).data) == rebuild(copy, until_ms)
+    assert Message.decode(deliver([copy], until_ms)[0].data) == rebuild(copy, until_ms)
 
 
 @given(messages, st.data())
@@ -49,7 +50,7 @@ def test_whatever_is_accepted_can_be_delivered(sent, data):
         copy = copy_of(bytes(damaged))
     except BusError:
         return
-    assert Message.decode(deliver(copy, 5000).data).annotations["x-opt-sequence-number"] == 7
+    assert Message.decode(deliver([copy], 5000)[0].data).annotations["x-opt-sequence-number"] == 7
     copy.edits = Edits(application={"a": 1}).encode()
     assert Message.decode(show(copy).data).application_properties["a"] == 1
     assert Message.decode(as_incoming(copy).data).application_properties["a"] == 1

@@ -68,6 +68,9 @@ _CODES_OF_TYPE: Final[dict[type, bytes]] = {
     Array: b"\xe0\xf0",
 }
 _TYPE_OF_CODE: Final = {code: kind for kind, codes in _CODES_OF_TYPE.items() for code in codes}
+_IS_SIMPLE: Final = bytes(
+    [code in _TYPE_OF_CODE and code <= 0xA3 and code not in b"\x45\x73" for code in range(256)]
+)
 
 
 def decode(data: bytes, offset: int = 0) -> tuple[Any, int]:
@@ -96,6 +99,35 @@ def skip(data: bytes, offset: int) -> int:
             values -= 1
             offset = _end_of(data, code, offset + 1, size)
     return offset
+
+
+def is_simple_map(data: bytes, offset: int, end: int) -> bool:
+    """Whether a value that `skip` has passed is a map of numbers and ASCII text, or the like.
+
+    If so it would decode, and finding that out builds nothing. If not, it still may.
+    """
+    code = data[offset]
+    if code == 0xC1 and offset + 3 <= end:
+        count = data[offset + 2]
+        offset += 3
+    elif code == 0xD1 and offset + 9 <= end:
+        count = uint32_at(data, offset + 5)
+        offset += 9
+    else:
+        return False
+    if count & 1 or count > UNUSUAL_KEYS_MAX:
+        return False
+    for _ in range(count):
+        if offset >= end or not _IS_SIMPLE[data[offset]]:
+            return False
+        code = data[offset]
+        start = offset + 2
+        offset = _end_of(data, code, offset + 1, end)
+        if code > 0xA0:
+            for position in range(start, offset):
+                if data[position] > 0x7F:
+                    return False
+    return offset == end
 
 
 def uint32_at(data: bytes, offset: int) -> int:

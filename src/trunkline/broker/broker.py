@@ -9,11 +9,11 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from random import Random, SystemRandom
-from typing import Any
 
 from trunkline.broker.catalogue import Catalogue, Entity
 from trunkline.broker.clock import Alarm, Clock
 from trunkline.broker.commands import Availability, Command, Event, Listener, Reply
+from trunkline.broker.inbox import Inbox
 from trunkline.broker.ledger import NEVER
 from trunkline.broker.machine import step
 from trunkline.broker.reconciling import reconcile_all
@@ -23,11 +23,8 @@ from trunkline.servicebus.errors import BusError, Fault
 
 _log = logging.getLogger(__name__)
 
-BATCH_COMMANDS_MAX = 1000
 REOPEN_DELAY_S_MIN = 0.05
 REOPEN_DELAY_S_MAX = 2.0
-
-Pending = tuple[Command[Any], asyncio.Future[Any]]
 
 
 def store_unavailable(index: int) -> BusError:
@@ -51,10 +48,10 @@ class Broker:
         self._clock = clock
         self._random = random or SystemRandom()
         self._loop = asyncio.get_running_loop()
-        self._inbox: list[Pending] = []
+        self._inbox = Inbox(self._loop)
         self._changed: list[Entity] = []
         self._listeners: list[Listener] = []
-        self._wakeup = asyncio.Event()
+        self._wakeup = self._inbox.wakeup
         self._tried = asyncio.Event()
         self._alarm: Alarm | None = None
         self._stopping = False
@@ -75,8 +72,7 @@ class Broker:
     def submit(self, command: Command[Reply]) -> asyncio.Future[Reply]:
         future: asyncio.Future[Reply] = self._loop.create_future()
         if self.available and not self._stopping:
-            self._inbox.append((command, future))
-            self._wakeup.set()
+            self._inbox.add(command, future)
         else:
             future.set_exception(store_unavailable(self.index))
         return future
@@ -116,8 +112,9 @@ class Broker:
             reconcile_all(state)
             self._set_available(True)
             self._tried.set()
-            while self._inbox or not self._stopping:
-                await self._wait_for_work(state)
+            while not (self._stopping and self._inbox.is_empty()):
+                if not (self._inbox.is_due() or self._changed or self._stopping):
+                    await self._wait_for_work(state)
                 await self._run_batch(state)
         finally:
             unwatch()
@@ -129,8 +126,6 @@ class Broker:
             await store.close()
 
     async def _wait_for_work(self, state: State) -> None:
-        if self._inbox or self._changed:
-            return
         work_ms = state.next_work_ms()
         if work_ms <= state.now_ms:
             await asyncio.sleep(0)
@@ -144,11 +139,10 @@ class Broker:
         await self._wakeup.wait()
 
     async def _run_batch(self, state: State) -> None:
-        batch = self._inbox[:BATCH_COMMANDS_MAX]
+        batch = self._inbox.next_batch()
         changed, self._changed = self._changed, []
         commands = [command for command, _ in batch]
         replies = await step(state, self._clock.now_ms(), changed, commands)
-        del self._inbox[: len(batch)]
         for (_, future), reply in zip(batch, replies, strict=True):
             if future.cancelled():
                 continue
@@ -159,6 +153,10 @@ class Broker:
         if state.events:
             events, state.events = state.events, []
             self._announce(events)
+        if self._inbox.worth_a_pause():
+            # Let the replies reach their sockets, so that clients work while the next batch runs.
+            await asyncio.sleep(0)
+            await asyncio.sleep(0)
 
     def _ring(self) -> None:
         self._alarm = None
@@ -184,9 +182,8 @@ class Broker:
             listener(events)
 
     def _fail_inbox(self) -> None:
-        pending, self._inbox = self._inbox, []
-        for _, future in pending:
-            if not future.cancelled():
+        for _, future in self._inbox.clear():
+            if not future.done():
                 future.set_exception(store_unavailable(self.index))
 
     def _report(self, error: Exception) -> None:

@@ -115,6 +115,7 @@ class Settle(Command[list[bytes]]):
     tokens: list[bytes]
     verdict: Verdict
     properties: dict[str, Any] = field(default_factory=dict)
+    awaited: bool = True  # False if the receiver has asked for no confirmation
 
 
 @dataclass
@@ -312,7 +313,7 @@ class BrokerPort(Protocol):
     def available(self) -> bool: ...
 
     def submit(self, command: Command[Reply]) -> asyncio.Future[Reply]:
-        """Commands run in the order of these calls, and are answered after their commit."""
+        """Commands take effect as if in the order of these calls, and are answered once synced."""
 
     def subscribe(self, listener: Listener) -> Callable[[], None]:
         """Hear announcements, which also follow their commit. Returns what stops them."""

@@ -1,13 +1,14 @@
 """A message on its way in: checked once, and then carried as bytes.
 
-Every section but the body is decoded here, so a message that was accepted can always be decoded
+Every section but the body is checked here, so a message that was accepted can always be decoded
 again. Nothing that a sender writes can make a broker fail later.
 """
 
 import uuid
+from functools import lru_cache
 from typing import Any, Final
 
-from trunkline.amqp.decoder import decode
+from trunkline.amqp.decoder import decode, is_simple_map
 from trunkline.amqp.errors import DecodeError
 from trunkline.amqp.message import (
     ANNOTATIONS,
@@ -31,6 +32,7 @@ PROPERTIES_BYTES_MAX: Final = 64 * 1024
 HEADER_TTL_MS_MAX: Final = 0xFFFFFFFF
 TIME_MS_MAX: Final = 253_402_300_799_999  # the end of the year 9999, which all SDKs can show
 
+_NULL: Final = 0x40
 _KEYS: Final = frozenset({names.PARTITION_KEY, names.VIA_PARTITION_KEY})
 _DROPPED: Final = names.BROKER_OWNED | {ORIGIN, SKIP_SUBSCRIPTIONS}
 
@@ -100,26 +102,38 @@ def _read(message: Incoming, check_sizes: bool) -> bool:
         if code < previous or (code == previous and not is_body) or start != offset + 3:
             tidy = False
         if not is_body:
-            if check_sizes and end - start > PROPERTIES_BYTES_MAX:
+            size = end - start
+            if check_sizes and size > PROPERTIES_BYTES_MAX:
                 raise _too_large("The properties of the message", PROPERTIES_BYTES_MAX)
-            value = decode(data, start)[0]
-            if value is None:
+            if data[start] == _NULL:
                 tidy = False
             elif code == HEADER:
-                message.ttl_ms = Header.from_list(value).ttl or 0
+                message.ttl_ms = _ttl_in(data[start:end])
             elif code == PROPERTIES:
-                has_id = _read_properties(message, Properties.from_list(value))
-            elif not isinstance(value, dict):
-                raise DecodeError(f"Section 0x{code:x} is not a map.")
+                has_id = _read_properties(message, Properties.from_list(decode(data, start)[0]))
             elif code == ANNOTATIONS:
-                tidy = _read_annotations(message, value) and tidy
+                tidy = _read_annotations(message, _map_at(data, start)) and tidy
             elif code == DELIVERY_ANNOTATIONS:
-                tidy = tidy and names.LOCK_TOKEN not in value
-            elif check_sizes and end - start > PROPERTY_BYTES_MAX:
-                check_property_sizes(value)
+                tidy = names.LOCK_TOKEN not in _map_at(data, start) and tidy
+            elif check_sizes and size > PROPERTY_BYTES_MAX:
+                _check_property_sizes(_map_at(data, start))
+            elif not is_simple_map(data, start, end):
+                _map_at(data, start)
         previous = code
         offset = end
     return tidy and has_id
+
+
+@lru_cache(maxsize=64)
+def _ttl_in(header: bytes) -> int:
+    return Header.from_list(decode(header)[0]).ttl or 0
+
+
+def _map_at(data: bytes, offset: int) -> dict[Any, Any]:
+    value = decode(data, offset)[0]
+    if not isinstance(value, dict):
+        raise DecodeError("A section that must be a map is not.")
+    return value
 
 
 def _read_properties(message: Incoming, properties: Properties) -> bool:
@@ -175,7 +189,7 @@ def _tidy(message: Incoming) -> None:
     message.data = whole.encode()
 
 
-def check_property_sizes(properties: dict[Any, Any]) -> None:
+def _check_property_sizes(properties: dict[Any, Any]) -> None:
     for name, value in properties.items():
         content = value.encode() if isinstance(value, str) else value
         if isinstance(content, bytes) and len(content) > PROPERTY_BYTES_MAX:

@@ -8,7 +8,8 @@ import asyncio
 import uuid
 from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import suppress
-from zlib import crc32
+
+from zlib_ng.zlib_ng import crc32
 
 from trunkline.amqp.errors import DecodeError
 from trunkline.amqp.message import DATA, VALUE, section_at

@@ -61,9 +61,8 @@ async def take(state: State, command: Take) -> Offer[Delivery]:
         enter_term(state, queue, command.term)
     copies, more = await _next(state, queue, session, command.count)
     until_ms = lock(state, queue, session, copies, command.term)
-    deliveries = []
+    deliveries = deliver(copies, until_ms)
     for copy in copies:
-        deliveries.append(deliver(copy, until_ms))
         copy.body = None
     return Offer(deliveries, more)
 
@@ -114,7 +113,7 @@ async def take_deferred(state: State, command: TakeDeferred) -> list[Delivery]:
         raise deferred_not_found(expired[0].sequence)
     await state.ledger.load_bodies(copies)
     until_ms = 0 if command.consume else lock(state, queue, session, copies)
-    deliveries = [deliver(copy, until_ms) for copy in copies]
+    deliveries = deliver(copies, until_ms)
     for copy in copies:
         copy.body = None
         if command.consume:

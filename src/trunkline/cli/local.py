@@ -2,24 +2,37 @@
 
 import asyncio
 import sqlite3
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
+from typing import Protocol
 
 from trunkline.broker.broker import Broker
 from trunkline.broker.catalogue import Catalogue, CatalogueStore
 from trunkline.broker.clock import Clock
+from trunkline.broker.commands import BrokerPort
 from trunkline.broker.courier import Courier
 from trunkline.broker.janitor import janitor
 from trunkline.broker.namespace import Namespace
-from trunkline.broker.storage import StoreError
+from trunkline.broker.storage import Store, StoreError
 from trunkline.cli.errors import CommandError
 from trunkline.payloads import PayloadStore, open_store
 from trunkline.store import sqlite_files
 from trunkline.store.sqlite import SqliteStore
 
 PAYLOAD_FOLDER = "payloads"
+
+
+class LocalBroker(BrokerPort, Protocol):
+    index: int
+
+    async def start(self) -> None: ...
+
+    async def stop(self) -> None: ...
+
+
+MakeBroker = Callable[[int, Callable[[], Awaitable[Store]], Catalogue, Clock], LocalBroker]
 
 
 @asynccontextmanager
@@ -29,6 +42,7 @@ async def local_namespace(
     catalogue_store: CatalogueStore,
     clock: Clock,
     payload_store: PayloadStore | None = None,
+    make_broker: MakeBroker = Broker,
 ) -> AsyncIterator[Namespace]:
     if payload_store is None:
         (folder / PAYLOAD_FOLDER).mkdir(mode=0o700, exist_ok=True)
@@ -39,7 +53,7 @@ async def local_namespace(
             path = sqlite_files.store_path(folder, index)
             await asyncio.to_thread(_prepare, path, catalogue, index)
             opener = partial(SqliteStore.open, path, catalogue.incarnation, index)
-            brokers.append(broker := Broker(index, opener, catalogue, clock))
+            brokers.append(broker := make_broker(index, opener, catalogue, clock))
             await broker.start()
             exits.push_async_callback(broker.stop)
         for broker in brokers:

@@ -9,6 +9,7 @@ import signal
 import socket
 import sys
 import tempfile
+import threading
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -27,6 +28,8 @@ from trunkline.cli.node import run_node
 from trunkline.cli.settings import Settings
 from trunkline.cli.welcome import EMULATOR_READY, welcome
 
+# A batch makes thousands of objects that are gone by the next, without the collector.
+_YOUNG_OBJECTS_MAX = 20_000
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _OPEN_FILES_WANTED = (1_048_576, 65_536, 10_240)  # macOS grants less than its hard limit says
 
@@ -34,10 +37,17 @@ _log = logging.getLogger(__name__)
 
 
 def run_process(
-    flags: dict[str, Any], config_file: Path | None, emulator_file: Path | None
+    flags: dict[str, Any],
+    config_file: Path | None,
+    emulator_file: Path | None,
+    *,
+    testing: bool = False,
+    until_eof: bool = False,
 ) -> None:
     configs = [read_config(config_file)] if config_file else []
     settings = configs[0].settings.relative_to(configs[0].path.parent) if configs else Settings()
+    if testing:  # the file may be a real server's, used here for its entities
+        settings = replace(settings, data=None, payloads=None)
     settings = replace(settings, **flags)
     configure_logs(settings.log_format, settings.log_level)
     os.umask(0o077)
@@ -45,18 +55,23 @@ def run_process(
     with ExitStack() as exits:
         if emulator_file and settings.store:
             raise CommandError("--emulator's key is public, so it cannot open a --store.")
+        if testing and settings.store:
+            raise CommandError("--testing could erase a --store (or TRUNKLINE_STORE): give none.")
+        if (emulator_file or testing) and not settings.data:
+            prefix = "trunkline-testing-" if testing else "trunkline-emulator-"
+            folder = exits.enter_context(tempfile.TemporaryDirectory(prefix=prefix))
+            settings = replace(settings, data=Path(folder))
         if emulator_file:
             configs.append(read_emulator_config(emulator_file))
             mode = Mode.emulator(_emulator_port())
-            folder = settings.data or Path(
-                exits.enter_context(tempfile.TemporaryDirectory(prefix="trunkline-emulator-"))
-            )
-            settings = replace(settings, data=folder, allow_plain_text=True)
+            settings = replace(settings, allow_plain_text=True)
         else:
             mode = Mode(key=os.environ.get("TRUNKLINE_KEY", "").strip() or None)
         for config in configs:
             mode = replace(mode, namespace_name=config.namespace_name or mode.namespace_name)
-        uvloop.run(_serve(settings, mode, configs))
+        if until_eof:
+            threading.Thread(target=_stop_at_eof, daemon=True).start()
+        uvloop.run(_serve(settings, replace(mode, is_testing=testing), configs))
 
 
 async def _serve(settings: Settings, mode: Mode, configs: Sequence[Config]) -> None:
@@ -81,16 +96,26 @@ async def _serve(settings: Settings, mode: Mode, configs: Sequence[Config]) -> N
         async with run_node(settings, mode=mode, prepare=prepare) as node:
             ready = True
             gc.freeze()  # the collector need never again look at what starting made
+            gc.set_threshold(_YOUNG_OBJECTS_MAX)
             fields = {"addresses": node.addresses, "ports": node.ports, "data": str(node.folder)}
             _log.info("server.ready", extra=fields)
             if settings.log_format == "text" or sys.stdout.isatty():
                 print(welcome(node, show_key=mode.is_emulator or sys.stdout.isatty()), flush=True)
+            if mode.is_testing:
+                _log.warning("server.testing", extra={"controls": "/$trunkline/testing/"})
             if mode.is_emulator:
                 print(EMULATOR_READY, flush=True)
             _tell_systemd(b"READY=1")
             await stopped.wait()
             _log.info("server.stopping")
     _log.info("server.stopped")
+
+
+def _stop_at_eof() -> None:
+    with suppress(OSError):
+        while os.read(0, 4096):
+            pass
+    os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _tell_systemd(state: bytes) -> None:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from typing import Any, Final
-from zlib import crc32
+
+from zlib_ng.zlib_ng import crc32
 
 from trunkline.broker.records import STORED, Copy
 from trunkline.broker.storage import StoreDamaged

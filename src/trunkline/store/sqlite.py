@@ -21,11 +21,19 @@ from trunkline.broker.storage import Summary
 from trunkline.store import sqlite_files
 from trunkline.store.rows import read_bodies, read_copies
 from trunkline.store.sqlite_checksums import verified
-from trunkline.store.sqlite_writes import statements_for
+from trunkline.store.sqlite_writes import size_of, statements_for
 
 # Sends are refused below these. Free pages in the file count as room, but not for the journal.
 ROOM_BYTES_MIN = 256 << 20
 DISK_BYTES_MIN = 64 << 20
+
+# On a disk this quick, handing a small commit to the thread takes as long as the commit does.
+SMALL_COMMIT_BYTES_MAX = 32 << 10
+QUICK_COMMIT_S_MAX = 0.0005
+
+# Without an adapter, the driver spends half a microsecond on each such value looking for one.
+sqlite3.register_adapter(bytes, bytes)
+sqlite3.register_adapter(type(None), lambda _: None)
 
 _LIST = "(SELECT value FROM json_each(?))"
 _TALLIES = "SELECT * FROM tallies"
@@ -75,6 +83,8 @@ class SqliteStore:
         self._path = path
         self._db = db
         self._thread = ThreadPoolExecutor(1, path.stem)
+        self._written_bytes = 0
+        self._small_commit_s = 2 * QUICK_COMMIT_S_MAX  # a moving average
         self._low_on_space = False
         self._space_checked_s = -1.0
 
@@ -104,14 +114,22 @@ class SqliteStore:
 
     async def write(self, changes: Changes) -> None:
         self._begin()
+        self._written_bytes += size_of(changes)
         for sql, values in statements_for(changes):
             self._rows(sql, values)
 
     async def commit(self, changes: Changes) -> None:
         if not changes.is_empty():
             await self.write(changes)
-        if self._db.in_transaction:
-            await asyncio.get_running_loop().run_in_executor(self._thread, self._rows, "COMMIT")
+        if not self._db.in_transaction:
+            return
+        is_small, self._written_bytes = self._written_bytes <= SMALL_COMMIT_BYTES_MAX, 0
+        if is_small and self._small_commit_s <= QUICK_COMMIT_S_MAX:
+            took_s = self._commit()
+        else:
+            took_s = await asyncio.get_running_loop().run_in_executor(self._thread, self._commit)
+        if is_small:
+            self._small_commit_s += (took_s - self._small_commit_s) / 8
 
     async def copies(
         self, lane: int, after: int, limit: int, session: str | None = None
@@ -167,6 +185,11 @@ class SqliteStore:
         with suppress(sqlite3.Error):
             await asyncio.get_running_loop().run_in_executor(self._thread, self._db.close)
         self._thread.shutdown(wait=False)
+
+    def _commit(self) -> float:
+        began_s = time.monotonic()
+        self._rows("COMMIT")
+        return time.monotonic() - began_s
 
     def _begin(self) -> None:
         if not self._db.in_transaction:

@@ -6,7 +6,8 @@ Duplicate history has none: damage to it can only let a duplicate in.
 import struct
 from collections.abc import Sequence
 from typing import Any, Final
-from zlib import crc32
+
+from zlib_ng.zlib_ng import crc32
 
 from trunkline.broker.storage import StoreDamaged
 

@@ -13,6 +13,7 @@ Statement = tuple[str, Any]
 
 # Each statement size is prepared once and kept, so there are few sizes.
 _ROW_COUNTS: Final = (256, 64, 16, 4, 1)
+_ROW_BYTES: Final = 128
 
 _ADD_BODIES: Final = "INSERT INTO bodies (id, checksum, data)"
 _ADD_PLAIN_COPIES: Final = "INSERT INTO copies (lane, sequence, body, size, enqueued_ms, checksum)"
@@ -60,6 +61,12 @@ def statements_for(changes: Changes) -> list[Statement]:
 
     _add_bookkeeping(statements, changes)
     return statements
+
+
+def size_of(changes: Changes) -> int:
+    """Roughly how many bytes the changes write."""
+    rows = len(changes.added) + len(changes.freed) + len(changes.freed_shared) + len(changes.seen)
+    return _ROW_BYTES * rows + sum([len(data) for _, data in changes.bodies])
 
 
 def _add_copies(statements: list[Statement], changes: Changes) -> None:

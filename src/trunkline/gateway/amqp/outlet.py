@@ -18,7 +18,7 @@ from trunkline.broker.commands import ReleaseSession, SessionLock, Settle
 from trunkline.broker.dispatch import Dispatcher, submit_quietly
 from trunkline.broker.locks import lock_lost, session_lock_lost
 from trunkline.broker.receiving import check_receiver
-from trunkline.broker.rendering import deliver
+from trunkline.broker.rendering import Delivery, deliver
 from trunkline.broker.tokens import index_in
 from trunkline.gateway.amqp.download import Download
 from trunkline.gateway.amqp.outcomes import verdict_of
@@ -87,12 +87,13 @@ class Outlet:
         return self._link.sendable if self._download is None else 0
 
     def receive(self, items: list[Any]) -> None:
-        deliveries = [deliver(copy, 0) for copy in items] if self._consumes else items
-        if any(delivery.payload is not None for delivery in deliveries):
+        deliveries: list[Delivery] = deliver(items) if self._consumes else items
+        inline = [(each.token, each.data) for each in deliveries if each.payload is None]
+        if len(inline) < len(deliveries):
             self._download = Download(self._peer, self._link, deliveries)
             self._peer.spawn(self._finish_download(self._download, items))
         else:
-            self._link.send([(delivery.token, delivery.data) for delivery in deliveries])
+            self._link.send(inline)
             if self._link.drain and not self._link.credit:
                 self._link.drained()
 
@@ -120,7 +121,8 @@ class Outlet:
                 groups.setdefault(index_in(delivery.tag), []).append(delivery)
         for index, group in groups.items():
             queue = lanes.queue_id(lanes.partition_id(self.entity.id, index), self._sub_queue)
-            command = Settle(queue, [delivery.tag for delivery in group], verdict, properties)
+            tokens = [delivery.tag for delivery in group]
+            command = Settle(queue, tokens, verdict, properties, awaited=not settled)
             future: asyncio.Future[Any]
             try:
                 if transaction := self._peer.transactions.of(state):
