@@ -8,7 +8,10 @@ from trunkline.amqp import message as sections
 from trunkline.amqp.errors import DecodeError
 from trunkline.federation import exact_json
 from trunkline.federation.errors import Rejected
+from trunkline.federation.splice import Spliced
 from trunkline.servicebus.annotations import PARTITION_KEY
+
+_HEADERS_BYTES = 250
 
 
 class _Field:
@@ -29,7 +32,7 @@ class _Field:
 class Message:
     """What nobody changes passes unchanged, the body byte for byte. `amqp` has every section."""
 
-    __slots__ = ("amqp", "origin")
+    __slots__ = ("_form", "origin")
 
     message_id = _Field("message_id")
     correlation_id = _Field("correlation_id")
@@ -42,7 +45,7 @@ class Message:
     _session_id = _Field("group_id")
 
     def __init__(self, body: bytes | str = b"", **fields: Any) -> None:
-        self.amqp = sections.Message()
+        self._form: sections.Message | Spliced = sections.Message()
         # Where the source keeps this message. A Trunkline target accepts each origin once.
         self.origin: str | None = None
         self.body = body
@@ -51,11 +54,28 @@ class Message:
                 setattr(self, name, value)
 
     @classmethod
-    def from_amqp(cls, amqp: sections.Message, origin: str | None = None) -> "Message":
+    def from_amqp(cls, amqp: sections.Message | Spliced, origin: str | None = None) -> "Message":
         message = cls.__new__(cls)
-        message.amqp = amqp
+        message._form = amqp
         message.origin = origin
         return message
+
+    @property
+    def amqp(self) -> sections.Message:
+        if isinstance(self._form, Spliced):
+            self._form = self._form.decode()
+        return self._form
+
+    @property
+    def spliced(self) -> Spliced | None:
+        """The encoded form, for as long as nobody has looked inside."""
+        return self._form if isinstance(self._form, Spliced) else None
+
+    @property
+    def size(self) -> int:
+        """Roughly, in bytes."""
+        form = self._form
+        return len(form.rest) if isinstance(form, Spliced) else len(form.body) + _HEADERS_BYTES
 
     def copy(self) -> "Message":
         old = self.amqp
@@ -121,8 +141,10 @@ class Message:
 
     @property
     def session_id(self) -> str | None:
-        properties = self.amqp.properties
-        return properties.group_id if properties else None
+        form = self._form
+        if isinstance(form, Spliced):
+            return form.session_id
+        return form.properties.group_id if form.properties else None
 
     @session_id.setter
     def session_id(self, value: str | None) -> None:
@@ -134,6 +156,8 @@ class Message:
     @property
     def key(self) -> str | None:
         """What keeps related messages together: the session id, else the partition key."""
+        if isinstance(self._form, Spliced):
+            return self._form.session_id
         return self.session_id or self.amqp.annotations.get(PARTITION_KEY)
 
     @property

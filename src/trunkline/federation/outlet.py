@@ -24,7 +24,7 @@ SEND_TIMEOUT_S = 60
 SLOWEST_BYTES_PER_S = 4000  # a send gets longer, the more there is ahead of it on the wire
 # A target that stays unreachable this long ends the attempt, so that another runner may try.
 GIVE_BACK_AFTER_S = 30
-_HEADER_BYTES = 400  # a guess at all that is not the body
+_FRAMING_BYTES = 150  # about what a target adds to each message
 
 
 class Copy(NamedTuple):
@@ -156,7 +156,7 @@ class Outlet:
                 continue
             before = len(copies)
             while line and len(copies) < target.batch_count:
-                more = len(line[0].message.amqp.body) + _HEADER_BYTES
+                more = line[0].message.size + _FRAMING_BYTES
                 if copies and size + more > target.batch_bytes:
                     break
                 size += more

@@ -72,12 +72,14 @@ class Provisioner:
         have = {rule.name: _essence(rule) for rule in present}
         for rule in rules:
             if have.get(rule.name) != wanted[rule.name]:
-                if rule.name in have:
-                    await self._remove_rule(place, rule.name)
-                text = f"add rule {_show(rule)} to {place}"
-                await self._change(text, admin.add_rule, place.path, rule)
+                verb, put = (
+                    ("set", admin.update_rule) if rule.name in have else ("add", admin.add_rule)
+                )
+                await self._change(f"{verb} rule {_show(rule)} on {place}", put, place.path, rule)
         for name in sorted(have.keys() - wanted.keys()):
-            await self._remove_rule(place, name)
+            await self._change(
+                f"remove rule {name} from {place}", admin.remove_rule, place.path, name
+            )
 
     async def update(self, place: Place, present: EntityDescription, **fields: Any) -> None:
         if (wanted := replace(present, **fields)) != present:
@@ -91,10 +93,6 @@ class Provisioner:
     async def _create(self, place: Place, what: EntityDescription, rule: Rule | None) -> None:
         text = f"create {what.kind} {place}" + (f" with rule {_show(rule)}" if rule else "")
         await self._change(text, place.bus.admin.create, place.path, what, rule)
-
-    async def _remove_rule(self, place: Place, name: str) -> None:
-        remove = place.bus.admin.remove_rule
-        await self._change(f"remove rule {name} from {place}", remove, place.path, name)
 
     async def _change(self, text: str, action: Callable[..., Awaitable[Any]], *args: Any) -> None:
         self.changes[text] = None

@@ -62,6 +62,8 @@ class Pump:
                 task.cancel()
 
     async def close(self) -> None:
+        status = self._status
+        status.stalled_at, status.oldest_at = status.oldest_at or status.stalled_at, None
         await asyncio.gather(*(outlet.close() for outlet in self._all_outlets()))
         self._status.forget(self)
 

@@ -76,9 +76,9 @@ class Runner:
             legs = [_LegRunner(*each, self._stopping) for each in self._legs.items()]
             working = [group.create_task(leg.work()) for leg in legs]
             watching = [group.create_task(_every(REPORT_EVERY_S, leg.measure)) for leg in legs]
-            for endpoint in self._federation.endpoints.values():
+            for name, endpoint in self._federation.endpoints.items():
                 if isinstance(endpoint, ServiceBus):
-                    watching.append(group.create_task(self._report_to(endpoint)))
+                    watching.append(group.create_task(self._report_to(name, endpoint)))
             await self._stopping.wait()
             for leg, task in zip(legs, working, strict=True):
                 if not leg.pumping:
@@ -95,12 +95,13 @@ class Runner:
         endpoints = self._federation.endpoints.values()
         await asyncio.gather(*map(close_quietly, steps), *map(close_quietly, endpoints))
 
-    async def _report_to(self, bus: ServiceBus) -> None:
+    async def _report_to(self, name: str, bus: ServiceBus) -> None:
         runner_id = f"{socket.gethostname()}-{os.getpid()}"
 
         async def report() -> None:
             with suppress(Exception):  # the tasks themselves report an endpoint that is away
-                await bus.report(runner_id, {"tasks": [task.summary() for task in self.tasks]})
+                tasks = [task.summary() for task in self.tasks]
+                await bus.report(runner_id, {"endpoint": name, "tasks": tasks})
 
         await _every(REPORT_EVERY_S, report)
 
@@ -138,10 +139,10 @@ class _LegRunner:
         except Exception as error:
             status.backlog = None
             status.failed(self.measure, error, self._leg.name)
-        if status.backlog and status.state is State.RETRYING:
-            status.oldest_at = status.oldest_at or time.time()
-        elif not self.pumping and (status.backlog == 0 or status.state is State.STANDBY):
-            status.oldest_at = None
+        if status.backlog == 0 or status.state in (State.RUNNING, State.STANDBY):
+            status.stalled_at = None
+        elif status.backlog:
+            status.stalled_at = status.stalled_at or time.time()
 
     async def _attempt(self) -> None:
         self._status.phase = State.STARTING
@@ -164,7 +165,7 @@ class _LegRunner:
                 source = await flow.open_source(self._reading)
                 stack.push_async_callback(close_quietly, source)
                 self._enter(State.RUNNING)
-                self._status.oldest_at = None
+                self._status.stalled_at = None
                 self.pumping = True
                 stack.callback(setattr, self, "pumping", False)
                 await pump.run(source, self._stopping)

@@ -33,7 +33,8 @@ class LegStatus:
         self.backlog: int | None = None
         self.last_error: str | None = None
         self.last_error_at = 0.0
-        self.oldest_at: float | None = None  # when the oldest unsettled message was enqueued
+        self.oldest_at: float | None = None  # when the oldest message in hand was enqueued
+        self.stalled_at: float | None = None  # stands in for that while nothing can be taken
         self.phase = State.STARTING
         self._failing: dict[object, str] = {}
         self._hide = hide
@@ -44,7 +45,8 @@ class LegStatus:
 
     @property
     def lag_s(self) -> float:
-        return 0.0 if self.oldest_at is None else max(0.0, time.time() - self.oldest_at)
+        since = self.oldest_at or self.stalled_at
+        return max(0.0, time.time() - since) if since else 0.0
 
     def failed(self, part: object, error: BaseException, where: str = "") -> None:
         """`part` is whatever failed, and the leg is retrying until it has `recovered`."""

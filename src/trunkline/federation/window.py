@@ -41,7 +41,7 @@ class Window:
 
     def take(self, deliveries: Sequence[Delivery]) -> None:
         now = time.time()
-        sizes = [len(delivery.message.amqp.body) for delivery in deliveries]
+        sizes = [delivery.message.size for delivery in deliveries]
         self._held.update(zip(deliveries, [(now, size) for size in sizes], strict=True))
         self._bytes += sum(sizes)
         self._largest_bytes = max([1, self._largest_bytes // 2, *sizes])

@@ -13,6 +13,7 @@ from trunkline.federation.connectors.tls import CaFile
 from trunkline.federation.errors import Rejected
 from trunkline.federation.history import record_hop
 from trunkline.federation.message import Message
+from trunkline.federation.splice import renewed
 from trunkline.remote.connection import RemoteConnection
 from trunkline.remote.endpoint import Endpoint
 from trunkline.remote.errors import Refused, RemoteError
@@ -76,8 +77,7 @@ def read_delivery(received: Received, receipt: object) -> Delivery:
     except DecodeError as error:
         problem = Rejected("Unreadable", str(error))
         return Delivery(Message(received.payload), receipt, problem=problem)
-    header = amqp.header = amqp.header or sections.Header()
-    header.durable, header.first_acquirer, header.delivery_count = True, False, 0
+    amqp.header = renewed(amqp.header)
     amqp.delivery_annotations = {}
     facts = amqp.annotations
     for name in _SPENT:
@@ -90,13 +90,22 @@ def read_delivery(received: Received, receipt: object) -> Delivery:
     return Delivery(message, receipt, message.session_id, enqueued_ms)
 
 
-def encode(message: Message, instructions: dict[str, object]) -> bytes:
+def encode(message: Message, origin: str | None = None, skip: list[str] | None = None) -> bytes:
+    """`origin`, and with it the subscriptions to `skip`, are for a Trunkline target."""
+    if spliced := message.spliced:
+        return spliced.encode(origin, skip)
     amqp = message.amqp
     kept = {name: value for name, value in amqp.annotations.items() if name not in _DROPPED}
+    if kept.get(annotations.PARTITION_KEY) == message.session_id:
+        kept.pop(annotations.PARTITION_KEY, None)
+    if origin is not None:
+        kept[ORIGIN] = origin
+        if skip:
+            kept[SKIP_SUBSCRIPTIONS] = skip
     return sections.Message(
         amqp.header or sections.Header(True),
         {},
-        kept | instructions,
+        kept,
         amqp.properties,
         amqp.application_properties,
         amqp.body,
@@ -149,6 +158,6 @@ class _AmqpTarget(Target):
         await self._connection.close()
 
     async def _send(self, messages: list[Message]) -> list[Exception | None]:
-        outcomes = await self._sender.send([encode(message, {}) for message in messages])
+        outcomes = await self._sender.send([encode(message) for message in messages])
         # A refusal without a reason reads as NOT_ALLOWED, and is how RabbitMQ says "full".
         return [e if e is None or e.fault is Fault.NOT_ALLOWED else as_failure(e) for e in outcomes]

@@ -110,7 +110,8 @@ class ServiceBus(Connector):
         found = await self._look_up(reading.path)
         return await open_source(connection, reading, found, self.extensions, publications)
 
-    async def target(self, path: str) -> Target:
+    async def target(self, path: str, skip: list[str] | None = None) -> Target:
+        """A Trunkline topic gives no copy to the subscriptions named in `skip`."""
         connection = await self._writing.open()
         topic, direct, _ = path.lower().partition("/subscriptions/")
         found = await self._look_up(topic)
@@ -118,7 +119,8 @@ class ServiceBus(Connector):
             await connection.sender(path),
             partitioned=found is None or found.description.enable_partitioning,
             extended=self._extended(connection),
-            needs_origin=bool(direct),
+            direct=bool(direct),
+            skip=skip,
         )
 
     async def backlog(self, reading: Reading) -> int | None:

@@ -12,6 +12,8 @@ from trunkline.federation.connectors.amqp import read_delivery
 from trunkline.federation.connectors.inbox import InboxSource
 from trunkline.federation.connectors.streams import as_id
 from trunkline.federation.errors import Rejected
+from trunkline.federation.message import Message
+from trunkline.federation.splice import splice
 from trunkline.remote.connection import RemoteConnection
 from trunkline.remote.errors import Refused
 from trunkline.remote.links import Outcomes
@@ -20,6 +22,7 @@ from trunkline.remote.receiver import RemoteReceiver
 from trunkline.servicebus.addresses import SubQueue, parse_address
 from trunkline.servicebus.annotations import (
     ENQUEUE_SEQUENCE_NUMBER,
+    ENQUEUED_TIME,
     SEQUENCE_NUMBER,
 )
 from trunkline.servicebus.atom import EntityRecord
@@ -83,10 +86,9 @@ class _Entity:
         self.path = path
         self.renew_every_s = renew_every_s
         self.operations = connection.operations(path)
-        self.prefix_property = extensions and (
-            TOPIC_ORIGIN_PREFIX if publications else ORIGIN_PREFIX
-        )
-        self.number_annotation = ENQUEUE_SEQUENCE_NUMBER if publications else SEQUENCE_NUMBER
+        self.extensions = extensions
+        self.publications = publications
+        self.name = as_id(f"{connection.endpoint.address.host}/{path}".lower())
 
 
 class _Link:
@@ -97,24 +99,31 @@ class _Link:
         self.receiver = receiver
         self.held: dict[Received, None] = {}
         self._confirming: set[Outcomes] = set()
-        self._prefix = receiver.properties.get(entity.prefix_property)
+        stated = receiver.properties if entity.extensions else {}
+        self._prefix = stated.get(ORIGIN_PREFIX)
+        self._topic_prefix = stated.get(TOPIC_ORIGIN_PREFIX) if entity.publications else None
 
     async def receive(self, count_max: int, timeout_s: float | None = None) -> list[Delivery]:
         received = await self.receiver.receive(count_max, timeout_s)
         self.held |= dict.fromkeys(received)
-        deliveries = [read_delivery(each, (self, each)) for each in received]
-        for delivery in deliveries:
-            message = delivery.message
-            if (number := message.amqp.annotations.get(self._entity.number_annotation)) is None:
-                continue
-            if self._prefix:
-                message.origin = f"{self._prefix}/{number}"
-            else:
-                # Azure starts its numbers again in an entity that is made anew, but not its clock.
-                host = self._entity.connection.endpoint.address.host
-                path = as_id(f"{host}/{self._entity.path}".lower())
-                message.origin = f"{path}/{number}/{delivery.enqueued_ms}"
-        return deliveries
+        return [self._delivery(each) for each in received]
+
+    def _delivery(self, received: Received) -> Delivery:
+        if self._prefix and (spliced := splice(received.payload)):
+            facts = spliced.facts
+            message = Message.from_amqp(spliced)
+            delivery = Delivery(message, (self, received), spliced.session_id, facts[ENQUEUED_TIME])
+        else:
+            delivery = read_delivery(received, (self, received))
+            facts = delivery.message.amqp.annotations
+        if self._topic_prefix and (number := facts.get(ENQUEUE_SEQUENCE_NUMBER)) is not None:
+            delivery.message.origin = f"{self._topic_prefix}/{number}"
+        elif (number := facts.get(SEQUENCE_NUMBER)) is not None:
+            # Numbers come again in an entity that Azure made anew, or on a disk that was rolled
+            # back. Without the time, a new message would then be dropped as a repeat.
+            prefix = self._prefix or self._entity.name
+            delivery.message.origin = f"{prefix}/{number}/{delivery.enqueued_ms}"
+        return delivery
 
     def settling(self, messages: list[Received], outcomes: Outcomes) -> None:
         self._confirming.add(outcomes)

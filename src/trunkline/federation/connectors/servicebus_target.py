@@ -10,7 +10,6 @@ from trunkline.federation.connectors.amqp import as_failure, encode
 from trunkline.federation.errors import Rejected
 from trunkline.federation.message import Message
 from trunkline.remote.sender import RemoteSender
-from trunkline.servicebus.extensions import ORIGIN, SKIP_SUBSCRIPTIONS
 
 _SECTION_BYTES = 8  # around each message in a batch
 _ENVELOPE_BYTES = 2048  # the batch repeats its first message's keys
@@ -20,12 +19,20 @@ Numbered = list[tuple[int, bytes]]
 
 class BusTarget(Target):
     def __init__(
-        self, sender: RemoteSender, *, partitioned: bool, extended: bool, needs_origin: bool
+        self,
+        sender: RemoteSender,
+        *,
+        partitioned: bool,
+        extended: bool,
+        direct: bool,
+        skip: list[str] | None,
     ) -> None:
         self._sender = sender
         self._partitioned = partitioned
         self._extended = extended
-        self._needs_origin = needs_origin
+        self._skip = skip
+        # Only a send with an origin may go straight to a subscription, or pass one by.
+        self._needs_origin = direct or bool(skip)
         self._room = (sender.batch_bytes_max or self.batch_bytes) - _ENVELOPE_BYTES
         self.batch_bytes = min(self._room, self.batch_bytes)
 
@@ -35,7 +42,7 @@ class BusTarget(Target):
         groups: dict[Hashable, Numbered] = defaultdict(list)
         for index, message in enumerate(messages):
             key = message.key if self._partitioned else "all"
-            groups[key].append((index, encode(message, self._instructions(message))))
+            groups[key].append((index, encode(message, self._origin(message), self._skip)))
         failures: dict[int, Exception] = {}
         loose = groups.pop(None, [])
         in_order = [self._send_in_order(self._batches(each), failures) for each in groups.values()]
@@ -45,15 +52,10 @@ class BusTarget(Target):
     async def close(self) -> None:
         await self._sender.close()
 
-    def _instructions(self, message: Message) -> dict[str, object]:
+    def _origin(self, message: Message) -> str | None:
         if not self._extended:
-            return {}
-        instructions: dict[str, object] = {}
-        if message.origin or self._needs_origin:
-            instructions[ORIGIN] = message.origin or uuid.uuid4().hex
-        if skip := message.amqp.annotations.get(SKIP_SUBSCRIPTIONS):
-            instructions[SKIP_SUBSCRIPTIONS] = skip
-        return instructions
+            return None
+        return message.origin or (uuid.uuid4().hex if self._needs_origin else None)
 
     async def _send_in_order(
         self, batches: Iterable[Numbered], failures: dict[int, Exception]

@@ -6,13 +6,14 @@ mark is the message's own id: once a consumer republishes it under a new id, it 
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Annotated
 
 from pydantic import Field
 
 from trunkline.federation.connectors import Reading
 from trunkline.federation.connectors.streams import as_id
-from trunkline.federation.flow import Flow
+from trunkline.federation.flow import Destination, Flow
 from trunkline.federation.message import Message
 from trunkline.federation.patterns.move import EVERYTHING
 from trunkline.federation.patterns.task import Leg, Scope, Task, TaskTable
@@ -20,7 +21,6 @@ from trunkline.federation.place import Place, own_name
 from trunkline.federation.provision import Provisioner
 from trunkline.federation.steps import Step
 from trunkline.servicebus.entities import Kind
-from trunkline.servicebus.extensions import SKIP_SUBSCRIPTIONS
 from trunkline.servicebus.rule_descriptions import Rule, SqlFilter
 
 MARK = "repl-copy-of"
@@ -54,15 +54,9 @@ def bind_to_id(message: Message, mark: str) -> None:
     message.properties[mark] = str(message.message_id)
 
 
-class _AsCopy(Step):
-    skip: list[str] | None  # None where the target is not Trunkline
-
+class _Marking(Step):
     async def apply(self, message: Message) -> Sequence[Message]:
-        if self.skip is None:
-            bind_to_id(message, MARK)
-        else:
-            message.properties.pop(MARK, None)
-            message.amqp.annotations[SKIP_SUBSCRIPTIONS] = self.skip
+        bind_to_id(message, MARK)
         return [message]
 
 
@@ -83,8 +77,12 @@ class ReplicaLeg(Leg):
         skip = [own_name(self.task.name, replica.endpoint) for replica in self.task.replicas]
         return Flow(
             source.connector.source,
-            [self.target.destination()],
-            [*self.task.steps, _AsCopy(skip=skip if await self.target.bus.extended() else None)],
+            [
+                Destination(
+                    str(self.target), partial(self.target.bus.target, self.target.path, skip)
+                )
+            ],
+            self.task.steps + ([] if await self.target.bus.extended() else [_Marking()]),
             dead_letters=await self.task.dead_letter_destination(provisioner, source, source),
             ordered=True,
             lease=await self.task.lease(provisioner, source, source),

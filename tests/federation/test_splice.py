@@ -1,0 +1,46 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from trunkline.amqp import message as sections
+from trunkline.amqp.types import Timestamp
+from trunkline.federation import Message
+from trunkline.federation.connectors.amqp import encode, read_delivery
+from trunkline.federation.splice import splice
+from trunkline.remote.received import Received
+
+TEXT = st.none() | st.text(max_size=5) | st.just("x" * 300)
+NAMES = st.sampled_from(["repl-sequence", "x-opt-partition-key"]) | st.text("abc", min_size=1)
+MAPS = st.dictionaries(NAMES, TEXT | st.integers(0, 2**40), max_size=2)
+
+
+@given(
+    st.builds(
+        sections.Message,
+        header=st.none()
+        | st.builds(
+            sections.Header, ttl=st.none() | st.integers(1, 10**6), delivery_count=st.integers(0, 9)
+        ),
+        delivery_annotations=MAPS,
+        annotations=st.just({}) | MAPS,
+        properties=st.none() | st.builds(sections.Properties, TEXT, subject=TEXT, group_id=TEXT),
+        application_properties=MAPS,
+        body=st.binary().map(sections.data_body) | TEXT.map(sections.value_body),
+        footer=MAPS,
+    ),
+    st.sampled_from([(None, None), ("origin/1", None), ("origin/1", ["a", "b"])]),
+)
+def test_splicing_gives_what_decoding_and_encoding_would(sent, instructions):
+    sent.annotations = sent.annotations | {
+        "x-opt-sequence-number": 7,
+        "x-opt-enqueued-time": Timestamp(1_800_000_000_123),
+    }
+    payload = sent.encode()
+    slow = read_delivery(Received(payload), None).message
+    if (spliced := splice(payload)) is None:
+        assert len(sent.annotations) > 2 or "repl-sequence" in sent.application_properties
+        return
+    fast = Message.from_amqp(spliced)
+    assert (fast.session_id, fast.key or None) == (slow.session_id, slow.key or None)
+    decode = sections.Message.decode
+    assert decode(encode(fast, *instructions)) == decode(encode(slow, *instructions))
+    assert fast.spliced and fast.amqp == slow.amqp
