@@ -135,5 +135,6 @@ async def test_a_synchronous_standby_is_promoted(pair, tmp_path, name):
                 interval_s=0.5,
             )
             await load.progress()
+            await create_queue(cluster.nodes[0], name)
             await to_thread(primary.kill)
         assert "Traceback" not in cluster.logs()

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Protocol
 
-from trunkline.broker.broker import Broker, Pending
+from trunkline.broker.broker import Broker
 from trunkline.broker.catalogue import Catalogue
 from trunkline.broker.clock import Clock
 from trunkline.broker.commands import Availability, CatchUp, Command, Event, Reply
@@ -12,7 +12,7 @@ from trunkline.broker.courier import Courier
 from trunkline.broker.dispatch import submit_quietly
 from trunkline.broker.storage import StoreError
 from trunkline.cluster.lease import Lease
-from trunkline.cluster.port import StorePort
+from trunkline.cluster.port import Pending, StorePort
 from trunkline.store.postgres import PostgresStore
 from trunkline.store.postgres_connection import Database
 

@@ -12,6 +12,7 @@ from trunkline.cluster.link import Link, Me
 from trunkline.cluster.outbound import Outbound
 from trunkline.cluster.timing import SILENCE_S
 from trunkline.cluster.tls import PeerTls
+from trunkline.cluster.tunnels import Tunnels
 
 REDIAL_S = 0.25
 
@@ -20,6 +21,7 @@ _log = logging.getLogger(__name__)
 
 class Mesh:
     def __init__(self, me: Me, hosting: Hosting, tls: PeerTls) -> None:
+        self.tunnels = Tunnels(tls)
         self._me = me
         self._hosting = hosting
         self._tls = tls
@@ -33,7 +35,9 @@ class Mesh:
     async def listen(self, sockets: Sequence[socket.socket]) -> None:
         for each in sockets:
             server = await asyncio.get_running_loop().create_server(
-                lambda: Inbound(self._me, self._hosting, self._greeted),
+                lambda: self.tunnels.or_link(
+                    lambda: Inbound(self._me, self._hosting, self._greeted)
+                ),
                 sock=each,
                 ssl=self._tls.server,
                 ssl_handshake_timeout=SILENCE_S,
@@ -86,6 +90,7 @@ class Mesh:
     async def _stay_connected(self, peer: str, address: str) -> None:
         fields = {"peer": peer, "address": address}
         reported = False
+        self.tunnels.addresses[peer] = address
         try:
             while True:
                 link = self._outbound[peer] = Outbound(self._me, peer, self._hosting.ports)
@@ -100,7 +105,7 @@ class Mesh:
                 if peer not in self._members:
                     return
         finally:
-            del self._dialling[peer]
+            del self._dialling[peer], self.tunnels.addresses[peer]
             self._outbound.pop(peer).end("this node is stopping")
 
 

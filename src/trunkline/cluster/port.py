@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol
 
-from trunkline.broker.broker import Pending, store_unavailable
+from trunkline.broker.broker import store_unavailable
 from trunkline.broker.commands import (
     Availability,
     Command,
@@ -20,6 +20,8 @@ from trunkline.cluster.timing import HOLD_S
 from trunkline.servicebus.errors import BusError
 
 RELEASES_KEPT_MAX = 10_000  # the others' sessions come free when their locks run out
+
+Pending = tuple[Command[Any], asyncio.Future[Any]]
 
 
 class Route(Protocol):

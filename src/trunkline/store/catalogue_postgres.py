@@ -124,7 +124,8 @@ class PostgresCatalogueStore:
         except TimeoutError:
             raise _unavailable(f"PostgreSQL at {self._database.name} does not answer.") from None
         try:
-            if self._db is None or self._db.closed:
+            if self._db is None or self._db.closed or self._db.superseded:
+                await self.close()
                 self._db = await self._database.connect(schemas.CATALOGUE_SCHEMA, TIMEOUT_S)
             yield self._db
         except BaseException as error:

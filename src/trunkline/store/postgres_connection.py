@@ -78,8 +78,15 @@ class Database:
                 reasons.append(self._why_not(error))
             else:
                 self._urls.sort(key=url.__ne__)
-                return Connection(self.name, raw, timeout_s)
+                return Connection(self, url, raw, timeout_s)
         raise StoreError(f"Cannot connect to PostgreSQL at {self.name}: {'; '.join(reasons)}.")
+
+    def prefers(self, url: str) -> bool:
+        return url == self._urls[0]
+
+    def distrust(self, url: str) -> None:
+        """Try that host last. A primary whose standby has replaced it connects, and then hangs."""
+        self._urls.sort(key=url.__eq__)
 
     def _why_not(self, error: Exception) -> str:
         if isinstance(error, TimeoutError):
@@ -94,9 +101,11 @@ class Database:
 class Connection:
     """For one caller at a time. The first failure closes it, so nothing is ever half done."""
 
-    def __init__(self, name: str, raw: Any, timeout_s: float) -> None:
-        self.name = name
+    def __init__(self, database: Database, url: str, raw: Any, timeout_s: float) -> None:
+        self.name = database.name
         self.timeout_s = timeout_s
+        self._database = database
+        self._url = url
         self._raw = raw
         self._loop = asyncio.get_running_loop()
         self._why_closed = "the connection was lost"
@@ -104,6 +113,11 @@ class Connection:
     @property
     def closed(self) -> bool:
         return bool(self._raw.is_closed())
+
+    @property
+    def superseded(self) -> bool:
+        """Whether new connections go to another host, so that this one may read old data."""
+        return not self._database.prefers(self._url)
 
     async def rows(self, sql: str, *values: Any) -> list[Any]:
         self._require_open()
@@ -133,9 +147,13 @@ class Connection:
         if self.closed:
             raise self.error(self._why_closed)
 
+    def _time_out(self) -> None:
+        self._database.distrust(self._url)
+        self.close("it did not answer in time")
+
     async def _guard(self, call: Awaitable[T]) -> T:
         # Not the driver's time-out: that asks the server to cancel, and waits for its answer.
-        timer = self._loop.call_later(self.timeout_s, self.close, "it did not answer in time")
+        timer = self._loop.call_later(self.timeout_s, self._time_out)
         try:
             return await call
         except Exception as error:
