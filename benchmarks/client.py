@@ -1,4 +1,4 @@
-"""Measures the client library's senders against the bare SDK, on two real namespaces.
+"""Measures the client library's pieces against the bare SDK, on two real namespaces.
 
 The senders take short turns, so that a change in the machine's speed falls on all of them.
 """
@@ -6,6 +6,7 @@ The senders take short turns, so that a change in the machine's speed falls on a
 import argparse
 import asyncio
 import contextlib
+import operator
 import statistics
 import tempfile
 import time
@@ -29,7 +30,10 @@ from tests.support.proxy import Proxy
 from trunkline.client.runtime import ASYNCIO, THREADS, Runtime, run
 
 QUEUE = "orders"
-BARE = "bare SDK"
+INBOX = "inbox"
+BARE = "bare sender"
+BARE_RECEIVER = "bare receiver"
+RECEIVE_COUNT = 50
 
 
 class Form:
@@ -49,7 +53,7 @@ class Form:
             await self.runtime.call(sender.send_messages, ServiceBusMessage(body))
         return time.perf_counter() - began
 
-    async def rates(
+    async def send_rates(
         self, texts: list[str], folder: Path, options: argparse.Namespace
     ) -> dict[str, list[float]]:
         """Messages a second in each turn, sent one at a time."""
@@ -72,6 +76,32 @@ class Form:
         for sender in senders.values():
             await self.runtime.call(sender.close)
         return {name: turns[1:] for name, turns in rates.items()}
+
+    async def receive_rates(
+        self, texts: list[str], folder: Path, options: argparse.Namespace
+    ) -> dict[str, list[float]]:
+        """Messages received and completed a second. The merged receiver gets each one twice."""
+        connect = self.sdk.ServiceBusClient.from_connection_string
+        bare, *pair = (connect(text).get_queue_receiver(INBOX) for text in [texts[0], *texts])
+        merged = self.library.MergedReceiver(pair, folder / "seen.db")
+        senders = [connect(text).get_queue_sender(INBOX) for text in texts]
+        call, count = self.runtime.call, options.count * 10
+        rates = {}
+        for name, receiver, copies in [(BARE_RECEIVER, bare, 1), ("MergedReceiver", merged, 2)]:
+            for _ in range(count // RECEIVE_COUNT + 1):
+                messages = [ServiceBusMessage(bytes(options.size)) for _ in range(RECEIVE_COUNT)]
+                for sender in senders[:copies]:
+                    await call(sender.send_messages, messages)
+            times: list[float] = []
+            while messages := await call(receiver.receive_messages, RECEIVE_COUNT, 2):
+                for message in messages:
+                    await call(receiver.complete_message, message)
+                    times.append(time.perf_counter())
+            rates[name] = [(len(times) - 1) / (times[-1] - times[0])]
+            await call(receiver.close)
+        for sender in senders:
+            await call(sender.close)
+        return rates
 
     async def outages(self, brokers: list[Trunkline], size: int) -> dict[str, float]:
         """The seconds that the first send takes once a link has failed."""
@@ -108,8 +138,8 @@ def parse_options() -> argparse.Namespace:
 def namespaces(parent: Path) -> Iterator[tuple[Path, list[Trunkline]]]:
     with (
         tempfile.TemporaryDirectory(dir=parent, prefix="benchmark-") as folder,
-        Trunkline(Path(folder, "a"), [QUEUE], []) as first,
-        Trunkline(Path(folder, "b"), [QUEUE], []) as second,
+        Trunkline(Path(folder, "a"), [QUEUE, INBOX], []) as first,
+        Trunkline(Path(folder, "b"), [QUEUE, INBOX], []) as second,
     ):
         yield Path(folder), [first, second]
 
@@ -118,7 +148,7 @@ def main() -> None:
     options = parse_options()
     for label, value in machine.describe(options.folder).items():
         print(f"{label}: {value}")
-    speeds = Table("form", "sender", "messages/s", "ratio to the bare SDK", box=box.MARKDOWN)
+    speeds = Table("form", "piece", "messages/s", "ratio to the bare SDK", box=box.MARKDOWN)
     delays = Table("form", "outage", "seconds for the next send", box=box.MARKDOWN)
     forms: list[tuple[str, Form, Any]] = [
         ("sync", Form(THREADS, azure.servicebus, trunkline.client), run),
@@ -126,11 +156,12 @@ def main() -> None:
     ]
     for title, form, drive in forms:
         with namespaces(options.folder) as (folder, brokers):
-            rates = drive(form.rates([each.connection_string for each in brokers], folder, options))
-            for name, turns in rates.items():
-                ratios = [ours / bare for ours, bare in zip(turns, rates[BARE], strict=True)]
-                medians = f"{statistics.median(turns):,.0f}", f"{statistics.median(ratios):.2f}"
-                speeds.add_row(title, name, *medians)
+            texts = [each.connection_string for each in brokers]
+            for measure, bare in [(form.send_rates, BARE), (form.receive_rates, BARE_RECEIVER)]:
+                rates = drive(measure(texts, folder, options))
+                for name, turns in rates.items():
+                    ratio = statistics.median(map(operator.truediv, turns, rates[bare]))
+                    speeds.add_row(title, name, f"{statistics.median(turns):,.0f}", f"{ratio:.2f}")
             for label, seconds in drive(form.outages(brokers, options.size)).items():
                 delays.add_row(title, label, f"{seconds:.3f}")
     Console(width=200).print(speeds, delays)

@@ -25,7 +25,7 @@ def queues(form):
 
 @pytest.fixture(scope="session")
 def postgres():
-    with Postgres() as running:
+    with Postgres(fsync="off") as running:  # No test here cuts the power.
         yield running
 
 

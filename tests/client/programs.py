@@ -61,10 +61,10 @@ def main(folder, form_name, piece, *connection_strings):
     folder, form = Path(folder), {"sync": SyncForm, "async": AsyncForm}[form_name]()
     clients = [form.client(text, retry_backoff_factor=0.05) for text in connection_strings]
     if piece.endswith("Receiver"):
-        receivers = [client.get_queue_receiver(QUEUE) for client in clients]
+        receivers = [client.get_queue_receiver(QUEUE, socket_timeout=0.05) for client in clients]
         sweeping = {"sweep_every": 1} if piece == "FailoverReceiver" else {}
         receive(folder, getattr(form, piece)(receivers, folder / "app.db", lease=1, **sweeping))
-    senders = [client.get_queue_sender(QUEUE) for client in clients]
+    senders = [client.get_queue_sender(QUEUE, socket_timeout=0.05) for client in clients]
     if piece == "Outbox":
         send(folder, form.Outbox(form.PassiveSender(senders), folder / "outbox.db"))
     send(folder, getattr(form, piece)(senders))

@@ -9,6 +9,7 @@ from azure.servicebus import NEXT_AVAILABLE_SESSION, ServiceBusMessage, ServiceB
 from azure.servicebus.exceptions import MessageSizeExceededError, ServiceBusError
 
 from tests.client.fakes import FakeQueue, FakeSender
+from tests.client.forms import AsyncForm, SyncForm
 from tests.client.namespaces import BRISK, two_namespaces
 from tests.support.waiting import wait_until
 from trunkline.client import ClaimCheck, Outbox
@@ -56,6 +57,11 @@ def pair(running, form, name):
         each.proxy.heal()
 
 
+def only(form):
+    """For slow tests. The policy is shared, and other tests run it in both forms."""
+    return pytest.mark.parametrize("form", [form], indirect=True, ids=[form.name])
+
+
 def message(id, **fields):
     return ServiceBusMessage(id, message_id=id, **fields)
 
@@ -94,26 +100,30 @@ def test_singles_lists_and_batches_go_to_both_and_come_once(form, pair, tmp_path
 @pytest.mark.parametrize("fault", ["refuse", "black_hole"])
 def test_passive_leaves_a_link_that_fails_while_in_use(form, pair, fault):
     pair.create()
-    sender = form.PassiveSender(pair.senders(), failover_after=2)
-    wait_until(lambda: sender.send_messages(message("a")) or sender.active == 0)
-    getattr(pair.a.proxy, fault)()
+    sender = form.PassiveSender(pair.senders(), failover_after=1.5)
+    sender.send_messages(message("a"))
+    active = sender.active
+    getattr(pair.both[active].proxy, fault)()
     sender.send_messages([message("b"), message("c")])
-    assert (pair.ids(), sender.active) == ([["a"], ["b", "c"]], 1)
+    assert sender.active == 1 - active
+    assert pair.both[sender.active].ids(pair.name)[-2:] == ["b", "c"]
 
 
+@only(SyncForm)
 def test_passive_stays_for_what_the_broker_or_the_sdk_refuses(form, pair):
     pair.create(requires_session=True)
     sender = form.PassiveSender(pair.senders(), failover_after=60)
+    dialed = pair.b.proxy.connections_accepted
     with pytest.raises(MessageSizeExceededError):
         sender.send_messages(ServiceBusMessage(bytes(2_000_000), session_id="s"))
     with pytest.raises(ServiceBusError, match=r"(?i)session"):
         sender.send_messages(message("no session"))
-    dialed = pair.b.proxy.connections_accepted
     with pytest.raises(ServiceBusError, match="encode"):
         sender.send_messages(message("a", application_properties={"set": {1}}))
     assert (sender.active, pair.b.proxy.connections_accepted) == (0, dialed)
 
 
+@only(AsyncForm)
 def test_scheduled_messages_are_cancelled_wherever_they_went(form, pair):
     pair.create()
     sender = form.ActiveSender(pair.senders())
@@ -126,6 +136,7 @@ def test_scheduled_messages_are_cancelled_wherever_they_went(form, pair):
         sender.cancel_scheduled_messages(1)
 
 
+@only(AsyncForm)
 def test_a_session_keeps_its_order_and_state_through_the_loss_of_a_link(form, pair, tmp_path):
     pair.create(requires_session=True)
     ids = [str(n) for n in range(10)]
@@ -139,13 +150,14 @@ def test_a_session_keeps_its_order_and_state_through_the_loss_of_a_link(form, pa
     assert (receiver.session.session_id, receiver.session.get_state()) == ("s", b"four")
 
 
+@only(SyncForm)
 def test_receivers_for_any_session_are_made_again_after_a_lost_lock(form, pair, tmp_path):
     pair.create(requires_session=True, lock_duration=timedelta(seconds=5))
     sender = form.PassiveSender(pair.senders()[:1], failover_after=60)
     sender.send_messages(message("a", session_id="s"))
-    client = getattr(pair.clients[0], "_target", pair.clients[0])
+    client = pair.clients[0]
     receiver = form.MergedReceiver(
-        [lambda: client.get_queue_receiver(pair.name, session_id=NEXT_AVAILABLE_SESSION)],
+        [lambda: client.get_queue_receiver(pair.name, session_id=NEXT_AVAILABLE_SESSION, **BRISK)],
         tmp_path / "seen.db",
     )
     (received,) = receiver.receive_messages(max_wait_time=60)
@@ -163,6 +175,7 @@ def test_receivers_for_any_session_are_made_again_after_a_lost_lock(form, pair, 
     assert wait_until(next_id) == ["b"]
 
 
+@only(AsyncForm)
 def test_deferring_peeking_and_renewing(form, pair, tmp_path):
     pair.create()
     form.PassiveSender(pair.senders()[::-1], failover_after=60).send_messages(message("a"))
@@ -183,6 +196,7 @@ def test_receivers_that_delete_are_refused(form, pair, tmp_path):
         form.MergedReceiver(receivers, tmp_path / "seen.db")
 
 
+@only(SyncForm)
 def test_failover_notices_a_silent_primary_and_returns_to_it(form, pair, tmp_path):
     pair.create()
     to_a, to_b = (form.PassiveSender([each], failover_after=60) for each in pair.senders())
@@ -199,6 +213,7 @@ def test_failover_notices_a_silent_primary_and_returns_to_it(form, pair, tmp_pat
     assert (complete(receiver, 1), receiver.active) == (["c"], 0)
 
 
+@only(AsyncForm)
 def test_an_outbox_changes_nothing_in_a_message(form, pair, tmp_path):
     pair.create()
     properties = {"text": "é", "when": datetime(2030, 1, 1, tzinfo=UTC), "id": uuid.uuid4()}
@@ -216,6 +231,7 @@ def test_an_outbox_changes_nothing_in_a_message(form, pair, tmp_path):
     assert outbox.status().set_aside == 1
 
 
+@only(SyncForm)
 def test_a_claim_check_stacks_on_all_of_it(form, pair, tmp_path):
     pair.create()
     claims = form.ClaimCheck(tmp_path / "payloads")

@@ -1,6 +1,6 @@
 """Two namespaces, a sender and a receiver, each a process, are killed in turn under load.
 
-OUTAGE_MESSAGES sets how many messages each test sends.
+OUTAGE_MESSAGES sets how many messages each test sends, and adds the slower variants.
 """
 
 import contextlib
@@ -18,9 +18,14 @@ from tests.client.namespaces import two_namespaces
 from tests.client.programs import QUEUE, id_of
 from tests.support.waiting import wait_until
 
-COUNT = int(os.environ.get("OUTAGE_MESSAGES", "400"))
+COUNT = int(os.environ.get("OUTAGE_MESSAGES", "200"))
+IN_FULL = "OUTAGE_MESSAGES" in os.environ
 STAGES = 10
+PATIENCE_S = 60 + COUNT / 10
 ALL = [id_of(number) for number in range(COUNT)]
+
+if IN_FULL:
+    pytestmark = pytest.mark.timeout(1800)
 
 
 class Program:
@@ -74,7 +79,7 @@ class Outage:
         self._allow(limit or first + COUNT // STAGES)
         wait_until(lambda: len(self.noted("sent")) > first, interval_s=0.002)
         fault()
-        wait_until(lambda: len(self.noted("sent")) == self.limit)
+        wait_until(lambda: len(self.noted("sent")) == self.limit, PATIENCE_S, interval_s=0.05)
         return ALL[first : self.limit]
 
     def crash(self, program):
@@ -104,7 +109,9 @@ class Outage:
         self.stage(heal_once_lost)
 
     def await_drained(self, *namespaces):
-        wait_until(lambda: not any(each.count(QUEUE) for each in namespaces), 200, interval_s=0.2)
+        wait_until(
+            lambda: not any(each.count(QUEUE) for each in namespaces), PATIENCE_S, interval_s=0.2
+        )
 
     def _allow(self, limit):
         self.limit = limit
@@ -145,7 +152,7 @@ def test_active_loses_nothing_that_both_accepted_when_one_is_destroyed(outage):
 
 @pytest.mark.parametrize(
     ("sends", "receives", "piece"),
-    [("sync", "sync", "MergedReceiver"), ("async", "sync", "FailoverReceiver")],
+    [("sync", "sync", "MergedReceiver"), ("async", "async", "FailoverReceiver")][: 1 + IN_FULL],
 )
 def test_passive_delivers_what_was_stranded_and_each_takes_effect_once(
     outage, sends, receives, piece
@@ -156,7 +163,7 @@ def test_passive_delivers_what_was_stranded_and_each_takes_effect_once(
     outage.stage(outage.a.server.kill)
     receiver = outage.run(receives, piece)
     last = outage.stage()[-1]
-    wait_until(lambda: last in outage.effects())
+    wait_until(lambda: last in outage.effects(), PATIENCE_S, interval_s=0.1)
     assert stranded and stranded.isdisjoint(outage.effects())
     outage.a.server.start()
     outage.stage(outage.b.server.kill)
@@ -180,7 +187,7 @@ def test_an_outbox_delivers_everything_in_order_after_both_were_down(outage):
     outage.crash(sender)
     outage.stage(limit=COUNT)
     outage.b.server.start()
-    wait_until(lambda: outage.b.count(QUEUE) >= COUNT - first_offline)
+    wait_until(lambda: outage.b.count(QUEUE) >= COUNT - first_offline, PATIENCE_S)
     wait_until(lambda: ALL[-1] in outage.b.ids(QUEUE))
     outage.a.server.start()
 

@@ -1,4 +1,5 @@
 import sqlite3
+import threading
 import uuid
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -63,6 +64,19 @@ def test_a_connection_outside_a_transaction_is_refused(open_outbox, connection):
         connection.autocommit = True
     with pytest.raises(ValueError, match="begin a transaction"):
         open_outbox().send_messages(message("a"), transaction=connection)
+
+
+def test_a_fresh_sqlite_transaction_waits_for_another_writer(form, queue, tmp_path):
+    path = tmp_path / "app.db"
+    outbox = form.Outbox(form.fake(FakeSender(queue)), path)
+    ours, other = (sqlite3.connect(path, 60, check_same_thread=False) for _ in range(2))
+    other.execute("BEGIN IMMEDIATE")
+    threading.Timer(0.1, other.close).start()
+    ours.execute("BEGIN")
+    outbox.send_messages(message("a"), transaction=ours)
+    ours.commit()
+    ours.close()
+    wait_until(lambda: queue.ids() == ["a"])
 
 
 def test_a_connection_to_another_file_is_refused(form, queue, tmp_path):

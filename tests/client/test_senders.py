@@ -187,7 +187,7 @@ def test_passive_keeps_its_roles_when_both_fail(form, queues, senders):
 
 
 def test_passive_leaves_a_call_that_hangs_and_never_makes_one_it_gave_up(form, queues, senders):
-    sender = form.PassiveSender(senders, failover_after=0.5)
+    sender = form.PassiveSender(senders, failover_after=0.3)
     queues[0].hang()
     sender.send_messages(message("a"))
     queues[1].fail()

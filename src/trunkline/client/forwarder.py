@@ -81,7 +81,7 @@ class Forwarder:
     async def stop(self) -> None:
         self._stopping = True
         self.changed.notify()
-        self._lane.close(functools.partial(self._runtime.call, self._sender.close))
+        self._lane.close(self._sender)
         await self._lane.wait_closed()
         if not await self.changed.wait_for(lambda: not self._running, 0.5) and self._cancel:
             self._cancel()

@@ -13,10 +13,12 @@ from typing import Any
 
 from azure.servicebus.exceptions import OperationTimeoutError
 
+from trunkline.client.faces import ReceiverFace, SenderFace
 from trunkline.client.runtime import Runtime, Signal
 from trunkline.client.sdk import closed_error
 
 CLOSE_WAIT_S = 2.0
+CLOSE_WAIT_FOR_PIECE_S = 15.0  # One of ours may have messages to deliver first.
 
 
 @dataclass(eq=False, slots=True)
@@ -102,12 +104,14 @@ class Lane:
     def timeout_error(self, timeout_s: float) -> OperationTimeoutError:
         return OperationTimeoutError(message=f"{self.name} gave no answer in {timeout_s:.3g} s.")
 
-    def close(self, last: Callable[[], Awaitable[Any]]) -> None:
-        """Drops what is queued, and ends with `last`."""
+    def close(self, handler: Any, last: Callable[[], Awaitable[Any]] | None = None) -> None:
+        """Drops what is queued, and ends by closing the handler, or with `last`."""
         if not self._closed:
             self.drop(closed_error())
-            self._give_up_at = time.monotonic() + CLOSE_WAIT_S - self.busy_s
-            self.submit(last)
+            patient = self.idle and isinstance(handler, SenderFace | ReceiverFace)
+            wait_s = CLOSE_WAIT_FOR_PIECE_S if patient else CLOSE_WAIT_S - self.busy_s
+            self._give_up_at = time.monotonic() + wait_s
+            self.submit(last or (lambda: self._runtime.call(handler.close)))
             self._closed = True
             self._submitted.notify()
 

@@ -59,6 +59,7 @@ class _Origin:
     source: Source
     key: bytes | None
     settled: bool = False
+    recorded: bool = False  # In a transaction that may or may not have been committed.
 
 
 class MergedPolicy(ReceiverPolicy):
@@ -135,7 +136,7 @@ class MergedPolicy(ReceiverPolicy):
         source, key = origin.source, origin.key
         if how == "complete" and key:
             # Once recorded it is complete: if the namespace sends it again, it is a second copy.
-            await self._runtime.blocking(self._seen.complete, key)
+            await self._runtime.blocking(self._seen.complete, key, origin.recorded)
             await self._let_go(message, origin, release=False)
             try:
                 await source.call("complete_message", message)
@@ -150,10 +151,11 @@ class MergedPolicy(ReceiverPolicy):
             await self._let_go(message, origin, release=True)
 
     async def record(self, message: Message, connection: Any) -> bool:
-        key = self._unsettled(message, "record").key
-        if key is None:
+        origin = self._unsettled(message, "record")
+        if origin.key is None:
             raise ValueError("This message has no value for the receiver's key.")
-        return await self._seen.record(self._runtime, connection, key)
+        origin.recorded = True
+        return await self._seen.record(self._runtime, connection, origin.key)
 
     async def renew(self, message: Message, **options: Any) -> datetime:
         source = self._unsettled(message, "renew").source

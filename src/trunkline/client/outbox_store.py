@@ -87,13 +87,7 @@ class OutboxStore:
         self, execute: Execute, encoded: list[bytes], bytes_max: int, unfinished: bool
     ) -> None:
         """`unfinished`: the application's stack has more to do to these messages than send them."""
-        size = sum(map(len, encoded))
-        used = await self._used(execute)
-        if used + size > bytes_max:
-            raise OutboxFullError(
-                message=f"The outbox {self.name!r} holds {used:,} of at most {bytes_max:,} bytes,"
-                f" and has no room for {size:,} more. `trunkline outbox show` tells why."
-            )
+        await self._take_room(execute, sum(map(len, encoded)), bytes_max)
         now_ms = time.time_ns() // 1_000_000
         for message in encoded:
             await execute(
@@ -101,7 +95,6 @@ class OutboxStore:
                 " VALUES (?, ?, ?, ?, ?)",
                 *(self.name, len(message), now_ms, int(unfinished), message),
             )
-        await self._account(execute, size)
 
     def page(
         self, *, set_aside: bool = False, after: int = 0, count_max: int = PAGE_COUNT_MAX
@@ -182,6 +175,22 @@ class OutboxStore:
             with self.database.transaction():
                 sizes = self.database.execute(f"DELETE {rows} RETURNING size", self.name)
                 run(self._account(self.database.execute_here, sum(size for (size,) in sizes)))
+
+    async def _take_room(self, execute: Execute, size: int, bytes_max: int) -> None:
+        # SQLite lets a transaction wait for the write lock only if it has not read yet.
+        if self.database.one_writer and await execute(
+            "UPDATE trunkline_outbox_usage SET size = size + ?"
+            " WHERE outbox = ? AND size <= ? RETURNING 1",
+            *(size, self.name, bytes_max - size),
+        ):
+            return
+        used = await self._used(execute)
+        if used + size > bytes_max:
+            raise OutboxFullError(
+                message=f"The outbox {self.name!r} holds {used:,} of at most {bytes_max:,} bytes,"
+                f" and has no room for {size:,} more. `trunkline outbox show` tells why."
+            )
+        await self._account(execute, size)
 
     async def _account(self, execute: Execute, size: int) -> None:
         # With concurrent writers, one shared row would make applications' transactions queue.

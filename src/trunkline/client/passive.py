@@ -26,7 +26,8 @@ from trunkline.client.sdk import (
 )
 from trunkline.client.sending import MultiSenderPolicy, SequenceNumber
 
-FAILOVER_AFTER_S = 4.0
+FAILOVER_AFTER_S = 3.0
+LAST_RESORT_FACTOR = 3
 WARM_S = 1.0
 NEVER = float("-inf")
 DIRECT_BYTES_MAX = 48 * 1024  # Fits asyncio's write buffer, so that writing cannot block.
@@ -80,10 +81,7 @@ class PassivePolicy(MultiSenderPolicy):
             deadline = time.monotonic() + timeout_s if timeout_s else None
             errors: list[Exception] = []
             for place, index in enumerate(self.roles):
-                limit_s = self._failover_after_s
-                if deadline:
-                    share_s = (deadline - time.monotonic()) / (len(self.roles) - place)
-                    limit_s = min(limit_s, max(share_s, 0.001))
+                limit_s = self._limit(len(self.roles) - place, deadline)
                 try:
                     result = await self._try(index, method, outgoing, arguments, limit_s, options)
                 except Exception as error:
@@ -100,6 +98,13 @@ class PassivePolicy(MultiSenderPolicy):
                 errors[0].add_note(f"The backup {self._lanes[index].name} failed too: {other}")
             self._outage = errors[0]
             raise errors[0]
+
+    def _limit(self, tries_left: int, deadline: float | None) -> float:
+        """The last namespace gets longer: the fault may be our own slow link."""
+        if deadline is None:
+            return self._failover_after_s * (1 if tries_left > 1 else LAST_RESORT_FACTOR)
+        share_s = max((deadline - time.monotonic()) / tries_left, 0.001)
+        return min(share_s, self._failover_after_s) if tries_left > 1 else share_s
 
     async def _try(
         self,

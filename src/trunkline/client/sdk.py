@@ -13,7 +13,7 @@ from azure.servicebus import (
     ServiceBusSender,
 )
 from azure.servicebus.aio import ServiceBusSender as AsyncSender
-from azure.servicebus.amqp import AmqpAnnotatedMessage, AmqpMessageBodyType
+from azure.servicebus.amqp import AmqpAnnotatedMessage
 from azure.servicebus.exceptions import MessageSizeExceededError, ServiceBusError
 
 from trunkline.client.runtime import Runtime
@@ -43,15 +43,8 @@ class Batch(ServiceBusMessageBatch):
 
 def as_message(message: OneMessage) -> ServiceBusMessage:
     """The message as a `ServiceBusMessage` with an id, which every copy of it will share."""
-    if isinstance(message, AmqpAnnotatedMessage):
-        message = _wrap(_copy_raw(message))
-    elif isinstance(message, Mapping):
-        message = ServiceBusMessage(**message)
-    elif not isinstance(message, ServiceBusMessage):
-        raise TypeError(
-            "A message must be a ServiceBusMessage, an AmqpAnnotatedMessage or a mapping,"
-            f" not {type(message).__name__}."
-        )
+    if not isinstance(message, ServiceBusMessage):
+        message = _convert(message)
     if not _has_id(message):
         message.message_id = str(uuid.uuid4())
     return message
@@ -59,6 +52,8 @@ def as_message(message: OneMessage) -> ServiceBusMessage:
 
 def as_messages(sendable: Sendable) -> list[ServiceBusMessage]:
     """Whatever `send_messages` takes, as a list of messages with ids."""
+    if isinstance(sendable, ServiceBusMessage):  # First, since it is the quickest to rule in.
+        return [as_message(sendable)]
     if isinstance(sendable, ServiceBusMessageBatch):
         return [as_message(message) for message in _unpack(sendable)]
     if isinstance(sendable, Iterable) and not isinstance(sendable, Mapping | str | bytes):
@@ -111,9 +106,9 @@ class SingleTry:
         self._config = sender._config
 
     @staticmethod
-    def suits(sender: object) -> bool:
+    def suits(sender: Any) -> bool:
         """Whether this is the SDK's own sender, with its link open."""
-        return type(sender) in (ServiceBusSender, AsyncSender) and vars(sender)["_running"]
+        return type(sender) in (ServiceBusSender, AsyncSender) and bool(sender._running)
 
     def __enter__(self) -> None:
         self._retries, self._config.retry_total = self._config.retry_total, 0
@@ -123,9 +118,8 @@ class SingleTry:
 
 
 def body_bytes(message: ServiceBusMessage) -> int:
-    if message.body_type == AmqpMessageBodyType.DATA:
-        return sum(map(len, message.body))
-    return len(str(message))
+    sections = message.raw_amqp_message._data_body
+    return len(str(message)) if sections is None else sum(map(len, sections))  # type: ignore[arg-type]
 
 
 def is_message_fault(error: BaseException, messages: Iterable[ServiceBusMessage] = ()) -> bool:
@@ -177,6 +171,17 @@ def deletes_on_receive(receiver: object) -> bool:
 def max_wait_time(receiver: object) -> float | None:
     """How long iterating over this receiver waits for a message."""
     return getattr(receiver, "max_wait_time", None) or getattr(receiver, "_max_wait_time", None)
+
+
+def _convert(message: object) -> ServiceBusMessage:
+    if isinstance(message, AmqpAnnotatedMessage):
+        return _wrap(_copy_raw(message))
+    if isinstance(message, Mapping):
+        return ServiceBusMessage(**message)
+    raise TypeError(
+        "A message must be a ServiceBusMessage, an AmqpAnnotatedMessage or a mapping,"
+        f" not {type(message).__name__}."
+    )
 
 
 def _has_id(message: ServiceBusMessage) -> bool:

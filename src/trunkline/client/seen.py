@@ -78,7 +78,9 @@ class SeenRecord:
         with self._database.transaction():
             self._release(keys)
 
-    def complete(self, key: bytes) -> None:
+    def complete(self, key: bytes, maybe_recorded: bool) -> None:
+        if maybe_recorded and self.seen({key}):
+            return  # That saves a sync. The reservation no longer matters, and will be purged.
         with self._database.transaction():
             run(self._insert(self._database.execute_here, key))
             self._release({key})

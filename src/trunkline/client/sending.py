@@ -69,7 +69,7 @@ class MultiSenderPolicy(SenderPolicy):
     async def close(self) -> None:
         self._closed = True
         for lane, sender in zip(self._lanes, self.senders, strict=True):
-            lane.close(functools.partial(self._runtime.call, sender.close))
+            lane.close(sender)
         for lane in self._lanes:
             await lane.wait_closed()
 

@@ -111,7 +111,7 @@ class Source:
                     await self._runtime.call(self.receiver.abandon_message, message)
             await self._runtime.call(self.receiver.close)
 
-        self.lane.close(close)
+        self.lane.close(self.receiver, close)
 
     async def _take(self, count: int, wait_s: float, probe: bool) -> None:
         began = time.monotonic()
