@@ -1,4 +1,4 @@
-"""Real data or the emulator's: which key opens a namespace, and keeping the two apart."""
+"""Real data, the emulator's or a test's: which key opens a namespace, and keeping them apart."""
 
 from dataclasses import dataclass, field
 from typing import Self
@@ -10,6 +10,7 @@ EMULATOR_KEY = "SAS_KEY_VALUE"  # published by Microsoft, so known to everybody
 EMULATOR_PORT = 5300
 KEY_LENGTH_MIN = 16
 EMULATOR_MARK = "emulator"
+TESTING_MARK = "testing"
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Mode:
     is_emulator: bool = False
     namespace_name: str = "trunkline"
     extra_ports: tuple[int, ...] = ()
+    is_testing: bool = False
 
     @classmethod
     def emulator(cls, http_port: int = EMULATOR_PORT) -> Self:
@@ -36,9 +38,29 @@ class Mode:
             )
 
     def claim(self, folder: DataFolder) -> None:
+        is_new = folder.is_new()
+        self._check_testing(folder, is_new)
+        self._claim_for_emulator(folder, is_new)
+        if self.is_testing:
+            write_file(folder.path / TESTING_MARK, b"Tests may reset this namespace.\n")
+
+    def _check_testing(self, folder: DataFolder, is_new: bool) -> None:
+        is_marked = (folder.path / TESTING_MARK).is_file()
+        if self.is_testing and not (is_marked or is_new):
+            raise CommandError(
+                f"{folder.path} holds other data, which --testing could erase. "
+                "Give --testing an empty folder, or leave out --data."
+            )
+        if is_marked and not self.is_testing:
+            raise CommandError(
+                f"{folder.path} belongs to tests, which may erase it and have moved its clock. "
+                "Use it with --testing, or choose another folder with --data."
+            )
+
+    def _claim_for_emulator(self, folder: DataFolder, is_new: bool) -> None:
         mark = folder.path / EMULATOR_MARK
         if self.is_emulator and not mark.exists():
-            if not folder.is_new():
+            if not is_new:
                 raise CommandError(
                     f"{folder.path} holds other data, which the emulator's public key must not "
                     "open. Give --emulator an empty folder, or leave out --data."

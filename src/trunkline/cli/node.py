@@ -14,9 +14,10 @@ import os
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from aiohttp import web as aioweb
 
@@ -38,6 +39,7 @@ from trunkline.gateway.auth import Authority, Issuer
 from trunkline.gateway.listener import Listener, PlainTextRule, is_loopback
 from trunkline.gateway.ports import addresses_for, open_port
 from trunkline.gateway.tls_identity import TlsIdentity
+from trunkline.relay.server.front import Relay
 from trunkline.servicebus.connection_string import (
     AMQP_PORT,
     AMQPS_PORT,
@@ -45,6 +47,9 @@ from trunkline.servicebus.connection_string import (
     ConnectionString,
 )
 from trunkline.servicebus.entities import Right
+
+if TYPE_CHECKING:
+    from trunkline.testing.kit import Kit
 
 _log = logging.getLogger(__name__)
 
@@ -82,12 +87,15 @@ class Node:
 
 def routes(node: Node) -> list[aioweb.RouteDef]:
     """The first match wins, and the administration API matches everything."""
+    relay = Relay(node.namespace, node.authority, node.exits)
     return [
         *websocket.routes(node.gateway.protocol),
         *cluster_routes.routes(node.namespace, node.authority),
         *console_routes.routes(node.gateway, node.exits),
-        *runtime_api.routes(node.namespace, node.authority),
-        *admin_api.routes(node.namespace, node.authority),
+        *relay.routes(
+            *runtime_api.routes(node.namespace, node.authority),
+            *admin_api.routes(node.namespace, node.authority, relay.listener_count),
+        ),
     ]
 
 
@@ -107,12 +115,15 @@ async def run_node(
     addresses = _addresses(settings.host)
     issuer = _issuer(settings.oidc, clock) if settings.oidc else None
     plain_text_from = (lambda _: True) if settings.allow_plain_text else is_local
+    kit = _test_kit() if mode.is_testing else None
     async with AsyncExitStack() as exits:
         folder = exits.enter_context(DataFolder(data_folder(settings.data)))
         sockets = [exits.enter_context(each) for each in _open_ports(addresses, settings, mode)]
         mode.claim(folder)
         new_names = [*hostnames, *_implied_names(settings.host, addresses)]
         opening = Opening(folder.path, settings, clock, new_names, mode.namespace_name, mode.key)
+        if kit:  # tokens keep the real clock, or each advance would expire them
+            opening = replace(opening, clock=kit.clock, make_broker=kit.make_port)
         namespace = await exits.enter_async_context(opener(opening))
         names = require_names(folder.path, [] if settings.tls_cert else hostnames)
         identity = _tls_identity(folder.path, settings)
@@ -125,16 +136,24 @@ async def run_node(
         node = Node(
             settings, folder.path, addresses, ports, names, namespace, authority, gateway, exits
         )
-        app = web.build_app(routes(node), plain_text_from, namespace.trouble)
+        controls = kit.routes(gateway, prepare) if kit else []
+        app = web.build_app([*controls, *routes(node)], plain_text_from, namespace.trouble)
         http = await exits.enter_async_context(web.serving(app))
         exits.push_async_callback(gateway.close)  # before HTTP, which carries its WebSockets
-        listener = Listener(gateway.protocol, http, identity.context, plain_text_from)
+        amqp, http = map(kit.traced, (gateway.protocol, http)) if kit else (gateway.protocol, http)
+        listener = Listener(amqp, http, identity.context, plain_text_from)
         exits.callback(listener.close)
         await listener.start(sockets)
 
         _record_connection(node)
         exits.callback(namespace.catalogue.watch(partial(_follow_keys, node)))
         yield node
+
+
+def _test_kit() -> "Kit":
+    from trunkline.testing.kit import Kit  # no other server even loads it
+
+    return Kit()
 
 
 def _record_connection(node: Node) -> None:

@@ -9,13 +9,14 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from trunkline.broker.broker import Broker
 from trunkline.broker.catalogue import Catalogue, Identity
 from trunkline.broker.clock import Clock
 from trunkline.broker.namespace import Namespace
 from trunkline.cli.certificates import ensure_authority
 from trunkline.cli.errors import CommandError
 from trunkline.cli.folder import write_file
-from trunkline.cli.local import local_namespace
+from trunkline.cli.local import MakeBroker, local_namespace
 from trunkline.cli.settings import STORES_DEFAULT, Settings
 from trunkline.payloads import PayloadStore, open_store
 from trunkline.servicebus.connection_string import ROOT_KEY_NAME
@@ -39,6 +40,7 @@ class Opening:
     certificate_names: list[str]  # for an authority that has yet to be made
     name: str = "trunkline"
     key: str | None = field(default=None, repr=False)  # the root key, if the operator chose it
+    make_broker: MakeBroker = Broker  # for stores in the data folder
 
     def new_identity(self) -> Identity:
         stores = self.settings.stores or STORES_DEFAULT
@@ -104,8 +106,9 @@ async def open_local(opening: Opening) -> AsyncIterator[Namespace]:
             )
         catalogue = await Catalogue.open(store, opening.new_identity(), [opening.new_root_key()])
         opening.require_same_shape(catalogue)
+        payloads = opening.payload_store()
         async with local_namespace(
-            opening.folder, catalogue, store, opening.clock, opening.payload_store()
+            opening.folder, catalogue, store, opening.clock, payloads, opening.make_broker
         ) as namespace:
             await _take_given_key(opening, namespace)
             yield namespace

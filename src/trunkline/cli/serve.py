@@ -43,6 +43,21 @@ def serve(
         Path | None,
         _file("Stand in for Microsoft's emulator, with its Config.json and its public key."),
     ] = None,
+    testing: Annotated[
+        bool,
+        typer.Option(
+            "--testing",
+            help="Let tests move the clock, reset the namespace and inject faults. "
+            "The data is thrown away at the end, unless --data names a folder for tests.",
+        ),
+    ] = False,
+    until_eof: Annotated[
+        bool,
+        typer.Option(
+            "--until-eof",
+            help="Stop when standard input ends, as it does when a parent process is killed.",
+        ),
+    ] = False,
     stores: Annotated[
         int | None,
         typer.Option(
@@ -118,4 +133,5 @@ def serve(
         "log_format": log_format,
         "log_level": log_level,
     }
-    run_process({name: value for name, value in flags.items() if value}, config, emulator)
+    given = {name: value for name, value in flags.items() if value}
+    run_process(given, config, emulator, testing=testing, until_eof=until_eof)

@@ -1,0 +1,97 @@
+"""What a test can do to a whole namespace."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+
+from trunkline.broker.commands import CatchUp
+from trunkline.broker.draft import Draft
+from trunkline.broker.janitor import IdleEntities
+from trunkline.broker.namespace import Namespace
+from trunkline.servicebus.connection_string import ROOT_KEY_NAME
+from trunkline.servicebus.errors import BusError, Fault
+from trunkline.testing.clock import ResettableClock
+from trunkline.testing.faults import Injections
+from trunkline.testing.port import FaultyPort
+
+Prepare = Callable[[Namespace], Awaitable[object]]
+
+
+class Controls:
+    """Call one at a time."""
+
+    def __init__(
+        self,
+        namespace: Namespace,
+        clock: ResettableClock,
+        ports: list[FaultyPort],
+        injections: Injections,
+        prepare: Prepare | None,
+    ) -> None:
+        self.clock = clock
+        self.ports = ports
+        self.injections = injections
+        self._namespace = namespace
+        self._prepare = prepare
+        self._idle = IdleEntities(namespace)
+
+    async def advance(self, duration_ms: int) -> None:
+        """Clients wait meanwhile: none sees half the effects, or keeps the brokers from rest."""
+        ports = self.ports
+        for port in ports:
+            port.hold()
+        try:
+            self.clock.advance(duration_ms)
+            for port in ports:
+                await port.end_outages_due()
+            await self._until_at_rest()
+        finally:
+            for port in ports:
+                port.release()
+        await self._delete_idle_entities()
+
+    async def reset(self, keeping_key: str) -> None:
+        """As at the first start, but that the root key and the caller's stay as they are."""
+
+        def empty(draft: Draft) -> None:
+            for entity in self._namespace.catalogue.entities():
+                if entity.topic_id is None:
+                    draft.delete(entity.path)
+            draft.keys = tuple(k for k in draft.keys if k.name in (ROOT_KEY_NAME, keeping_key))
+
+        self.injections.all.clear()
+        await self._namespace.administration.edit(empty)
+        # No broker may see time run backwards.
+        await self.take_down(range(len(self.ports)))
+        self.clock.reset()
+        await self.clear_faults()
+        if self._prepare is not None:
+            await self._prepare(self._namespace)
+
+    async def take_down(self, stores: Iterable[int]) -> None:
+        await asyncio.gather(*[self.ports[store].take_down() for store in set(stores)])
+
+    async def clear_faults(self) -> None:
+        self.injections.all.clear()
+        await asyncio.gather(*[port.heal() for port in self.ports])
+
+    async def _until_at_rest(self) -> None:
+        """A broker does a bounded share of what is due in each step, and may forward the result."""
+        ports = self.ports
+        before = None
+        while True:
+            steps = [port.broker.submit(CatchUp()) for port in ports if port.available]
+            await asyncio.gather(*steps, return_exceptions=True)
+            after = sum(port.broker.writes + port.transfer_steps for port in ports)
+            if after == before and not any(port.transfers_open for port in ports):
+                return
+            before = after
+            await asyncio.sleep(0)
+
+    async def _delete_idle_entities(self) -> None:
+        # The jump woke the janitor too, which may get to an entity first.
+        while True:
+            try:
+                return await self._idle.delete()
+            except BusError as error:
+                if error.fault is not Fault.NOT_FOUND:
+                    raise
