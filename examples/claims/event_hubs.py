@@ -41,7 +41,9 @@ async def run(account, connection_string):
         await event_grid.send_batch([EventData(json.dumps(events))])
 
     handled = asyncio.Event()
-    consumer = EventHubConsumerClient.from_connection_string(consumer_group="$Default", **hub)
+    consumer = EventHubConsumerClient.from_connection_string(
+        consumer_group="$Default", load_balancing_interval=1, **hub
+    )
     async with consumer:
         consuming = asyncio.create_task(consume(ClaimCheck(account.store), consumer, handled))
         await handled.wait()

@@ -60,28 +60,31 @@ def test_what_cannot_be_dead_lettered_is_handed_over_unreadable(client, queue, f
         b"".join(message.body)
 
 
-@pytest.mark.parametrize("session_id", [None, "s"])
-def test_an_outage_longer_than_the_lock_costs_no_delivery(server, client, name, folder, session_id):
-    with server.admin() as admin:
-        limits = {"lock_duration": timedelta(seconds=5), "max_delivery_count": 1}
-        admin.create_queue(name, requires_session=bool(session_id), **limits)
+def test_an_outage_longer_than_the_lock_costs_no_delivery(server, client, name, folder):
     claims = ClaimCheck(folder)
-    publish(client, name, b"before", claims.check_in(LARGE), b"after", session_id=session_id)
+    sessions = {name: None, f"{name}-sessions": "s"}
+    limits = {"lock_duration": timedelta(seconds=5), "max_delivery_count": 1}
+    for queue, session_id in sessions.items():
+        with server.admin() as admin:
+            admin.create_queue(queue, requires_session=bool(session_id), **limits)
+        publish(client, queue, b"before", claims.check_in(LARGE), b"after", session_id=session_id)
+
+    def consume(queue):
+        plain, handled = client.get_queue_receiver(queue, session_id=sessions[queue]), []
+        with claims.receiver(plain) as receiver:
+            while len(handled) < 3:
+                for message in receiver.receive_messages(3, max_wait_time=60):
+                    receiver.complete_message(message)
+                    handled.append((message.payload.read(), message.delivery_count))
+        return handled
+
     away = folder.root.rename(folder.root.with_name("away"))
-    plain = client.get_queue_receiver(name, session_id=session_id)
-    with claims.receiver(plain) as receiver, ThreadPoolExecutor() as pool:
-
-        def consume():
-            for _ in range(3):
-                [message] = receive(receiver, 1)
-                receiver.complete_message(message)
-                yield message.payload.read(), message.delivery_count
-
-        consuming = pool.submit(list, consume())
+    with ThreadPoolExecutor() as pool:
+        results = pool.map(consume, sessions)
         time.sleep(5.5)  # The outage has to outlast the shortest lock.
         away.rename(folder.root)
-        assert consuming.result() == [(b"before", 0), (LARGE, 0), (b"after", 0)]
-    assert peek(client, name, **DEAD) == []
+        assert list(results) == [[(b"before", 0), (LARGE, 0), (b"after", 0)]] * 2
+    assert not any(peek(client, queue, **DEAD) for queue in sessions)
 
 
 def test_giving_up_keeps_the_messages_for_the_next_call(client, queue, folder):

@@ -2,10 +2,14 @@
 
 import base64
 import json
+from datetime import timedelta
 
 import pytest
+from azure.servicebus import ServiceBusMessage
 
-from tests.claims.support import KEY, LARGE, blob_created, key_of, parcels
+from tests.claims.support import KEY, LARGE, blob_created, key_of, parcels, receive
+from tests.federation.harness import Runner, write_file
+from trunkline.client import ClaimCheck
 from trunkline.client.claims.desk import Desk
 from trunkline.federation.errors import Rejected, SetupError, TryAgain
 from trunkline.federation.message import Message
@@ -77,3 +81,24 @@ def test_a_bad_table_is_refused_without_quoting_a_key(step):
     with pytest.raises(SetupError, match=r"steps\[0\]: a key is 32 random bytes") as raised:
         step(CheckIn, check_in="payloads", encryption_keys="hush")
     assert "hush" not in str(raised.value)
+
+
+def test_a_running_task_copies_payloads_to_the_other_region(
+    server, client, queue, folder, tmp_path
+):
+    with server.admin() as admin:
+        admin.create_queue(f"{queue}-us")
+    with ClaimCheck(folder, **KEYS).sender(client.get_queue_sender(queue)) as sender:
+        sender.send_messages(ServiceBusMessage(LARGE, time_to_live=timedelta(hours=1)))
+    task = f"""
+        [tasks.scans]
+        from = "bus/{queue}"
+        to = "bus/{queue}-us"
+        steps = [{{ copy_payload = "payloads", to = "us-payloads" }}]
+    """
+    there = ClaimCheck(tmp_path / "us-payloads", **KEYS)
+    with (
+        Runner(write_file(tmp_path, {"bus": server}, task)),
+        there.receiver(client.get_queue_receiver(f"{queue}-us")) as receiver,
+    ):
+        assert receive(receiver, 1)[0].payload.read() == LARGE

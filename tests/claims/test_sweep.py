@@ -10,8 +10,11 @@ from tests.claims.support import DAY_S, parcels, peek, receive
 from tests.support.server import Server
 from trunkline.client import ClaimCheck
 from trunkline.client.claims.claim import read_claim
+from trunkline.client.claims.namespaces import NamespaceMessages, NamespaceUnreadable
 from trunkline.client.claims.shelf import Shelf
 from trunkline.client.claims.sweep import ROUNDS, sweep
+from trunkline.remote.endpoint import Endpoint
+from trunkline.remote.operations import Operations
 
 
 def overdue(store):
@@ -117,6 +120,25 @@ def test_a_claim_is_found_wherever_a_message_can_be(server, client, folder):
         assert ids(folder) == {orphan, *claimed}
         assert "Removed 1 " in server.run("claims", "sweep", folder.root, "--pause", 0).stdout
     assert ids(folder) == claimed
+
+
+def test_messages_that_cannot_be_peeked_stop_the_sweep(server, client, queue, folder, monkeypatch):
+    with client.get_queue_sender(queue) as sender:
+        sender.send_messages(ServiceBusMessage(overdue(folder).check_in(b"x")))
+
+    async def nothing(*_):
+        return []
+
+    namespace = NamespaceMessages(Endpoint.from_connection_string(server.connection_string))
+    with server.admin() as admin:
+        admin.update_queue(admin.get_queue(queue), status="Disabled")
+        with pytest.raises(NamespaceUnreadable, match="disabled"):
+            asyncio.run(sweep(folder, [namespace], pause_s=0))
+        admin.update_queue(admin.get_queue(queue), status="Active")
+    monkeypatch.setattr(Operations, "peek", nothing)
+    with pytest.raises(NamespaceUnreadable, match="of which 0 can be peeked"):
+        asyncio.run(sweep(folder, [namespace], pause_s=0))
+    assert len(ids(folder)) == 1
 
 
 def test_every_listed_namespace_counts_and_must_be_readable(server, folder, tmp_path):

@@ -73,7 +73,8 @@ async def read_whole(stream: BinaryIO, bytes_max: int) -> bytes:
     while chunk := await _read(stream):
         body += chunk
         if len(body) > bytes_max:
-            raise _too_large("The input", bytes_max)
+            advice = "A --file of any size can go through a --claim-store."
+            raise CommandError(f"{_too_large('The input', bytes_max)} {advice}")
     return bytes(body)
 
 
