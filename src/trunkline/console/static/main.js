@@ -1,0 +1,128 @@
+// The frame around the pages: signing in, navigation, the theme and the keys.
+
+import * as api from "./api.js";
+import { h, icon, put } from "./dom.js";
+import { entitiesPage } from "./entities.js";
+import { entityPage } from "./entity.js";
+import { healthPage } from "./health.js";
+import { jump } from "./jump.js";
+import { loginPage } from "./login.js";
+import { mapPage } from "./map.js";
+import { overviewPage } from "./overview.js";
+import { button, empty, href } from "./widgets.js";
+
+const THEME = "trunkline.theme";
+const PAGES = {
+  "": { title: "Overview", symbol: "overview", show: overviewPage },
+  entities: { title: "Entities", symbol: "entities", show: entitiesPage },
+  entity: { under: "entities", show: entityPage },
+  map: { title: "Map", symbol: "map", show: mapPage, manages: true },
+  health: { title: "Health", symbol: "health", show: healthPage, manages: true },
+};
+
+const app = document.querySelector("#app");
+let user = null;
+let leaving = new AbortController();
+
+async function start(complaint) {
+  leave();
+  user = null;
+  const link = location.hash.match(/^#link=(.+)/)?.[1];
+  try {
+    if (link) {
+      history.replaceState(null, "", "#/");
+      await api.signIn({ link });
+    }
+    if (api.hasLogin()) user = await api.get("login");
+  } catch (error) {
+    complaint = error.message;
+  }
+  put(app, user ? frame() : loginPage(complaint, start));
+  if (user) await route();
+  else app.querySelector("[type=password]").focus();
+}
+
+function leave() {
+  leaving.abort();
+  leaving = new AbortController();
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+  return leaving.signal;
+}
+
+function frame() {
+  const links = Object.entries(PAGES)
+    .filter(([, page]) => page.title && (!page.manages || user.rights.includes("Manage")))
+    .map(([name, page]) => h("a", { href: href(name) }, icon(page.symbol), page.title));
+  const signOut = () => api.signOut().finally(start);
+  return h(
+    ".frame",
+    button("Skip to the content", () => app.querySelector("h1")?.focus(), { look: "skip" }),
+    h(
+      "aside.side",
+      h(".brand", h("img", { src: "icon.svg", alt: "" }), h("strong", "Trunkline")),
+      h(
+        "button.jump",
+        { onclick: jump, "aria-label": "Go to an entity" },
+        icon("search"),
+        h("span", "Go to…"),
+        h("kbd", "/"),
+      ),
+      h("nav", { "aria-label": "Pages" }, links),
+      h(
+        ".account",
+        h(".who", h("strong", user.namespace), h("small", { title: user.name }, user.name)),
+        button("Switch the theme", switchTheme, { symbol: "theme", quiet: true }),
+        button("Sign out", signOut, { symbol: "out", quiet: true }),
+      ),
+    ),
+    h(".content", h("p", { id: "trouble", role: "alert" }), h("main")),
+  );
+}
+
+async function route() {
+  const signal = leave();
+  const [name, query] = location.hash.replace(/^#\/?/, "").split("?");
+  const page = Object.hasOwn(PAGES, name) ? PAGES[name] : PAGES[""];
+  const fields = Object.fromEntries(new URLSearchParams(query));
+  const fromTab = document.activeElement?.closest(".tabs");
+  document.title = `${page.title ?? fields.path} · Trunkline`;
+  document.querySelector("#trouble").textContent = "";
+  for (const link of app.querySelectorAll(".side nav a")) {
+    link.ariaCurrent = link.hash === href(page.under ?? name) ? "page" : null;
+  }
+  let content;
+  try {
+    content = await page.show({ fields, signal, user, reload: route });
+  } catch (error) {
+    content = empty("This page cannot be shown", error.message);
+  }
+  if (signal.aborted) return;
+  const main = app.querySelector("main");
+  put(main, content);
+  main.querySelector(fromTab ? ".tabs [aria-current]" : "h1")?.focus({ preventScroll: true });
+  if (!fromTab) scrollTo(0, 0);
+}
+
+function switchTheme() {
+  const root = document.documentElement;
+  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  root.dataset.theme = (root.dataset.theme ?? system) === "dark" ? "light" : "dark";
+  localStorage.setItem(THEME, root.dataset.theme);
+}
+
+if (localStorage.getItem(THEME))
+  document.documentElement.dataset.theme = localStorage.getItem(THEME);
+addEventListener("hashchange", () => {
+  if (location.hash.startsWith("#link=")) start();
+  else if (user) route();
+});
+addEventListener("keydown", (event) => {
+  const typing = event.target.closest?.("input, textarea, select");
+  const asked = event.key === "k" ? event.ctrlKey || event.metaKey : event.key === "/" && !typing;
+  if (asked && user && !document.querySelector("dialog")) {
+    event.preventDefault();
+    jump();
+  }
+});
+api.signedOut.addEventListener("out", (event) => user && start(event.detail));
+start();

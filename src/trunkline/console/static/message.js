@@ -1,0 +1,156 @@
+// One message: all that is known of it, and what can be done with it.
+
+import { post, request } from "./api.js";
+import { bodyView } from "./bodies.js";
+import { editFields } from "./compose.js";
+import { h } from "./dom.js";
+import { bytes, duration, shown, time } from "./format.js";
+import { ask, badge, button, facts, save, toast } from "./widgets.js";
+
+const TONES = { active: "good", scheduled: "info", deferred: "info" };
+const FIELDS = [
+  ["Message id", "message_id"],
+  ["Subject", "subject"],
+  ["Content type", "content_type"],
+  ["Correlation id", "correlation_id"],
+  ["Session", "session_id"],
+  ["Partition key", "partition_key"],
+  ["To", "to"],
+  ["Reply to", "reply_to"],
+  ["Reply to session", "reply_to_session_id"],
+  ["Dead-lettered in", "dead_letter_source"],
+  ["Enqueued", "enqueued_time", time],
+  ["Scheduled for", "scheduled_enqueue_time", time],
+  ["Locked until", "locked_until", time],
+  ["Next try", "retry_time", time],
+  ["Expires", "expires_time", time],
+  ["Time to live", "ttl_ms", duration],
+  ["Failed deliveries", "delivery_count"],
+  ["Size", "size", bytes],
+];
+
+export function stateBadge(message) {
+  if (message.locked_until) return badge("locked", "warn");
+  if (message.retry_time) return badge("retrying", "warn");
+  return badge(message.state, TONES[message.state] ?? "bad");
+}
+
+export async function messagePanel(page, listed, { close, changed }) {
+  const number = String(listed.sequence_number);
+  const one = { entity: page.entity.path, states: [listed.state], sequence_numbers: [number] };
+  const [message] = (await post("search", one, page.signal)).messages;
+  if (!message) throw new Error(`Message ${number} is no longer ${listed.state}.`);
+  const {
+    DeadLetterReason: reason,
+    DeadLetterErrorDescription: why,
+    ...own
+  } = message.properties ?? {};
+  const pairs = (values) =>
+    Object.entries(values).map(([name, value]) => [shown(name), shown(value)]);
+  const section = (title, rows) => rows.length > 0 && [h("h3", title), facts(rows)];
+  const known = FIELDS.filter(([, key]) => key in message);
+  return [
+    h(
+      ".bar",
+      h("h2", { tabindex: -1 }, `Message ${number}`),
+      stateBadge(message),
+      button("Close", close, { symbol: "close", quiet: true }),
+    ),
+    (reason ?? why) !== undefined &&
+      h(
+        ".notice.bad",
+        h("strong", shown(reason ?? "No reason given")),
+        why !== undefined && h("p", shown(why)),
+      ),
+    h(".actions", actions(page, one, { ...message, properties: own }, changed)),
+    bodyView(message),
+    section("Properties", pairs(own)),
+    section(
+      "System properties",
+      known.map(([label, key, format = shown]) => [label, format(message[key])]),
+    ),
+    section("Annotations", pairs(message.annotations ?? {})),
+  ];
+}
+
+function actions(page, one, message, changed) {
+  const {
+    entity,
+    states,
+    sequence_numbers: [number],
+  } = one;
+  const act = async (operation, more) => {
+    const { matched, left } = await post(operation, { ...one, ...more });
+    if (!matched) throw new Error(`The message is ${Object.keys(left)[0] ?? "no longer there"}.`);
+  };
+  const then = (done, text) => done && (toast(text), changed());
+
+  const redrive = async () => {
+    await act("redrive");
+    await then(true, `Message ${number} is redriven.`);
+  };
+  const edit = async () => {
+    const edits = editFields(message);
+    const done = await ask(`Edit message ${number}`, edits.element, "Redrive", () =>
+      act("redrive", { edit: edits.read() }),
+    );
+    await then(done, `Message ${number} is edited and redriven.`);
+  };
+  const remove = async () => {
+    const text = h(
+      "p",
+      `This ${message.state} message of ${bytes(message.size)} is deleted from ${entity} for good.`,
+    );
+    const done = await ask(`Delete message ${number}?`, text, "Delete", () => act("purge"), {
+      danger: true,
+    });
+    await then(done, `Message ${number} is deleted.`);
+  };
+  const download = (format, suffix) => async () => {
+    const response = await request("POST", "export", {
+      entity,
+      states,
+      sequence_number: number,
+      format,
+    });
+    save(`${entity}-${number}.${suffix}`, await response.blob());
+  };
+  const session = page.entity.requires_session && !message.state.endsWith("lettered");
+  const held = session ? { session: message.session_id } : { sequence_number: number };
+
+  const manages = page.may("Manage");
+  return [
+    manages &&
+      message.state === "dead-lettered" && [
+        button("Redrive", redrive, { look: "primary", symbol: "redrive" }),
+        button("Edit and redrive", edit, { symbol: "edit" }),
+      ],
+    manages &&
+      message.locked_until &&
+      button("Break the lock", async () => (await breakLock(entity, held)) && changed(), {
+        symbol: "unlock",
+      }),
+    button("JSON", download("json", "json"), { symbol: "download" }),
+    button("Body", download("body", "bin"), { symbol: "download" }),
+    manages &&
+      button("Delete this message", remove, { symbol: "trash", look: "wary", quiet: true }),
+  ];
+}
+
+export async function breakLock(entity, held) {
+  const what =
+    "session" in held ? `session ${shown(held.session)}` : `message ${held.sequence_number}`;
+  const text = h(
+    "p",
+    "Another receiver can then have it. If the present one is still at work, a message may be processed twice.",
+  );
+  const done = await ask(
+    `Break the lock on ${what}?`,
+    text,
+    "Break the lock",
+    () => post("unlock", { entity, ...held }),
+    { danger: true },
+  );
+  if (done) toast("The lock is broken.");
+  return done;
+}
