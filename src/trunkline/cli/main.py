@@ -38,6 +38,7 @@ COMMANDS = {
     "restore": "trunkline.cli.backup:restore",
     "check": "trunkline.cli.check:check",
     "outbox": "trunkline.cli.outbox:app",
+    "relay": "trunkline.cli.relay:app",
     "claims": "trunkline.cli.claims:app",
 }
 

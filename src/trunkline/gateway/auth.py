@@ -197,6 +197,7 @@ def _entity_rules(
                 or beneath.startswith("$")
                 or (beneath.lower() == "subscriptions" and entity.kind is Kind.TOPIC)
                 or (beneath.lower() == "messages" and not creating)
+                or (entity.kind is Kind.HYBRID_CONNECTION and not creating)  # the service's paths
             )
             return entity.description.authorization_rules if is_part else ()
         path, _, beneath = path.rpartition("/")

@@ -78,6 +78,9 @@ class RemoteAdministration:
     async def topics(self) -> list[EntityRecord]:
         return await self._list("$Resources/Topics", atom.parse_entity_feed)
 
+    async def hybrid_connections(self) -> list[EntityRecord]:
+        return await self._list("$Resources/HybridConnections", atom.parse_entity_feed)
+
     async def subscriptions(self, topic: str) -> list[EntityRecord]:
         return await self._list(f"{topic}/Subscriptions", atom.parse_entity_feed)
 

@@ -1,0 +1,47 @@
+"""Azure Relay's Hybrid Connections: a listener and a caller, and in `server` the relay itself.
+
+These names load on first use, so that a server that relays nothing does not pay for them.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from trunkline.relay.caller import Caller, Reply
+    from trunkline.relay.errors import NotDelivered, OutcomeUnknown, RelayError
+    from trunkline.relay.exchange import Request, Response
+    from trunkline.relay.listener import Listener
+    from trunkline.relay.offer import Offer
+    from trunkline.relay.websocket import WebSocket
+    from trunkline.remote.endpoint import Endpoint
+
+__all__ = [
+    "Caller",
+    "Endpoint",
+    "Listener",
+    "NotDelivered",
+    "Offer",
+    "OutcomeUnknown",
+    "RelayError",
+    "Reply",
+    "Request",
+    "Response",
+    "WebSocket",
+]
+
+_HOMES = {
+    "relay.caller": ("Caller", "Reply"),
+    "relay.errors": ("NotDelivered", "OutcomeUnknown", "RelayError"),
+    "relay.exchange": ("Request", "Response"),
+    "relay.listener": ("Listener",),
+    "relay.offer": ("Offer",),
+    "relay.websocket": ("WebSocket",),
+    "remote.endpoint": ("Endpoint",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"trunkline.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

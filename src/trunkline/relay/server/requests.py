@@ -1,0 +1,110 @@
+"""One relayed HTTP request."""
+
+import asyncio
+from typing import Any
+
+from aiohttp import web
+from aiohttp.http_exceptions import HttpProcessingError
+
+from trunkline.broker.catalogue import Entity
+from trunkline.relay import protocol
+from trunkline.relay.protocol import RESPONSE_WAIT_S, Message
+from trunkline.relay.server.channel import Joined
+from trunkline.relay.server.handshake import Refusal
+from trunkline.relay.server.hub import Hub, Summons
+from trunkline.relay.server.safety import response_head
+from trunkline.relay.streaming import stream
+from trunkline.relay.websocket import BROKEN, WebSocket
+
+# While a listener takes nothing we read nothing, and so would not notice that the sender has left.
+STALL_S = 600
+
+
+async def relay_request(
+    hub: Hub, entity: Entity, request: web.Request, target: str, headers: dict[str, str]
+) -> web.StreamResponse:
+    length = request.content_length if request.body_exists else 0
+    fields: dict[str, Any] = {
+        "requestTarget": target,
+        "method": request.method,
+        "requestHeaders": headers,
+        "body": length != 0,
+    }
+    if length:
+        fields[protocol.LENGTH_FIELD] = length
+    head = Message("request", fields)
+    # The address is as long again as the target.
+    head_bytes = len(head.text()) + len(target) + 1024
+    small = (
+        length is not None
+        and head_bytes <= protocol.CONTROL_HEAD_BYTES_MAX
+        and head_bytes + length <= protocol.CONTROL_BODY_BYTES_MAX
+    )
+    with hub.waiting(entity):
+        message = head._replace(body=await _read(request)) if small else Message("request", {})
+        answer = await hub.summon(entity, Summons(message, target, RESPONSE_WAIT_S))
+    if isinstance(answer, Message):
+        response = response_head(request, entity.path, answer.fields)
+        return _whole(request, response, answer.body)
+    with hub.holding(entity, answer.socket):
+        return await _converse(
+            request, entity, answer.socket, None if small else _named(head, answer)
+        )
+
+
+def _named(head: Message, joined: Joined) -> Message:
+    return head._replace(fields=joined.told | head.fields)
+
+
+async def _read(request: web.Request) -> bytes:
+    try:
+        return await asyncio.wait_for(request.read(), RESPONSE_WAIT_S)
+    except TimeoutError:
+        raise Refusal(408, f"The body took over {RESPONSE_WAIT_S} seconds to arrive.") from None
+
+
+def _whole(request: web.Request, head: web.StreamResponse, body: bytes) -> web.StreamResponse:
+    if request.method == "HEAD":
+        return head
+    return web.Response(status=head.status, reason=head.reason, headers=head.headers, body=body)
+
+
+async def _converse(
+    request: web.Request, entity: Entity, socket: WebSocket, unsent: Message | None
+) -> web.StreamResponse:
+    """The listener may answer before it has read the whole request."""
+    upload = asyncio.create_task(_upload(request, socket, unsent))
+    reading = asyncio.create_task(protocol.read_head(socket))
+    try:
+        await asyncio.wait([upload, reading], return_when=asyncio.FIRST_COMPLETED)
+        try:
+            head = await asyncio.wait_for(reading, RESPONSE_WAIT_S)
+        except TimeoutError:
+            late = f"The listener did not answer within {RESPONSE_WAIT_S} seconds."
+            raise Refusal(504, late, may_have_run=True) from None
+        except ConnectionError as error:
+            raise Refusal(502, f"The listener did not answer. {error}", may_have_run=True) from None
+        response = response_head(request, entity.path, head.fields)
+        if head.fields.get("body"):
+            response = await stream(request, response, protocol.read_body(socket))
+        else:
+            response = _whole(request, response, b"")
+        socket.end()
+        return response
+    finally:
+        upload.cancel()
+        reading.cancel()
+
+
+async def _upload(request: web.Request, socket: WebSocket, head: Message | None) -> None:
+    if head is None:
+        return
+    try:
+        await socket.send(head.text())
+        if head.fields["body"]:
+            while chunk := await asyncio.wait_for(request.content.readany(), RESPONSE_WAIT_S):
+                await asyncio.wait_for(socket.send(chunk, last=False), STALL_S)
+            await socket.send(b"")
+    except (OSError, HttpProcessingError, web.RequestPayloadError):
+        if socket.can_send:
+            socket.end(BROKEN, "The request's body was cut short.")
