@@ -56,7 +56,11 @@ def rabbitmq(generator: Generator, folder: Path, count: int) -> Figures:
         target = _target(node.port, node.key, node.pid)
         generator.run(target, "queue", count=count // 2)
         ours = generator.run(target, "queue", count=count, window=WINDOW)["msg_per_s"]
-    return {f"{peer.version}, msg/s": theirs, "PostgreSQL, msg/s": ours, "ratio": ours / theirs}
+    return {
+        f"RabbitMQ {peer.version}, msg/s": theirs,
+        "PostgreSQL, msg/s": ours,
+        "ratio": ours / theirs,
+    }
 
 
 def nodes(generator: Generator, folder: Path, count: int) -> Figures:

@@ -35,7 +35,7 @@ class Keeper:
         self.database = database
         self.stores = stores
         self.roll: Roll | None = None  # None while the database is away
-        self.error: StoreError | None = None
+        self.error: Exception | None = None
         self.hosts: dict[int, Host] = {}
         self._stores_before = stores_before
         self._hosting = hosting
@@ -74,7 +74,7 @@ class Keeper:
                 if me.leaving and not self.hosts:
                     await leases.leave(me.id)
                     return
-            except StoreError as error:
+            except Exception as error:
                 self._lose_database(error)
                 if me.leaving:
                     return
@@ -155,10 +155,11 @@ class Keeper:
         self._tasks.discard(task)
         self.wake()
 
-    def _lose_database(self, error: StoreError) -> None:
+    def _lose_database(self, error: Exception) -> None:
         if str(error) != str(self.error):
+            is_bug = not isinstance(error, StoreError)
             fields = {"database": self.database.name, "reason": str(error)}
-            _log.error("database.unavailable", extra=fields)
+            _log.error("database.unavailable", extra=fields, exc_info=is_bug)
         if self._leases is not None:
             self._leases.close()
         self._leases, self.roll, self.error = None, None, error

@@ -153,6 +153,8 @@ class ClusterNode:
                 if self.catalogue_error is None:
                     _log.error("catalogue.unavailable", extra={"reason": str(error)})
                 self.catalogue_error = str(error)
+            except Exception:
+                _log.exception("catalogue.not_applied")
             else:
                 if self.catalogue_error is not None:
                     _log.info("catalogue.recovered")

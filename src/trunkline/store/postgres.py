@@ -13,7 +13,7 @@ from trunkline.store import postgres_schema as schemas
 from trunkline.store.postgres_connection import CALL_TIMEOUT_S, Connection, Database
 from trunkline.store.postgres_heads import NOTHING, Heads
 from trunkline.store.postgres_rows import arguments_for, copies_in, decode_text, encode_text
-from trunkline.store.rows import COPY_COLUMNS, read_bodies
+from trunkline.store.rows import COPY_COLUMNS, read_bodies, runs
 
 STATEMENT_BYTES_MAX = 16 << 20  # of bodies; more go in further statements of the transaction
 
@@ -40,7 +40,7 @@ _NEW_EPOCH = f"""
     UPDATE {_LEASES} SET epoch = epoch + 1, backend_pid = pg_backend_pid(),
         backend_start = (SELECT backend_start FROM pg_stat_activity WHERE pid = pg_backend_pid())
     WHERE {_MAY_OPEN} RETURNING epoch"""
-_APPLY = "SELECT apply($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)"
+_APPLY = "SELECT apply($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)"
 _TALLIES = "SELECT lane, messages, size, last_sequence, accessed_ms FROM tallies"
 _LAST_BODY = "SELECT id FROM bodies ORDER BY id DESC LIMIT 1"
 _MARKS = "SELECT source_store, mark FROM marks"
@@ -60,6 +60,7 @@ _DUE = f"""
     ORDER BY due_ms, lane, sequence LIMIT $3"""
 _NEXT_DUE = "SELECT due_ms FROM copies WHERE due_ms > 0 AND due_ms >= $1 ORDER BY due_ms LIMIT 1"
 _BODIES = "SELECT id, checksum, data FROM bodies WHERE id = ANY ($1)"
+_BODY_RUN = "SELECT id, checksum, data FROM bodies WHERE id BETWEEN $1 AND $2"
 _SEEN = """
     SELECT found.* FROM unnest($2::bytea[]) AS wanted,
         LATERAL (SELECT key, subject FROM seen
@@ -216,6 +217,8 @@ class PostgresStore:
         return next_ms
 
     async def bodies(self, ids: Sequence[int]) -> dict[int, bytes]:
+        if len(ranges := runs(list(ids))) == 1:
+            return read_bodies(ids, await self._db.rows(_BODY_RUN, *ranges[0]))
         return read_bodies(ids, await self._db.rows(_BODIES, ids))
 
     async def seen(self, partition: int, keys: Sequence[str], now_ms: int) -> list[tuple[str, int]]:
@@ -258,12 +261,11 @@ class PostgresStore:
         self._require_lease()
         self._heads.note_changes(changes)
         fence = (self._index, self.epoch, self._lease.tenure if self._lease else None)
-        bodies, *rest = arguments_for(changes)
-        *earlier, last = _portions(bodies or [])
+        *earlier, last = _portions(changes.bodies)
         for portion in earlier:
             await self._begin()
-            await self._db.rows(_APPLY, *fence, portion, *arguments_for(Changes())[1:])
-        await self._db.rows(_APPLY, *fence, last or None, *rest)
+            await self._db.rows(_APPLY, *fence, *arguments_for(Changes(), portion))
+        await self._db.rows(_APPLY, *fence, *arguments_for(changes, last))
 
     def _require_lease(self) -> None:
         if self._lease is not None and not self._lease.live:
@@ -285,11 +287,11 @@ def _successor(text: str | None) -> bytes:
     return b"" if text is None else encode_text(text) + b"\0"
 
 
-def _portions(bodies: list[tuple[int, int, bytes]]) -> list[list[tuple[int, int, bytes]]]:
+def _portions(bodies: list[tuple[int, bytes]]) -> list[list[tuple[int, bytes]]]:
     portions = []
     start = size = 0
     for position, body in enumerate(bodies):
-        size += len(body[2])
+        size += len(body[1])
         if size > STATEMENT_BYTES_MAX:
             portions.append(bodies[start : position + 1])
             start, size = position + 1, 0

@@ -3,6 +3,7 @@
 All ends are judged by the server's clock, so the nodes' clocks need not agree.
 """
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -35,6 +36,8 @@ _RELEASE = """
     UPDATE leases SET owner = NULL, tenure = NULL, expires_at = '-infinity' WHERE tenure = $1"""
 _LEAVE = "DELETE FROM nodes WHERE id = $1"
 _FORGET_NODES = "DELETE FROM nodes WHERE expires_at < clock_timestamp() - interval '1 hour'"
+
+_log = logging.getLogger(__name__)
 
 
 class WrongDatabaseError(StoreError):
@@ -79,6 +82,8 @@ class PostgresLeases:
                     "in the same order. If they are right, its data was lost: restore it."
                 )
             await db.rows(_FORGET_NODES)
+            if await db.value("SHOW fsync") != "on":  # the one weakness that no session can undo
+                _log.warning("database.fsync_off", extra={"database": database.name})
         except BaseException:
             db.close()
             raise

@@ -17,12 +17,22 @@ def decode_text(data: bytes) -> str:
     return data.decode("utf-8", "surrogatepass")
 
 
-def arguments_for(changes: Changes) -> list[Any]:
-    plain: list[tuple[int, int, int, int, int]] = []
+def _body_arguments(bodies: list[tuple[int, bytes]]) -> list[Any]:
+    numbers: list[int] = []
+    position = 1
+    for body_id, data in bodies:
+        numbers += (body_id, body_checksum(body_id, data), position, len(data))
+        position += len(data)
+    return [b"".join([data for _, data in bodies]), numbers or None]
+
+
+def arguments_for(changes: Changes, bodies: list[tuple[int, bytes]] | None = None) -> list[Any]:
+    """With `bodies`, these take the place of the changes' own."""
+    plain: list[int] = []
     full: list[tuple[Any, ...]] = []
     for copy in changes.added:
         if copy.is_plain():
-            plain.append((copy.lane, copy.sequence, copy.body_id, copy.size, copy.enqueued_ms))
+            plain += (copy.lane, copy.sequence, copy.body_id, copy.size, copy.enqueued_ms)
         else:
             row = list(copy_row(copy))
             row[_TEXT_COLUMNS] = [None if t is None else encode_text(t) for t in row[_TEXT_COLUMNS]]
@@ -40,7 +50,7 @@ def arguments_for(changes: Changes) -> list[Any]:
         for (partition, session), (state, updated_ms) in changes.session_states.items()
     ]
     return [
-        [(body_id, body_checksum(body_id, data), data) for body_id, data in changes.bodies] or None,
+        *_body_arguments(changes.bodies if bodies is None else bodies),
         [(lane, low, high) for lane, gone in changes.removed.items() for low, high in runs(gone)],
         plain or None,
         full or None,

@@ -91,21 +91,19 @@ CREATE TABLE marks (
     mark bytea NOT NULL
 );
 
-CREATE TYPE plain_copy AS (
-    lane bigint, sequence bigint, body bigint, size bigint, enqueued_ms bigint
-);
-
 CREATE TYPE run AS (lane bigint, low bigint, high bigint);
 
 -- One commit's changes, in one round trip. It has no joins: a queue's size swings too fast for
 -- statistics, and a join that was planned for an empty table would read a full one.
+-- What every message needs comes in flat arrays, which cost much less to send than rows.
 CREATE FUNCTION apply(
     my_store integer,
     my_epoch bigint,
     my_tenure text,
-    new_bodies bodies[],
+    body_data bytea, -- end to end
+    new_bodies bigint[], -- four numbers each: id, checksum, position in body_data, length
     removed run[],
-    new_plain_copies plain_copy[],
+    new_plain_copies bigint[], -- five numbers each
     new_copies copies[],
     freed run[],
     freed_shared bigint[],
@@ -130,14 +128,19 @@ BEGIN
     END IF;
 
     IF new_bodies IS NOT NULL THEN
-        INSERT INTO bodies SELECT * FROM unnest(new_bodies);
+        INSERT INTO bodies
+        SELECT new_bodies[i], new_bodies[i + 1],
+            substring(body_data, new_bodies[i + 2]::integer, new_bodies[i + 3]::integer)
+        FROM generate_series(1, cardinality(new_bodies), 4) AS i;
     END IF;
     FOREACH r IN ARRAY removed LOOP
         DELETE FROM copies WHERE lane = r.lane AND sequence BETWEEN r.low AND r.high;
     END LOOP;
     IF new_plain_copies IS NOT NULL THEN
         INSERT INTO copies (lane, sequence, body, size, enqueued_ms)
-        SELECT * FROM unnest(new_plain_copies);
+        SELECT new_plain_copies[i], new_plain_copies[i + 1], new_plain_copies[i + 2],
+            new_plain_copies[i + 3], new_plain_copies[i + 4]
+        FROM generate_series(1, cardinality(new_plain_copies), 5) AS i;
     END IF;
     IF new_copies IS NOT NULL THEN
         INSERT INTO copies SELECT * FROM unnest(new_copies);
