@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from trunkline.cli.errors import CommandError
+from trunkline.payloads.folder import sync_folder
 
 _LOCK_FILE = "trunkline.lock"
 
@@ -19,7 +20,10 @@ class DataFolder:
         self.path = path
 
     def __enter__(self) -> Self:
+        missing = [path for path in (self.path, *self.path.parents) if not path.exists()]
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for path in missing:  # or a power cut could take the folder, with all that was synced in it
+            sync_folder(path.parent)
         self._make_private()
         self._lock = os.open(self.path / _LOCK_FILE, os.O_RDWR | os.O_CREAT, 0o600)
         try:
@@ -70,8 +74,4 @@ def write_file(path: Path, content: bytes, mode: int = 0o600) -> None:
         except OSError:
             os.unlink(new.name)
             raise
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    sync_folder(path.parent)

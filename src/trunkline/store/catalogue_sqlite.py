@@ -11,6 +11,7 @@ from typing import Self, TypeVar
 from trunkline.broker.catalogue import Change, Identity
 from trunkline.servicebus.errors import BusError, Fault
 from trunkline.store import catalogue_encoding as encoding
+from trunkline.store.sqlite_files import settle_journal
 
 T = TypeVar("T")
 
@@ -116,6 +117,7 @@ class SqliteCatalogueStore:
             self._db.execute("PRAGMA journal_mode = WAL")
             self._db.execute("PRAGMA synchronous = FULL")
             self._db.execute("PRAGMA fullfsync = ON")  # macOS's plain fsync does not reach the disk
+            settle_journal(self._db)
             self._transact("IMMEDIATE", self._create_schema)
         except BaseException:
             self._db.close()

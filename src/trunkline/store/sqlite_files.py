@@ -47,6 +47,7 @@ def connect(path: Path, incarnation: str, index: int) -> sqlite3.Connection:
         if not version or db.execute("SELECT * FROM identity").fetchall() != [(incarnation, index)]:
             raise StoreError(f"{path} is not store {index} of this namespace.")
         _make_durable(db)
+        settle_journal(db)
         db.execute("PRAGMA cache_size = -4096")
         # Debian's build overwrites deleted pages by default, which doubles the writing.
         db.execute("PRAGMA secure_delete = OFF")
@@ -68,6 +69,15 @@ def format_of(db: sqlite3.Connection, path: Path) -> int:
             "Upgrade Trunkline."
         )
     return version
+
+
+def settle_journal(db: sqlite3.Connection) -> None:
+    """Write what an earlier opener left in the journal once more, into the file.
+
+    After a failed sync Linux goes on showing pages that it will never write. Commits added to
+    such a journal would be lost with them at the next power cut.
+    """
+    db.execute("PRAGMA wal_checkpoint").fetchall()
 
 
 def store_error(path: Path, error: sqlite3.Error | UnicodeDecodeError) -> StoreError:
