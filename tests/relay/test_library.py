@@ -93,6 +93,25 @@ async def test_a_handlers_troubles_reach_the_caller(relay, caller):
             await caller.request("GET", "/broken")
 
 
+@pytest.mark.parametrize("length", [1000, MIB])
+async def test_a_sender_that_leaves_mid_body_is_nobodys_fault(relay, caller, caplog, length):
+    bodies = []
+
+    async def handle(request):
+        bodies.append(await request.read())
+        return Response()
+
+    async with Listener(relay.text, "till", on_request=handle):
+        _, writer = await asyncio.open_connection("127.0.0.1", relay.connection.port)
+        head = f"Host: relay\r\nAuthorization: {relay.token()}\r\nContent-Length: {length}"
+        writer.write(f"POST /till HTTP/1.1\r\n{head}\r\n\r\nhalf".encode())
+        await caller.request("PUT", body=noise(MIB))  # by now the first is under way
+        writer.close()
+        await caller.request("PUT", body=noise(MIB))
+    assert bodies == [noise(MIB)] * 2
+    assert "relay.handler_failed" not in caplog.messages
+
+
 async def test_senders_are_spread_over_listeners(relay, caller):
     def listener(name):
         return Listener(

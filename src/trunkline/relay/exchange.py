@@ -121,6 +121,8 @@ class _Exchange:
             return response
         except _TooLarge as error:
             return Response(413, str(error).encode())
+        except protocol.ProtocolError as error:  # the sender left while it was sending
+            return Response(400, str(error).encode())
         except Exception:
             _log.exception("relay.handler_failed", extra={"place": self._place.label})
             return Response(500, b"The service failed.")

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -90,11 +91,12 @@ async def read_message(socket: WebSocket) -> Message:
 
 async def read_body(socket: WebSocket) -> AsyncIterator[bytes]:
     """A body of any size, on a rendezvous socket."""
-    while (piece := await socket.read_piece()) and isinstance(piece.data, bytes):
-        if piece.data:
-            yield piece.data
-        if piece.last:
-            return
+    with suppress(ConnectionError):
+        while (piece := await socket.read_piece()) and isinstance(piece.data, bytes):
+            if piece.data:
+                yield piece.data
+            if piece.last:
+                return
     raise ProtocolError("The body was cut short.")
 
 

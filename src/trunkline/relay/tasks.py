@@ -2,10 +2,18 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine
-from typing import Any
+from collections.abc import Awaitable, Coroutine
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
+
+
+async def within(timeout_s: float, work: Awaitable[T]) -> T:
+    """Before Python 3.12, `asyncio.wait_for` starts a task and can swallow a cancellation."""
+    async with asyncio.timeout(timeout_s):
+        return await work
 
 
 class Tasks:

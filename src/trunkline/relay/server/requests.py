@@ -14,6 +14,7 @@ from trunkline.relay.server.handshake import Refusal
 from trunkline.relay.server.hub import Hub, Summons
 from trunkline.relay.server.safety import response_head
 from trunkline.relay.streaming import stream
+from trunkline.relay.tasks import within
 from trunkline.relay.websocket import BROKEN, WebSocket
 
 # While a listener takes nothing we read nothing, and so would not notice that the sender has left.
@@ -58,9 +59,11 @@ def _named(head: Message, joined: Joined) -> Message:
 
 async def _read(request: web.Request) -> bytes:
     try:
-        return await asyncio.wait_for(request.read(), RESPONSE_WAIT_S)
+        return await within(RESPONSE_WAIT_S, request.read())
     except TimeoutError:
         raise Refusal(408, f"The body took over {RESPONSE_WAIT_S} seconds to arrive.") from None
+    except ConnectionError:
+        raise Refusal(400, "The body was cut short.") from None
 
 
 def _whole(request: web.Request, head: web.StreamResponse, body: bytes) -> web.StreamResponse:
@@ -78,7 +81,7 @@ async def _converse(
     try:
         await asyncio.wait([upload, reading], return_when=asyncio.FIRST_COMPLETED)
         try:
-            head = await asyncio.wait_for(reading, RESPONSE_WAIT_S)
+            head = await within(RESPONSE_WAIT_S, reading)
         except TimeoutError:
             late = f"The listener did not answer within {RESPONSE_WAIT_S} seconds."
             raise Refusal(504, late, may_have_run=True) from None
@@ -102,8 +105,8 @@ async def _upload(request: web.Request, socket: WebSocket, head: Message | None)
     try:
         await socket.send(head.text())
         if head.fields["body"]:
-            while chunk := await asyncio.wait_for(request.content.readany(), RESPONSE_WAIT_S):
-                await asyncio.wait_for(socket.send(chunk, last=False), STALL_S)
+            while chunk := await within(RESPONSE_WAIT_S, request.content.readany()):
+                await within(STALL_S, socket.send(chunk, last=False))
             await socket.send(b"")
     except (OSError, HttpProcessingError, web.RequestPayloadError):
         if socket.can_send:
