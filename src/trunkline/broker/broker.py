@@ -143,6 +143,7 @@ class Broker:
         changed, self._changed = self._changed, []
         commands = [command for command, _ in batch]
         replies = await step(state, self._clock.now_ms(), changed, commands)
+        self._inbox.batch_done()
         for (_, future), reply in zip(batch, replies, strict=True):
             if future.cancelled():
                 continue

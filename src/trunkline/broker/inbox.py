@@ -70,8 +70,11 @@ class Inbox:
             self._messages = 0
         return self._running
 
+    def batch_done(self) -> None:
+        self._running = []
+
     def clear(self) -> list[Pending]:
-        """Everything that may be unanswered, the last batch included."""
+        """Everything that is unanswered, the running batch included."""
         pending = self._running + self._early + self._rest
         self._running, self._early, self._rest = [], [], []
         self._rest_is_due = False

@@ -96,6 +96,7 @@ def _read(message: Incoming, check_sizes: bool) -> bool:
     has_id = False
     previous = 0
     offset = 0
+    cut_start = cut_end = 0
     while offset < len(data):
         code, start, end = section_at(data, offset)
         is_body = DATA <= code <= VALUE
@@ -112,7 +113,12 @@ def _read(message: Incoming, check_sizes: bool) -> bool:
             elif code == PROPERTIES:
                 has_id = _read_properties(message, Properties.from_list(decode(data, start)[0]))
             elif code == ANNOTATIONS:
-                tidy = _read_annotations(message, _map_at(data, start)) and tidy
+                annotations = _map_at(data, start)
+                if not _read_annotations(message, annotations):
+                    if cut_end == 0 and _DROPPED.issuperset(annotations):
+                        cut_start, cut_end = offset, end  # as in a copy from another namespace
+                    else:
+                        tidy = False
             elif code == DELIVERY_ANNOTATIONS:
                 tidy = names.LOCK_TOKEN not in _map_at(data, start) and tidy
             elif check_sizes and size > PROPERTY_BYTES_MAX:
@@ -121,6 +127,8 @@ def _read(message: Incoming, check_sizes: bool) -> bool:
                 _map_at(data, start)
         previous = code
         offset = end
+    if cut_end and tidy and has_id:
+        message.data = data[:cut_start] + data[cut_end:]
     return tidy and has_id
 
 

@@ -20,6 +20,8 @@ def lock(
     state: State, queue: Queue, session: Session | None, copies: list[Copy], term: int = 0
 ) -> int:
     """Returns the end of the locks. A session's messages stay locked for as long as it does."""
+    if not copies:
+        return 0
     until_ms = state.now_ms + queue.partition.description.lock_duration_ms
     nonce = state.random.randbytes(8)
     for copy in copies:
@@ -31,8 +33,7 @@ def lock(
             session.locks[copy.sequence] = copy
     if session is not None:
         return session.until_ms
-    if copies:
-        check_locks_at(state, queue, until_ms)
+    check_locks_at(state, queue, until_ms)
     return until_ms
 
 

@@ -77,7 +77,8 @@ async def step(
     state.now_ms = now_ms
     for entity in changed:
         reconciling.reconcile(state, entity)
-    chores.run_timers(state)
+    if state.timers and state.timers[0][0] <= now_ms:
+        chores.run_timers(state)
     if state.ledger.next_due_ms <= now_ms:
         await chores.handle_due(state)
 
@@ -90,7 +91,8 @@ async def step(
 
     if state.forwarding:
         await outgoing.forward(state)
-    outgoing.tell_feeds(state)
+    if state.feeding:
+        outgoing.tell_feeds(state)
     if state.doomed:
         await reconciling.clear_deleted(state)
     if state.ledger.next_forget_ms <= now_ms:

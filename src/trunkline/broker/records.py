@@ -81,7 +81,7 @@ class Usage:
 
 
 class Changes:
-    """A store applies these in the order in which they are listed."""
+    """A store applies these as if in the order in which they are listed."""
 
     def __init__(self) -> None:
         self.bodies: list[tuple[int, bytes]] = []  # rising, consecutive ids

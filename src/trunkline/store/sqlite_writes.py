@@ -35,27 +35,32 @@ _DROP_SESSION_STATES: Final = "DELETE FROM session_states WHERE partition_id = ?
 
 
 def statements_for(changes: Changes) -> list[Statement]:
+    """Deletions go first, so that a page that is emptied and filled again is written once."""
     statements: list[Statement] = []
-    values: list[Any] = []
-    for body_id, data in changes.bodies:
-        values.append(body_id)
-        values.append(body_checksum(body_id, data))
-        values.append(data)
-    _insert(statements, _ADD_BODIES, 3, values)
-
     for lane, sequences in changes.removed.items():
         ranges = runs(sequences)
         if len(ranges) == 1:
             statements.append((_REMOVE_COPY_RANGE, (lane, *ranges[0])))
         else:
             statements.append((_REMOVE_COPIES, (lane, json.dumps(sequences))))
-    _add_copies(statements, changes)
 
     ranges = runs(changes.freed)
     if len(ranges) == 1:
         statements.append((_FREE_BODY_RANGE, ranges[0]))
     elif ranges:
         statements.append((_FREE_BODIES, (json.dumps(changes.freed),)))
+    bodies = changes.bodies
+    if bodies and ranges and ranges[-1][1] >= bodies[0][0]:  # some came and went in this batch
+        freed = set(changes.freed)
+        bodies = [body for body in bodies if body[0] not in freed]
+
+    values: list[Any] = []
+    for body_id, data in bodies:
+        values.append(body_id)
+        values.append(body_checksum(body_id, data))
+        values.append(data)
+    _insert(statements, _ADD_BODIES, 3, values)
+    _add_copies(statements, changes)
     if changes.freed_shared:
         statements.append((_FREE_SHARED_BODIES, (json.dumps(changes.freed_shared),)))
 
