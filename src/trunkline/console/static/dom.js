@@ -18,7 +18,9 @@ function fill(element, classes, rest) {
   for (const name of classes) if (name) element.classList.add(name);
   for (const [name, value] of Object.entries(attributes)) {
     if (value === undefined || value === null || value === false) continue;
-    if (name.startsWith("on") || name === "value") element[name] = value;
+    // A handler's result is dropped, because false would cancel the key or the click.
+    if (name.startsWith("on")) element[name] = (event) => void value(event);
+    else if (name === "value") element.value = value;
     else element.setAttribute(name, value === true && !name.startsWith("aria-") ? "" : value);
   }
   element.append(...nodes(rest));

@@ -1,0 +1,3 @@
+from tests.operations.conftest import api, client
+
+__all__ = ["api", "client"]
