@@ -114,6 +114,21 @@ def test_a_refused_message_is_set_aside_and_can_be_retried(open_outbox, queue):
     assert (queue.ids(), outbox.status().size_bytes) == (["a", "b", "big"], 0)
 
 
+def test_a_damaged_message_is_set_aside(form, queue, tmp_path):
+    path = tmp_path / "outbox.db"
+    queue.fail()
+    outbox = form.Outbox(form.fake(FakeSender(queue)), path)
+    outbox.send_messages([message("a"), ServiceBusMessage("pay 100"), message("b")])
+    outbox.close()
+    wait_until(lambda: b"pay 100" in path.read_bytes())
+    path.write_bytes(path.read_bytes().replace(b"pay 100", b"pay 900"))
+    queue.heal()
+    outbox = form.Outbox(form.fake(FakeSender(queue)), path)
+    assert outbox.flush(60)
+    (held,) = outbox.set_aside()
+    assert (queue.ids(), held.damaged, "checksum" in held.error) == (["a", "b"], True, True)
+
+
 def test_a_batch_keeps_to_one_session(open_outbox, queue):
     outbox = open_outbox()
     outbox.send_messages([message(id, session_id=id[0]) for id in ("a1", "a2", "b1", "a3")])

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from trunkline.client.runtime import THREADS, Runtime
+from trunkline.payloads.folder import sync_folder
 
 Location: TypeAlias = str | os.PathLike[str]
 Rows: TypeAlias = list[tuple[Any, ...]]
@@ -150,7 +151,10 @@ class _Sqlite(Database):
         self._path = Path(location).resolve()
         self.name = str(self._path)
         self._roles: dict[str, sqlite3.Connection] = {}
+        missing = [folder for folder in self._path.parents if not folder.exists()]
         self._path.parent.mkdir(parents=True, exist_ok=True)
+        for folder in missing:
+            sync_folder(folder.parent)
         with contextlib.suppress(FileExistsError):
             self._path.touch(mode=0o600, exist_ok=False)
         try:
@@ -219,6 +223,8 @@ class _Sqlite(Database):
                 self.execute("PRAGMA journal_mode = WAL")
         self.execute("PRAGMA synchronous = EXTRA")
         self.execute("PRAGMA fullfsync = ON")
+        # After a failed sync, Linux still shows journal pages that never reached the disk.
+        self.execute("PRAGMA wal_checkpoint")
 
     @staticmethod
     def _connect(path: Path, timeout_s: float) -> sqlite3.Connection:

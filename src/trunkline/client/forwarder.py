@@ -14,6 +14,7 @@ from typing import Any
 
 from azure.servicebus.exceptions import MessageSizeExceededError
 
+from trunkline.client.database import StorageError
 from trunkline.client.lane import Lane, describe
 from trunkline.client.outbox_store import PAGE_COUNT_MAX, HeldMessage, OutboxStore
 from trunkline.client.policy import HoldCallback
@@ -135,12 +136,16 @@ class Forwarder:
         return page
 
     def _batch_key(self, held: HeldMessage) -> object:
-        if held.position <= self._singly_up_to:
+        if held.damaged or held.position <= self._singly_up_to:
             return held.position
         return held.message.session_id, held.message.partition_key
 
     async def _forward(self, batch: list[HeldMessage]) -> bool:
         """False if the batch must be tried again in parts."""
+        if batch[0].damaged:
+            damage = StorageError("The stored message fails its checksum.")
+            await self._note_failure(batch[0], damage, set_aside=True)
+            return True
         messages = [held.message for held in batch]
         timeout_s = SEND_TIMEOUT_S + sum(map(body_bytes, messages)) / SLOW_LINK_BYTES_PER_S
         send = functools.partial(

@@ -51,6 +51,8 @@ class HeldMessage:
     stored_at: datetime
     #: Why the last attempt to forward it failed.
     error: str | None
+    #: If so, `message` only has the stored bytes as its body, and is never forwarded.
+    damaged: bool = False
 
 
 @dataclass(frozen=True)
@@ -215,7 +217,10 @@ class OutboxStore:
 
 
 def _held(position: int, stored: bytes, stored_ms: int, error: str | None) -> HeldMessage:
-    return HeldMessage(position, stored_message.decode(stored), _time(stored_ms), error)
+    if message := stored_message.decode(stored):
+        return HeldMessage(position, message, _time(stored_ms), error)
+    remains = ServiceBusMessage(stored, message_id="unknown")
+    return HeldMessage(position, remains, _time(stored_ms), error, damaged=True)
 
 
 def _time(time_ms: int) -> datetime:

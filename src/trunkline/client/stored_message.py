@@ -1,4 +1,4 @@
-"""A message as bytes in an outbox: one line of JSON, then its data sections.
+"""A message as bytes in an outbox: a CRC-32, one line of JSON, then its data sections.
 
 The SDK's own decoder turns text into bytes and timestamps into integers, so a message would come
 out of AMQP's encoding other than it went in. Here each value keeps its Python type: JSON's own
@@ -8,6 +8,7 @@ stand for themselves, and any other is an object whose one key names the type.
 import base64
 import json
 import uuid
+import zlib
 from collections.abc import Callable
 from datetime import datetime
 from decimal import Decimal
@@ -44,10 +45,15 @@ def encode(message: ServiceBusMessage) -> bytes:
         parts["sequence_body"] = list(raw.body)
     else:
         parts["value_body"] = raw.body
-    return b"".join([json.dumps(_tag(parts), separators=(",", ":")).encode(), b"\n", *sections])
+    content = b"".join([json.dumps(_tag(parts), separators=(",", ":")).encode(), b"\n", *sections])
+    return _checksum(content) + content
 
 
-def decode(stored: bytes) -> ServiceBusMessage:
+def decode(stored: bytes) -> ServiceBusMessage | None:
+    """None if the bytes are not what was written."""
+    checksum, stored = stored[:4], stored[4:]
+    if checksum != _checksum(stored):
+        return None
     offset = stored.index(b"\n") + 1
     parts = json.loads(stored[:offset], object_hook=_untag)
     if "data_sizes" in parts:
@@ -56,6 +62,10 @@ def decode(stored: bytes) -> ServiceBusMessage:
             sections.append(stored[offset : offset + size])
             offset += size
     return as_message(AmqpAnnotatedMessage(**parts))
+
+
+def _checksum(content: bytes) -> bytes:
+    return zlib.crc32(content).to_bytes(4)
 
 
 def _tag(value: Any) -> Any:
