@@ -9,22 +9,22 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from rich.console import Console
-
-from benchmarks import machine
+from benchmarks import machine, page
 from benchmarks.artemis import Artemis
 from benchmarks.brokers import Broker, RabbitMQ, Trunkline
 from benchmarks.generator import Generator
 from benchmarks.results import Results
-from benchmarks.workloads import WORKLOADS, Trial
+from benchmarks.trial import Trial
+from benchmarks.workloads import WORKLOADS
 
 PEERS = {RabbitMQ.name: RabbitMQ, Artemis.name: Artemis}
 BROKERS = [Trunkline.name, *PEERS]
+PAGE = Path("docs/performance.md")
 WARM_UP_QUEUE = "warm-up"
 
 
 def parse_options() -> argparse.Namespace:
-    listing = [f"  {name:15}{workload.measure.__doc__}" for name, workload in WORKLOADS.items()]
+    listing = [f"  {name:17}{workload.measure.__doc__}" for name, workload in WORKLOADS.items()]
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description=__doc__,
@@ -42,6 +42,8 @@ def parse_options() -> argparse.Namespace:
     add("--folder", type=Path, default=tempfile.gettempdir(), help="on the disk to be measured")
     add("--generator", type=Path, default="../shared/amqp-load/run", help="default: %(default)s")
     add("--json", type=Path, help="write the report here too, with every round's figures")
+    add("--sync-delay", type=float, metavar="MS", help="make every broker's syncs this much slower")
+    add("--page", metavar="SECTION", help=f"write the report into that section of {PAGE}")
     options = parser.parse_args()
     if not options.generator.is_file():
         parser.error(f"amqp-load is not at {options.generator}; name it with --generator")
@@ -85,9 +87,12 @@ def main() -> None:
     options = parse_options()
     hardware = machine.describe(options.folder)
     results = Results()
-    for _ in range(options.rounds):
-        for name, workloads in sittings(options):
-            sit(name, workloads, options, results)
+    with tempfile.TemporaryDirectory() as scratch:
+        if options.sync_delay:
+            machine.slow_down_syncs(options.sync_delay, Path(scratch))
+        for _ in range(options.rounds):
+            for name, workloads in sittings(options):
+                sit(name, workloads, options, results)
 
     command = shlex.join(["python", "-m", "benchmarks", *sys.argv[1:]])
     setting = {
@@ -99,7 +104,9 @@ def main() -> None:
     }
     for label, value in setting.items():
         print(f"{label}: {value}")
-    Console(width=200).print(results.table())
+    print(results.markdown())
+    if options.page:
+        page.write(PAGE, options.page, setting, results)
     if options.json:
         options.json.write_text(json.dumps(setting | {"results": results.records()}, indent=2))
 

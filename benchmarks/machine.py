@@ -42,5 +42,22 @@ def peak_memory_mib(pid: int) -> float:
     return _mib(Path(f"/proc/{pid}/status"), "VmHWM")
 
 
+def cpu_s(*pids: int) -> float:
+    """The processor time that these processes have used."""
+    ticks = 0
+    for pid in pids:
+        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+        ticks += int(fields[11]) + int(fields[12])
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
+def slow_down_syncs(delay_ms: float, folder: Path) -> None:
+    """For every process that is started from now on."""
+    source, library = Path(__file__).with_name("slow_disk.c"), folder / "slow_disk.so"
+    delay = f"-DDELAY_US={round(delay_ms * 1000)}"
+    subprocess.run(["cc", "-shared", "-fPIC", delay, "-o", library, source], check=True)
+    os.environ["LD_PRELOAD"] = str(library)
+
+
 def _mib(file: Path, field: str) -> float:
     return int(re.findall(rf"{field}:\s*(\d+) kB", file.read_text())[0]) / 1024

@@ -4,11 +4,8 @@ import statistics
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from rich import box
-from rich.table import Table
-
 from benchmarks.brokers import Trunkline
-from benchmarks.workloads import Figures
+from benchmarks.trial import Figures
 
 
 @dataclass
@@ -48,17 +45,19 @@ class Results:
             for row in self._rows.values()
         ]
 
-    def table(self) -> Table:
-        rows = self._rows.values()
+    def rows(self) -> list[Row]:
+        return list(self._rows.values())
+
+    def markdown(self) -> str:
+        rows = self.rows()
         brokers = list(self.versions)
         peers = [broker for broker in brokers if any(broker in row.ratios for row in rows)]
-        table = Table("workload", "figure", box=box.MARKDOWN)
-        for heading in [*brokers, *(f"ratio to {peer}" for peer in peers)]:
-            table.add_column(heading, justify="right")
+        headings = [*brokers, *(f"ratio to {peer}" for peer in peers)]
+        lines = [["workload", "figure", *headings], ["---", "---", *["--:"] * len(headings)]]
         for row in rows:
             values = [*map(row.medians.get, brokers), *map(row.ratios.get, peers)]
-            table.add_row(row.workload, row.figure, *map(_cell, values))
-        return table
+            lines.append([row.workload, row.figure, *map(_cell, values)])
+        return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def _cell(value: float | None) -> str:

@@ -6,7 +6,9 @@ import pytest
 from azure.servicebus import ServiceBusMessage
 from azure.servicebus.exceptions import MessageSizeExceededError, ServiceBusError
 
+from benchmarks.machine import peak_memory_mib
 from tests.behaviour.conftest import bodies, receive
+from tests.support.server import Server
 from tests.support.waiting import wait_until
 
 BODY = random.Random(0).randbytes(5 << 20)
@@ -46,6 +48,18 @@ def test_a_large_message_keeps_its_properties_and_its_place(node, admin, client,
         for messages in (peeked, receive(receiver, 3)):
             assert [content(message) for message in messages] == [b"before", BODY, b"after"]
             assert messages[1].application_properties == {b"a": 1}
+
+
+def test_100_mb_pass_without_sitting_in_the_servers_memory(tmp_path):
+    body = (BODY * 20)[:-1024]
+    with Server(tmp_path / "data") as server, server.admin() as admin, server.client() as client:
+        admin.update_queue(admin.create_queue("q"), max_message_size_in_kilobytes=102400)
+        before = peak_memory_mib(server.pid)
+        client.get_queue_sender("q").send_messages(ServiceBusMessage(body))
+        with client.get_queue_receiver("q") as receiver:
+            [message] = receiver.receive_messages(max_wait_time=200)
+        assert content(message) == body
+        assert peak_memory_mib(server.pid) - before < 40
 
 
 def test_a_body_is_written_once_and_goes_with_its_last_copy(node, admin, client):

@@ -5,7 +5,7 @@ from tests.interop.programs import SCENARIOS, play
 pytestmark = pytest.mark.servers
 
 
-@pytest.mark.parametrize("scenario", [*SCENARIOS, "processor"])
+@pytest.mark.parametrize("scenario", [*SCENARIOS, "processor", "large"])
 def test_scenario(java, server, scenario, name):
     play(java, server, f"Scenarios.{scenario}", name)
 

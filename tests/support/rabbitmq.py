@@ -110,6 +110,7 @@ class RabbitMQ:
     def _spawn(self, program):
         environment = {
             "PATH": os.environ["PATH"],
+            "LD_PRELOAD": os.environ.get("LD_PRELOAD", ""),  # a benchmark may slow its disk down
             "HOME": str(self.folder),
             "LANG": "C.UTF-8",
             "ERL_AFLAGS": "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}",

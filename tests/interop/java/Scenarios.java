@@ -35,6 +35,19 @@ class Scenarios extends Support {
         equal(contents(name), List.of());
     }
 
+    static void large(String name) {
+        var queue = admin().createQueue(name);
+        admin().updateQueue(queue.setMaxMessageSizeInKilobytes(102400L));
+        var body = new byte[100_000_000]; // the SDK keeps 1/64 of the limit back for itself
+        new Random(1).nextBytes(body);
+        sender(bus, name).sendMessage(new ServiceBusMessage(body));
+
+        var receiver = receiver(bus, name);
+        var message = receive(receiver);
+        check(Arrays.equals(message.getBody().toBytes(), body), "the body has changed");
+        receiver.complete(message);
+    }
+
     static void websocket(String name) {
         bus.transportType(AmqpTransportType.AMQP_WEB_SOCKETS);
         send(name);
