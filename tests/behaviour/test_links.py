@@ -13,7 +13,10 @@ from azure.servicebus.exceptions import (
 )
 
 from tests.behaviour.conftest import bodies, receive
-from tests.support.waiting import wait_until
+from tests.remote.support import encoded
+from tests.support.waiting import eventually, wait_until
+from trunkline.remote.connection import RemoteConnection
+from trunkline.remote.endpoint import Endpoint
 
 
 def test_a_lost_lock_is_reported_and_the_message_returns(node, admin, client):
@@ -92,3 +95,15 @@ def test_over_websocket(node, admin):
         client.get_queue_sender("q").send_messages(ServiceBusMessage("m" * 200_000))
         with client.get_queue_receiver("q") as receiver:
             assert bodies(receive(receiver)) == ["m" * 200_000]
+
+
+async def test_a_sender_that_wants_no_outcomes_hears_of_a_refusal_by_the_links_end(node, admin):
+    admin.create_queue("q", requires_session=True)
+    endpoint = Endpoint.from_connection_string(node.connection_string)
+    async with await RemoteConnection.open(endpoint) as connection:
+        sender = await connection.sender("q")
+        await eventually(lambda: sender.link.credit)
+        sender.link.send([(b"tag", *encoded(b"no session"))], settled=True)
+        await eventually(lambda: sender.link.ended)
+        [error] = await sender.send(encoded(b"next"))
+    assert "SessionId was not set" in error.description

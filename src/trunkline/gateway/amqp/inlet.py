@@ -13,7 +13,7 @@ from trunkline.amqp.delivery import Transfer
 from trunkline.amqp.errors import AmqpError, DecodeError
 from trunkline.amqp.message import split_batch
 from trunkline.amqp.receiver import Receiver
-from trunkline.amqp.states import ACCEPTED, Outcome
+from trunkline.amqp.states import ACCEPTED, Outcome, Rejected
 from trunkline.amqp.types import Symbol, ULong
 from trunkline.broker import lanes
 from trunkline.broker.catalogue import Entity
@@ -184,6 +184,8 @@ class Inlet:
         link.settle(ids, answer_to(transfers[0].state, outcome))
         self._peer.count_unstored(-_size_of(transfers))
         self._unanswered -= len(transfers)
+        if len(ids) < len(transfers) and isinstance(outcome, Rejected):
+            link.detach(outcome.error)  # the only way to tell a sender that wants no outcomes
         if link.credit + self._unanswered <= CREDIT // 2:
             link.grant(CREDIT - self._unanswered)
 
