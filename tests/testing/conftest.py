@@ -1,3 +1,5 @@
+import time
+
 import pytest
 from azure.servicebus import ServiceBusMessage
 
@@ -29,7 +31,10 @@ class Queue:
 
 
 @pytest.fixture
-def make_queue(trunkline):
+def make_queue(trunkline, monkeypatch):
+    # The SDK sleeps for half a second to open each link, and up to one to close it.
+    sleep = time.sleep
+    monkeypatch.setattr(time, "sleep", lambda seconds: sleep(seconds / 10))
     return lambda name="q", **settings: Queue(trunkline, name, **settings)
 
 

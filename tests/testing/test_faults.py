@@ -1,4 +1,6 @@
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from http.client import RemoteDisconnected
 
 import pytest
@@ -10,9 +12,22 @@ from azure.servicebus.exceptions import (
     SessionLockLostError,
 )
 
+from tests.broker.bus import message as incoming
+from tests.broker.bus import texts
 from tests.support.waiting import wait_until
 from tests.testing.http import request
+from trunkline.broker.commands import Take, Verdict
+from trunkline.broker.requests import Requests
+from trunkline.broker.transaction import Transaction
+from trunkline.cli.modes import Mode
+from trunkline.cli.node import run_node
+from trunkline.cli.settings import Settings
 from trunkline.servicebus.connection_string import ConnectionString
+from trunkline.servicebus.entities import EntityDescription, Kind
+from trunkline.servicebus.errors import BusError
+from trunkline.testing.sandbox import Sandbox
+
+DAY = timedelta(days=1)
 
 
 def fired(sandbox):
@@ -182,3 +197,48 @@ def test_all_connections_can_be_dropped(trunkline, queue):
         queue.send()
     queue.send()
     assert queue.active == 2
+
+
+def test_each_operation_is_told_from_the_others(trunkline, queue, make_queue):
+    sessions = make_queue("sessions", requires_session=True)
+    names = [
+        "schedule",
+        "cancel",
+        "abandon",
+        "defer",
+        "receive-deferred",
+        "dead-letter",
+        "accept-session",
+    ]
+    for name in names:
+        trunkline.inject("delay", operation=name, count=9, seconds=0.001)
+    numbers = queue.sender.schedule_messages(ServiceBusMessage(""), trunkline.now() + DAY)
+    queue.sender.cancel_scheduled_messages(numbers)
+    queue.send()
+    receiver = queue.receiver()
+    receiver.abandon_message(next(receiver))
+    receiver.defer_message(message := next(receiver))
+    receiver.dead_letter_message(*receiver.receive_deferred_messages(message.sequence_number))
+    with sessions.receiver(session_id="s"):
+        assert fired(trunkline) == [1] * len(names)
+
+
+async def test_a_lock_lost_at_the_commit_undoes_the_transaction(tmp_path):
+    """Without an SDK, since Python's has no transactions."""
+    settings = Settings(data=tmp_path / "data", ports=(0,))
+    async with run_node(settings, mode=Mode(is_testing=True)) as node:
+        namespace = node.namespace
+        entity = await namespace.administration.create("q", EntityDescription(Kind.QUEUE))
+        plain = Requests(namespace, entity)
+        await plain.send([incoming("old")])
+        (taken,) = (await namespace.submit(entity, 0, Take(plain.queue(0), 1))).items
+        sandbox = Sandbox(node.connection.text())
+        await asyncio.to_thread(sandbox.inject, "lock-lost", operation="commit")
+
+        together = Requests(namespace, entity, transaction=(transaction := Transaction(namespace)))
+        await together.send([incoming("new")])
+        await together.settle([taken.token], Verdict.COMPLETE)
+        with pytest.raises(BusError, match="lock supplied is invalid"):
+            await transaction.commit()
+        offer = await namespace.submit(entity, 0, Take(plain.queue(0), 9))
+        assert texts(offer.items) == ["old"]
