@@ -86,6 +86,10 @@ def test_a_body_is_written_once_and_goes_with_its_last_copy(node, admin, client)
     wait_until(lambda: not sweep(node), interval_s=0.2)
 
 
+def test_a_new_namespace_has_a_payload_store_that_can_be_swept(node):
+    assert list(node.node.namespace.large_bodies.store.list()) == []
+
+
 def test_an_orphan_is_collected_once_no_send_can_still_want_it(node):
     folder = node.folder / "payloads" / node.node.namespace.catalogue.incarnation
     folder.mkdir()

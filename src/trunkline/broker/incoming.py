@@ -93,7 +93,7 @@ def _read(message: Incoming, check_sizes: bool) -> bool:
     """Fill in the attributes. Returns whether the bytes can be stored as they are."""
     data = message.data
     tidy = True
-    has_id = False
+    has_tidy_properties = False
     previous = 0
     offset = 0
     cut_start = cut_end = 0
@@ -111,7 +111,9 @@ def _read(message: Incoming, check_sizes: bool) -> bool:
             elif code == HEADER:
                 message.ttl_ms = _ttl_in(data[start:end])
             elif code == PROPERTIES:
-                has_id = _read_properties(message, Properties.from_list(decode(data, start)[0]))
+                has_tidy_properties = _read_properties(
+                    message, Properties.from_list(decode(data, start)[0])
+                )
             elif code == ANNOTATIONS:
                 annotations = _map_at(data, start)
                 if not _read_annotations(message, annotations):
@@ -127,9 +129,9 @@ def _read(message: Incoming, check_sizes: bool) -> bool:
                 _map_at(data, start)
         previous = code
         offset = end
-    if cut_end and tidy and has_id:
+    if cut_end and tidy and has_tidy_properties:
         message.data = data[:cut_start] + data[cut_end:]
-    return tidy and has_id
+    return tidy and has_tidy_properties
 
 
 @lru_cache(maxsize=64)
@@ -145,6 +147,7 @@ def _map_at(data: bytes, offset: int) -> dict[Any, Any]:
 
 
 def _read_properties(message: Incoming, properties: Properties) -> bool:
+    """Returns whether they have an id, and no expiry time that nothing would enforce."""
     message.session = _text("session id", properties.group_id)
     expiry_ms, created_ms = properties.absolute_expiry_time, properties.creation_time
     if message.ttl_ms == HEADER_TTL_MS_MAX and expiry_ms is not None and created_ms is not None:
@@ -155,7 +158,7 @@ def _read_properties(message: Incoming, properties: Properties) -> bool:
     message_id = properties.message_id
     is_binary = isinstance(message_id, bytes)
     message.message_id = message_id.decode("latin-1") if is_binary else str(message_id)
-    return True
+    return expiry_ms is None or message.ttl_ms > 0
 
 
 def _read_annotations(message: Incoming, annotations: dict[Any, Any]) -> bool:
@@ -191,6 +194,8 @@ def _tidy(message: Incoming) -> None:
     for key in _KEYS.intersection(whole.annotations):
         whole.annotations[key] = _text(key, whole.annotations[key])
     properties = whole.properties = whole.properties or Properties()
+    if not message.ttl_ms:
+        properties.absolute_expiry_time = None
     if properties.message_id is None:
         properties.message_id = message.message_id = uuid.uuid4().hex
         message.id_is_own = False

@@ -17,7 +17,7 @@ from trunkline.broker.janitor import janitor
 from trunkline.broker.namespace import Namespace
 from trunkline.broker.storage import Store, StoreError
 from trunkline.cli.errors import CommandError
-from trunkline.payloads import PayloadStore, open_store
+from trunkline.payloads import FolderStore, PayloadStore, StoreUnavailable, open_store
 from trunkline.store import sqlite_files
 from trunkline.store.sqlite import SqliteStore
 
@@ -47,6 +47,12 @@ async def local_namespace(
     if payload_store is None:
         (folder / PAYLOAD_FOLDER).mkdir(mode=0o700, exist_ok=True)
         payload_store = open_store(folder / PAYLOAD_FOLDER)
+    # Only at first: later, an empty folder is a disk that is not mounted, or a loss.
+    if isinstance(payload_store, FolderStore) and catalogue.next_entity_id == 1:
+        try:
+            payload_store.create()
+        except StoreUnavailable as error:
+            raise CommandError(str(error)) from None
     async with AsyncExitStack() as exits:
         brokers = []
         for index in range(catalogue.store_count):
