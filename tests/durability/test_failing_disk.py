@@ -9,7 +9,7 @@ from tests.backup.sample import connected, queue
 from tests.durability.promises import Promises, server_on
 from tests.support.waiting import eventually
 from trunkline.servicebus.errors import BusError, Fault
-from trunkline.store.sqlite import ROOM_BYTES_MIN
+from trunkline.store.sqlite_room import ROOM_BYTES_MIN
 
 pytestmark = pytest.mark.servers  # a C compiler
 
@@ -84,6 +84,8 @@ async def test_sends_are_refused_before_the_disk_is_full_until_there_is_room(dis
             for path in ("plain", "far"):
                 if waiting := (await client.admin.get(path)).counts.active:
                     await promises.complete(client, path, waiting)
+            for path in ("plain", "far"):
+                await until_accepted(promises, client, path)
     assert "store.failed" not in server.log()
 
 

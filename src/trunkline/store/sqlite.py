@@ -7,7 +7,6 @@ GIL after each one, and after each row that it read.
 
 import asyncio
 import json
-import shutil
 import sqlite3
 import time
 from collections.abc import Sequence
@@ -21,11 +20,8 @@ from trunkline.broker.storage import Summary
 from trunkline.store import sqlite_files
 from trunkline.store.rows import read_bodies, read_copies
 from trunkline.store.sqlite_checksums import verified
+from trunkline.store.sqlite_room import Room
 from trunkline.store.sqlite_writes import size_of, statements_for
-
-# Sends are refused below these. Free pages in the file count as room, but not for the journal.
-ROOM_BYTES_MIN = 256 << 20
-DISK_BYTES_MIN = 64 << 20
 
 # On a disk this quick, handing a small commit to the thread takes as long as the commit does.
 SMALL_COMMIT_BYTES_MAX = 32 << 10
@@ -73,7 +69,6 @@ _SESSIONS_WITH_STATE = """
     ORDER BY session LIMIT ?"""
 _PAYLOADS_HELD = f"""
     SELECT DISTINCT payload FROM copies WHERE payload IN {_LIST} AND payload IS NOT NULL"""
-_FREE_BYTES = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
 
 
 class SqliteStore:
@@ -85,8 +80,7 @@ class SqliteStore:
         self._thread = ThreadPoolExecutor(1, path.stem)
         self._written_bytes = 0
         self._small_commit_s = 2 * QUICK_COMMIT_S_MAX  # a moving average
-        self._low_on_space = False
-        self._space_checked_s = -1.0
+        self._room = Room(path.parent, db)
 
     @classmethod
     async def open(cls, path: Path, incarnation: str, index: int) -> Self:
@@ -100,12 +94,7 @@ class SqliteStore:
 
     @property
     def low_on_space(self) -> bool:
-        if time.monotonic() - self._space_checked_s >= 1:
-            self._space_checked_s = time.monotonic()
-            free = shutil.disk_usage(self._path.parent).free
-            reusable = self._value(_FREE_BYTES)
-            self._low_on_space = free < DISK_BYTES_MIN or free + reusable < ROOM_BYTES_MIN
-        return self._low_on_space
+        return self._room.is_low()
 
     async def summary(self) -> Summary:
         tallies = [Tally(*row[:-1]) for row in verified(self._rows(_TALLIES), "a count")]
@@ -130,6 +119,11 @@ class SqliteStore:
             took_s = await asyncio.get_running_loop().run_in_executor(self._thread, self._commit)
         if is_small:
             self._small_commit_s += (took_s - self._small_commit_s) / 8
+        if self._room.should_give_back():
+            try:
+                await asyncio.get_running_loop().run_in_executor(self._thread, self._room.give_back)
+            except sqlite3.Error as error:
+                raise sqlite_files.store_error(self._path, error) from error
 
     async def copies(
         self, lane: int, after: int, limit: int, session: str | None = None

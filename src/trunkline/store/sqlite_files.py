@@ -25,6 +25,7 @@ def create(path: Path, incarnation: str, index: int) -> None:
         if _format_version(db):
             return
         db.execute("PRAGMA page_size = 8192")
+        db.execute("PRAGMA auto_vacuum = INCREMENTAL")  # see sqlite_room.py
         _make_durable(db)
         schema = resources.files(__package__).joinpath("sqlite_schema.sql").read_text("utf-8")
         db.executescript(f"BEGIN; {schema}; PRAGMA user_version = {FORMAT_VERSION};")
