@@ -38,7 +38,7 @@ class Switchboard:
         self._term = 0
         self._dispatchers: dict[tuple[Any, ...], Dispatcher[Any]] = {}
         self._lines: list[dict[Line, dict[Source[Any], Dispatcher[Any]]]] = [{} for _ in ports]
-        self._sessions: list[dict[int, Callable[[], None]]] = [{} for _ in ports]
+        self._sessions: list[dict[int, Callable[[bool], None]]] = [{} for _ in ports]
         self._unsubscribes = [
             port.subscribe(partial(self._hear, store)) for store, port in enumerate(ports)
         ]
@@ -90,9 +90,12 @@ class Switchboard:
         return self._term
 
     def watch_session(
-        self, entity: Entity, lock: SessionLock, lost: Callable[[], None]
+        self, entity: Entity, lock: SessionLock, lost: Callable[[bool], None]
     ) -> Callable[[], object]:
-        """Call `lost` when the lock runs out or its broker ends. Returns what stops the watch."""
+        """Call `lost` with True when the lock runs out, and with False when its broker is gone.
+
+        Returns what stops the watch.
+        """
         sessions = self._sessions[entity.stores[_index_of(lock.queue)]]
         sessions[lock.owner] = lost
         return lambda: sessions.pop(lock.owner, None)
@@ -140,13 +143,13 @@ class Switchboard:
                 self._ring(store, (event.queue, event.session))
             elif isinstance(event, SessionLost):
                 if lost := self._sessions[store].pop(event.owner, None):
-                    lost()
+                    lost(True)
             elif isinstance(event, Availability) and event.available:
                 for line in list(self._lines[store]):
                     self._ring(store, line)
             elif isinstance(event, Availability):
                 while self._sessions[store]:
-                    self._sessions[store].popitem()[1]()
+                    self._sessions[store].popitem()[1](False)
 
     def _ring(self, store: int, line: Line) -> None:
         listeners = self._lines[store].get(line, {})

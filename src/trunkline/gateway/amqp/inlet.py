@@ -6,6 +6,8 @@ disposition answers them once that is committed.
 
 import asyncio
 from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, Final
 
@@ -60,6 +62,8 @@ class Inlet:
         self._unanswered = 0
         # What waits behind a large message until its body is stored, to keep the link's order.
         self._line: deque[list[Transfer] | Upload] = deque()
+        # By transfer in the line: its transaction, and what lets that commit.
+        self._expected: dict[int, tuple[Transaction, Callable[[], None]]] = {}
         sized = peer.namespace.catalogue.get(root_id(entity)) or entity
         self._message_bytes_max = message_bytes_max(sized)
         self._batch_bytes_max = batch_bytes_max(sized)
@@ -97,8 +101,16 @@ class Inlet:
         self._peer.count_unstored(_size_of(transfers))
         if self._line:
             self._line.append(transfers)
+            self._expect(transfers)
         else:
             self._store(transfers)
+
+    def _expect(self, transfers: list[Transfer]) -> None:
+        """A commit that follows them on the wire must not overtake them while they wait."""
+        for transfer in transfers:
+            with suppress(BusError):  # it is refused when its turn comes
+                if transaction := self._peer.transactions.of(transfer.state):
+                    self._expected[transfer.id] = (transaction, transaction.expect())
 
     def _store(self, transfers: list[Transfer]) -> None:
         entity = self._via if self._via is not None and self._via_always else self._entity
@@ -145,7 +157,8 @@ class Inlet:
         return messages
 
     def _store_alone(self, transfer: Transfer, messages: list[Incoming]) -> None:
-        transaction = self._peer.transactions.of(transfer.state)
+        expected = self._expected.get(transfer.id)
+        transaction = expected[0] if expected else self._peer.transactions.of(transfer.state)
         self._submit(messages, transaction).add_done_callback(partial(self._stored, [transfer]))
 
     def _submit(
@@ -175,6 +188,8 @@ class Inlet:
             self._answer(transfers, ACCEPTED)
 
     def _refuse(self, transfer: Transfer, error: BusError) -> None:
+        if expected := self._expected.get(transfer.id):
+            expected[0].spoil(error)
         self._peer.transactions.spoil(transfer.state, error)
         self._answer([transfer], rejected(error))
 
@@ -205,6 +220,9 @@ class Inlet:
                 await self._store_upload(item)
             else:
                 self._store(item)
+                for transfer in item:
+                    if expected := self._expected.pop(transfer.id, None):
+                        expected[1]()
             self._line.popleft()
 
     async def _store_upload(self, upload: Upload) -> None:

@@ -194,9 +194,14 @@ class Outlet:
         if self._link.attached:
             self.on_sendable(self._link)
 
-    def _lose_session(self) -> None:
-        """The lock is gone now, and any use of it fails. Azure lets an idle link linger, and
-        receivers that wait for exactly one lock duration count on that."""
+    def _lose_session(self, expired: bool) -> None:
+        if not expired:
+            # A broker that was only out of reach still has the lock, and messages that it gave
+            # out may have been lost on the way. Going on with later ones would break their order.
+            self.fail(session_lock_lost())
+            return
+        # Any use of the lock now fails. Azure lets an idle link linger, and receivers that wait
+        # for exactly one lock duration count on that.
         clock = self._peer.namespace.clock
         fail = partial(self.fail, session_lock_lost())
         self._unwatch = clock.call_at(clock.now_ms() + SESSION_LINGER_MS, fail).cancel

@@ -28,14 +28,14 @@ class AmqpGateway:
     def __init__(self, namespace: Namespace, authority: Authority) -> None:
         self.namespace = namespace
         self.authority = authority
-        self.clients: set[Client] = set()
+        self.clients: dict[Client, None] = {}
         self.links_by_entity: dict[int, set[EntityLink]] = {}
         self._unwatch = namespace.catalogue.watch(self._catalogue_changed)
 
     def protocol(self) -> AmqpProtocol:
         client = Client(self)
-        self.clients.add(client)
-        client.protocol.lost.add_done_callback(lambda _: self.clients.discard(client))
+        self.clients[client] = None
+        client.protocol.lost.add_done_callback(lambda _: self.clients.pop(client))
         return client.protocol
 
     async def close(self) -> None:
