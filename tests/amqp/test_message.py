@@ -75,6 +75,13 @@ def test_body_helpers():
             read(m.value_body(b"x"))
 
 
+def test_a_batch_has_only_so_many_messages():
+    full = m.data_body(b"") * m.BATCH_MESSAGES_MAX
+    assert len(m.split_batch(full)) == m.BATCH_MESSAGES_MAX
+    with pytest.raises(DecodeError, match="20000 messages"):
+        m.split_batch(full + m.data_body(b""))
+
+
 @pytest.mark.parametrize(
     "data",
     [

@@ -1,4 +1,5 @@
 import json
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -6,6 +7,10 @@ import requests
 from azure.servicebus import ServiceBusMessage
 
 from tests.behaviour.conftest import bodies, receive
+from trunkline.servicebus.connection_string import ConnectionString
+
+BATCH = {"Content-Type": "application/vnd.microsoft.servicebus.json"}
+FAR = f"Sun, 06 Nov {10**20} 08:49:37 GMT"
 
 
 @pytest.fixture
@@ -27,8 +32,7 @@ def test_what_http_sends_the_sdk_receives(server, name, http):
     headers["Content-Type"] = "text/plain"
     assert http("POST", "/messages", headers, data=b"one").status_code == 201
     batch = [{"Body": "two", "UserProperties": {"n": 2}}, {"Body": "three"}]
-    batch_type = {"Content-Type": "application/vnd.microsoft.servicebus.json"}
-    assert http("POST", "/messages", batch_type, data=json.dumps(batch)).status_code == 201
+    assert http("POST", "/messages", BATCH, data=json.dumps(batch)).status_code == 201
     with server.client() as client, client.get_queue_receiver(name) as receiver:
         one, two, three = receive(receiver, 3)
     assert bodies([one, two, three]) == ["one", "two", "three"]
@@ -58,6 +62,37 @@ def test_lock_renew_unlock_and_complete(server, name, http):
     assert http("DELETE", "/messages/head?timeout=0").status_code == 204
 
 
+def test_the_letter_case_of_fields_is_ignored(http):
+    item = {"body": "m", "brokerProperties": {"messageId": "m1"}, "userProperties": {"Up": 1}}
+    assert http("POST", "/messages", BATCH, data=json.dumps([item])).status_code == 201
+    got = http("DELETE", "/messages/head?timeout=30")
+    message_id = json.loads(got.headers["BrokerProperties"])["MessageId"]
+    assert (got.content, message_id, got.headers["Up"]) == (b"m", "m1", "1")
+
+
+def test_a_header_that_is_no_finite_number_stays_text(http):
+    http("POST", "/messages", {"Film": "Infinity", "Hash": "12e4567"})
+    got = http("DELETE", "/messages/head?timeout=30")
+    assert (got.headers["Film"], got.headers["Hash"]) == ('"Infinity"', '"12e4567"')
+
+
+def test_a_bad_host_header_locks_nothing(http):
+    http("POST", "/messages", data=b"m")
+    assert http("POST", "/messages/head?timeout=30", {"Host": "localhost:x"}).status_code == 400
+    assert http("DELETE", "/messages/head?timeout=30").content == b"m"
+
+
+def test_a_send_whose_key_is_revoked_while_its_body_arrives(server, name, http):
+    key = ConnectionString.parse(server.run("key", "create", name, "--rights", "send").stdout)
+    head = f"POST /{name}/messages HTTP/1.1\r\nHost: localhost\r\nContent-Length: 1\r\n"
+    with socket.create_connection(("127.0.0.1", server.port), 60) as sender:
+        sender.sendall(f"{head}Authorization: {key.token(name, 2**32)}\r\n\r\n".encode())
+        assert server.run("key", "delete", name).returncode == 0
+        sender.sendall(b"m")
+        assert sender.recv(1000).startswith(b"HTTP/1.1 401")
+    assert http("DELETE", "/messages/head?timeout=0").status_code == 204
+
+
 def test_a_waiting_receive_gets_the_next_message(http):
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(http, "DELETE", "/messages/head?timeout=50")
@@ -74,7 +109,11 @@ def test_a_waiting_receive_gets_the_next_message(http):
         ("/messages", {"BrokerProperties": '{"TimeToLive": "soon"}'}, b"", 400),
         ("/messages", {"BrokerProperties": '{"ScheduledEnqueueTimeUtc": "x"}'}, b"", 400),
         ("/messages", {"BrokerProperties": '{"Label": "\\ud800"}'}, b"", 400),
-        ("/messages", {"Content-Type": "application/vnd.microsoft.servicebus.json"}, b"{}", 400),
+        ("/messages", BATCH, b"{}", 400),
+        ("/messages", BATCH, b'[{"Body": "kept"}, {"Payload": "lost"}]', 400),
+        ("/messages", BATCH, json.dumps([{}] * 20_001), 400),
+        ("/messages", {"BrokerProperties": '{"TimeToLive": true}'}, b"", 400),
+        ("/messages", {"BrokerProperties": json.dumps({"ScheduledEnqueueTimeUtc": FAR})}, b"", 400),
         ("/messages", {}, b"x" * 300_000, 413),
         ("/$DeadLetterQueue/messages", {}, b"", 400),
         ("/messages/head?timeout=soon", {}, b"", 400),

@@ -21,6 +21,9 @@ SEQUENCE: Final = 0x76
 VALUE: Final = 0x77
 FOOTER: Final = 0x78
 
+# Empty messages take almost no bytes, so the size of a batch does not bound its work.
+BATCH_MESSAGES_MAX: Final = 20_000
+
 _CODES_BY_NAME: Final = {
     "amqp:header:list": HEADER,
     "amqp:delivery-annotations:map": DELIVERY_ANNOTATIONS,
@@ -311,6 +314,8 @@ def split_batch(data: bytes) -> list[bytes]:
             payloads.append(data[start + 5 : offset])
         elif DATA <= code <= VALUE:
             raise DecodeError("The body of a batch is not binary data.")
+        if len(payloads) > BATCH_MESSAGES_MAX:
+            raise DecodeError(f"A batch may have {BATCH_MESSAGES_MAX} messages.")
     return payloads
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from trunkline.amqp.errors import DecodeError, EncodeError
 from trunkline.amqp.message import (
+    BATCH_MESSAGES_MAX,
     DATA,
     VALUE,
     Header,
@@ -37,6 +38,7 @@ _FIELDS = {
     "ReplyTo": "reply_to",
     "ReplyToSessionId": "reply_to_group_id",
 }
+_BATCH_FIELDS = ("body", "brokerproperties", "userproperties")
 _TIMES = {
     "EnqueuedTimeUtc": names.ENQUEUED_TIME,
     "LockedUntilUtc": names.LOCKED_UNTIL,
@@ -70,11 +72,18 @@ def read_batch(body: bytes) -> list[bytes]:
     items = _json(body, "The batch")
     if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
         raise _invalid("A batch must be a JSON array of objects.")
+    if len(items) > BATCH_MESSAGES_MAX:
+        raise _invalid(f"A batch may have {BATCH_MESSAGES_MAX} messages.")
     messages = []
-    for item in items:
-        text = item.get("Body", "")
+    for item in map(_folded, items):
+        if unknown := item.keys() - _BATCH_FIELDS:  # to ignore it could lose the message's content
+            raise _invalid(
+                "A message of a batch has Body, BrokerProperties and UserProperties, "
+                f"not {min(unknown)[:80]!r}."
+            )
+        text = item.get("body", "")
         content = (text if isinstance(text, str) else json.dumps(text)).encode(errors="replace")
-        broker, custom = item.get("BrokerProperties") or {}, item.get("UserProperties") or {}
+        broker, custom = item.get("brokerproperties") or {}, item.get("userproperties") or {}
         messages.append(_encode(content, broker, custom, None))
     return messages
 
@@ -102,6 +111,7 @@ def _encode(body: bytes, broker: Any, custom: Any, content_type: str | None) -> 
         raise _invalid("BrokerProperties and UserProperties must be JSON objects.")
     if any(isinstance(value, (dict, list)) for value in custom.values()):
         raise _invalid("A user property must be text, a number, true, false or null.")
+    broker = _folded(broker)
     properties = Properties(content_type=_text(broker, "ContentType") or content_type)
     for name, attribute in _FIELDS.items():
         setattr(properties, attribute, _text(broker, name))
@@ -110,8 +120,8 @@ def _encode(body: bytes, broker: Any, custom: Any, content_type: str | None) -> 
         message.annotations[names.PARTITION_KEY] = key
     if scheduled := _text(broker, "ScheduledEnqueueTimeUtc"):
         message.annotations[names.SCHEDULED_ENQUEUE_TIME] = _time(scheduled)
-    if (ttl_s := broker.get("TimeToLive")) is not None:
-        if not isinstance(ttl_s, (int, float)) or not 0 < ttl_s < math.inf:
+    if (ttl_s := broker.get("timetolive")) is not None:
+        if type(ttl_s) not in (int, float) or not 0 < ttl_s < math.inf:
             raise _invalid("TimeToLive must be a positive number of seconds.")
         ttl_ms = math.ceil(min(ttl_s * 1000, TIME_MS_MAX))
         message.header = Header(ttl=min(ttl_ms, HEADER_TTL_MS_MAX))
@@ -161,8 +171,10 @@ def _header_value(text: str) -> Any:
         value = json.loads(text)
     except (ValueError, RecursionError):
         return text
+    if isinstance(value, float):
+        return value if math.isfinite(value) else text
     fits = not isinstance(value, int) or -(1 << 63) <= value < 1 << 63
-    return value if isinstance(value, (str, int, float)) and fits else text
+    return value if isinstance(value, (str, int)) and fits else text
 
 
 def _header_text(value: Any) -> str:
@@ -180,13 +192,18 @@ def _as_text(value: Any) -> str:
 def _time(text: str) -> Timestamp:
     try:
         time = parsedate_to_datetime(text)
-    except ValueError:
+    except (ValueError, OverflowError):
         raise _invalid("A time must look like 'Sun, 06 Nov 1994 08:49:37 GMT'.") from None
     return Timestamp(time.replace(tzinfo=time.tzinfo or UTC).timestamp() * 1000)
 
 
+def _folded(fields: dict[str, Any]) -> dict[str, Any]:
+    """Many JSON libraries write `messageId` for `MessageId`."""
+    return {name.lower(): value for name, value in fields.items()}
+
+
 def _text(broker: dict[str, Any], name: str) -> str | None:
-    value = broker.get(name)
+    value = broker.get(name.lower())
     if value is not None and not isinstance(value, str):
         raise _invalid(f"The broker property {name} must be text.")
     return value

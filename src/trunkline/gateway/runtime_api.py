@@ -1,5 +1,6 @@
 """The HTTP runtime API: send, receive, and settle a locked message."""
 
+import asyncio
 import json
 import uuid
 from collections.abc import Awaitable, Callable
@@ -24,6 +25,7 @@ from trunkline.servicebus.addresses import Address, parse_address
 from trunkline.servicebus.entities import Right
 from trunkline.servicebus.errors import BusError, Fault
 
+BODY_WAIT_S = 60
 WAIT_S_DEFAULT = 60
 WAIT_S_MAX = 230  # as on Azure
 
@@ -71,9 +73,14 @@ class _Call:
         request = self._request
         size_max = batch_bytes_max(self._entity)
         try:
-            body = await request.clone(client_max_size=size_max).read()
+            async with asyncio.timeout(BODY_WAIT_S):
+                body = await request.clone(client_max_size=size_max).read()
         except web.HTTPRequestEntityTooLarge:
             raise too_large(size_max) from None
+        except TimeoutError:
+            text = f"The body took over {BODY_WAIT_S} s to arrive."
+            raise BusError(Fault.TIMEOUT, text) from None
+        self._grant.require(self._address.node, Right.SEND)  # it may have ended meanwhile
         if request.content_type == http_messages.BATCH_TYPE:
             messages = http_messages.read_batch(body)
         else:
@@ -83,13 +90,16 @@ class _Call:
 
     async def lock(self) -> web.Response:
         wait_ms = self._wait_ms()
+        try:
+            messages = self._request.url.with_query(None).parent
+        except ValueError:
+            raise BusError(Fault.ARGUMENT, "The Host header is not a host and port.") from None
         dispatcher = self._namespace.switchboard.locking(self._entity, self._address.sub_queue)
         delivery = await self._wait(dispatcher, wait_ms)
         if delivery is None:
             return web.Response(status=204)
         token = uuid.UUID(bytes_le=delivery.token)
         response = await self._respond(201, delivery, token)
-        messages = self._request.url.with_query(None).parent
         response.headers["Location"] = str(messages / str(delivery.sequence) / str(token))
         return response
 
