@@ -2,9 +2,11 @@ from dataclasses import replace
 
 import pytest
 
+from tests.support.waiting import eventually
 from trunkline.broker.administration import Administration
 from trunkline.broker.catalogue import Catalogue, Identity
 from trunkline.broker.clock import Clock
+from trunkline.gateway.amqp.guard import TOKEN_WAIT_MS, Guard
 from trunkline.gateway.auth import Authority
 from trunkline.servicebus.entities import AuthorizationRule, EntityDescription, Kind, Right
 from trunkline.servicebus.errors import BusError, Fault
@@ -146,3 +148,24 @@ async def test_an_entitys_key_ends_with_the_entity(bus):
     await bus.admin.delete("orders")
     await bus.admin.create("orders", EntityDescription(Kind.QUEUE))
     assert not grant.allows("orders", SEND)
+
+
+@pytest.mark.parametrize("login", ["token", "key"])
+@pytest.mark.parametrize("rule", [SENDER, OWNER], ids=["namespace", "entity"])
+async def test_a_connection_whose_key_is_revoked_is_closed_like_a_stranger(bus, rule, login):
+    closed = []
+    guard = Guard(bus.clock, closed.append)
+    if login == "key":
+        guard.put("", bus.authority.verify_key(rule.name, rule.primary_key))
+    else:
+        guard.put("orders", await bus.grant(rule, path="orders"))
+    guard.review()
+    guard.require("orders", SEND)
+
+    await bus.admin.remove_key("sender")
+    await bus.admin.update("orders", EntityDescription(Kind.QUEUE))
+    guard.review()
+    assert not closed  # it has time to put another token
+    bus.clock.advance(TOKEN_WAIT_MS)
+    await eventually(lambda: closed)
+    assert [error.fault for error in closed] == [Fault.UNAUTHORIZED]

@@ -7,7 +7,8 @@ change of rights all take hold on connections that are already open.
 
 import hmac
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import partial
 from typing import Protocol
 
 from trunkline.broker.catalogue import Catalogue
@@ -38,6 +39,10 @@ class Grant(ABC):
     def require(self, path: str, right: Right) -> None:
         if not self.allows(path, right):
             raise unauthorized(path, right)
+
+    def is_revoked(self) -> bool:
+        """Whether the key that it came from is gone."""
+        return False
 
 
 class Issuer(Protocol):
@@ -95,7 +100,9 @@ class Authority:
             if rule.name == name:
                 for known in (rule.primary_key, rule.secondary_key):
                     if known and hmac.compare_digest(known.encode(), given):
-                        return _KeyGrant(self._catalogue, self.clock, name, known, "", None)
+                        return _KeyGrant(
+                            self._catalogue, self.clock, name, known, "", None, self._all_rules
+                        )
         raise _refusal("The key name or the key is wrong.")
 
     async def authorize(self, token: str | None, path: str, right: Right) -> Grant:
@@ -110,14 +117,10 @@ class Authority:
         resource = resource_path(token.resource, self._hostnames)
         # A token for an entity's $management is for the entity, but a bare one is not for all.
         scope = parse_address(f"/{resource}").node or resource
-        rules = [
-            *self._catalogue.keys,
-            *_entity_rules(self._catalogue, scope),
-            *_entity_rules(self._catalogue, resource_path(path)),
-        ]
+        rules = partial(self._rules_near, scope, resource_path(path))
         keys = (
             key
-            for rule in rules
+            for rule in rules()
             if rule.name == token.key_name
             for key in (rule.primary_key, rule.secondary_key)
         )
@@ -127,7 +130,14 @@ class Authority:
             raise _refusal("InvalidSignature: The token has an invalid signature.")
         if token.expires_ms <= self.clock.now_ms():
             raise _refusal("ExpiredToken: The token is expired.")
-        return _KeyGrant(self._catalogue, self.clock, token.key_name, key, scope, token.expires_ms)
+        return _KeyGrant(
+            self._catalogue, self.clock, token.key_name, key, scope, token.expires_ms, rules
+        )
+
+    def _rules_near(self, *paths: str) -> Iterator[AuthorizationRule]:
+        yield from self._catalogue.keys
+        for path in paths:
+            yield from _entity_rules(self._catalogue, path)
 
     def _all_rules(self) -> Iterator[AuthorizationRule]:
         yield from self._catalogue.keys
@@ -144,6 +154,7 @@ class _KeyGrant(Grant):
         key: str,
         scope: str,
         expires_ms: int | None,
+        found_among: Callable[[], Iterable[AuthorizationRule]],
     ) -> None:
         self.name = name
         self.expires_ms = expires_ms
@@ -151,6 +162,7 @@ class _KeyGrant(Grant):
         self._clock = clock
         self._key = key
         self._scope = scope.lower()
+        self._found_among = found_among
 
     def allows(self, path: str, right: Right) -> bool:
         if self.expires_ms is not None and self.expires_ms <= self._clock.now_ms():
@@ -161,13 +173,14 @@ class _KeyGrant(Grant):
             _entity_rules(self._catalogue, path, creating=right is Right.MANAGE), right
         )
 
+    def is_revoked(self) -> bool:
+        return not any(map(self._is_own, self._found_among()))
+
     def _held(self, rules: Iterable[AuthorizationRule], right: Right) -> bool:
-        return any(
-            rule.name == self.name
-            and self._key in (rule.primary_key, rule.secondary_key)
-            and includes(rule.rights, right)
-            for rule in rules
-        )
+        return any(self._is_own(rule) and includes(rule.rights, right) for rule in rules)
+
+    def _is_own(self, rule: AuthorizationRule) -> bool:
+        return rule.name == self.name and self._key in (rule.primary_key, rule.secondary_key)
 
     def _is_runtime_url_of(self, path: str, right: Right) -> bool:
         """Callers of the HTTP runtime API often sign the very URL that they request."""

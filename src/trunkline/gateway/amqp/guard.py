@@ -63,7 +63,7 @@ class Guard:
     def review(self) -> None:
         self.stop()
         now_ms = self._clock.now_ms()
-        self._drop_expired(now_ms)
+        self._drop_ended(now_ms)
         for link, needs in list(self._links.items()):
             try:
                 for path, rights in needs:
@@ -92,10 +92,11 @@ class Guard:
         for grants in self._grants.values():
             yield from grants.values()
 
-    def _drop_expired(self, now_ms: int) -> None:
+    def _drop_ended(self, now_ms: int) -> None:
         for audience, grants in list(self._grants.items()):
             for name, grant in list(grants.items()):
-                if grant.expires_ms is not None and grant.expires_ms <= now_ms:
+                expired = grant.expires_ms is not None and grant.expires_ms <= now_ms
+                if expired or grant.is_revoked():
                     del grants[name]
             if not grants:
                 del self._grants[audience]
