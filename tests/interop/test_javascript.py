@@ -6,6 +6,7 @@ pytestmark = pytest.mark.servers
 
 REPORTED = [
     "waitingForASessionKeepsTheConnection",
+    "aTopicShowsItsScheduledMessage",
     "batchOfOneArrivesAsAMessage",
     "askingForTooManyKeepsTheSession",
 ]

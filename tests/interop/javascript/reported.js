@@ -45,3 +45,22 @@ export async function askingForTooManyKeepsTheSession({ admin, client, name }) {
   for (const message of messages) await session.completeMessage(message);
   await assertActive(admin, name, 0);
 }
+
+export async function aTopicShowsItsScheduledMessage({ admin, client, name }) {
+  await admin.createTopic(name);
+  await admin.createSubscription(name, "s");
+  const sender = client.createSender(name);
+  const topic = client.createReceiver(name);
+  const subscription = client.createReceiver(name, "s");
+
+  await sender.scheduleMessages({ body: "later" }, new Date(Date.now() + 3.6e6));
+  assert.deepEqual(await subscription.peekMessages(9), []);
+  assert.deepEqual(bodies(await topic.peekMessages(9)), ["later"]);
+
+  const due = new Date(Date.now() + 1000);
+  await sender.scheduleMessages({ body: "soon" }, due);
+  const [message] = await receive(subscription, 1);
+  assert.ok(message.body === "soon" && new Date() >= due);
+  await subscription.completeMessage(message);
+  assert.equal((await admin.getSubscriptionRuntimeProperties(name, "s")).totalMessageCount, 0);
+}
