@@ -2,8 +2,10 @@ import pytest
 
 from tests.broker.bus import message, texts
 from tests.broker.conftest import refused
+from trunkline.amqp.states import Transactional
 from trunkline.broker.commands import GetSessionState, Verdict
 from trunkline.broker.transaction import Transaction
+from trunkline.gateway.amqp.transactions import Transactions
 from trunkline.servicebus.errors import Fault
 
 
@@ -73,3 +75,21 @@ async def test_a_refused_step_spoils_the_rest(bus, transaction, path, second, fa
     with refused(Fault.TRANSACTION_ROLLBACK):
         await transaction.commit()
     assert await bus.take("q") == []
+
+
+async def test_the_open_transactions_of_a_connection_hold_only_so_much(bus):
+    await bus.queue("q")
+    connection, large = Transactions(bus.namespace), message("x" * 250_000)
+
+    async def fill():
+        txn_id = connection.declare(None)
+        for _ in range(100):
+            await bus.at("q", connection.of(Transactional(txn_id))).send([large])
+        return txn_id
+
+    txn_ids = [await fill() for _ in range(5)]
+    with refused(Fault.QUOTA):
+        await fill()
+    connection.end(txn_ids[0])
+    await fill()
+    connection.end_all(None)

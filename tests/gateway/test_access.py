@@ -207,7 +207,7 @@ def test_a_key_has_only_its_rights(server, queue):
     )
     with admin, pytest.raises(ClientAuthenticationError):
         admin.delete_queue(queue)
-    for right in ("send", "listen"):  # a namespace holds only twelve
+    for right in ("send", "listen"):
         assert server.run("key", "delete", f"{queue}-{right}").returncode == 0
 
 
@@ -315,3 +315,14 @@ def test_a_token_credential_from_a_configured_issuer(tmp_path):
                     stranger.get_queue_sender("orders").send_messages(ServiceBusMessage("x"))
             with connect(roles=["owner"]) as owner:
                 assert len(owner.get_queue_receiver("orders").peek_messages(9)) == 1
+
+
+def test_a_connection_keeps_no_overlong_audience_or_signature(server, queue):
+    signed = replace(server.connection, key_name=None, key=None, signature=server.token("x" * 3000))
+    for path, connection in [("x" * 3000, server.connection), (queue, signed)]:
+        env = {"TRUNKLINE_CONNECTION_STRING": connection.text()}
+        assert "2048 characters" in server.run("send", path, "m", env=env).stderr
+
+
+def test_a_name_with_a_question_mark_is_not_blamed_on_the_key(server):
+    assert "not a valid name" in server.run("queue", "create", "why?not").stderr

@@ -3,8 +3,9 @@
 import asyncio
 from collections.abc import Callable
 
+from trunkline.amqp.encoder import encode
 from trunkline.broker.catalogue import Entity
-from trunkline.broker.commands import Send, Step, Transact
+from trunkline.broker.commands import Cancel, Send, Settle, Step, Transact
 from trunkline.broker.namespace import Namespace
 from trunkline.broker.partitioning import is_partitioned
 from trunkline.broker.state import root_id
@@ -12,13 +13,16 @@ from trunkline.servicebus.errors import BusError, Fault
 
 MESSAGES_MAX = 100
 STEPS_MAX = 1000
+HELD_BYTES_MAX = 128 << 20  # by all the open transactions of a connection
 TIMEOUT_MS = 120_000
 
 
 class Transaction:
     """A step that is refused spoils it: the rest alone is not what the client meant."""
 
-    def __init__(self, namespace: Namespace) -> None:
+    def __init__(self, namespace: Namespace, held_by_all: Callable[[], int] | None = None) -> None:
+        self.held_bytes = 0
+        self._held_by_all = held_by_all or (lambda: self.held_bytes)
         self.index: int | None = None  # of the partition that its first step bound it to
         self._namespace = namespace
         self._entity: Entity | None = None
@@ -46,17 +50,17 @@ class Transaction:
         """The result says whether the step would succeed now."""
         try:
             self._admit(entity, index, step, key)
+            self._hold(step)
         except BusError as error:
             self.spoil(error)
             raise
-        self._steps.append(step)
         checked = self._namespace.submit(entity, index, Transact([step], commit=False))
         checked.add_done_callback(self._note_check)
         return checked
 
     def spoil(self, error: BusError) -> None:
         self._failure = self._failure or error
-        self._steps.clear()
+        self._forget_steps()
 
     async def commit(self) -> None:
         if self._expected:
@@ -85,6 +89,19 @@ class Transaction:
                 "operations, in a single transaction.",
             )
 
+    def _hold(self, step: Step) -> None:
+        self._steps.append(step)
+        self.held_bytes += _size_of(step)
+        if self._held_by_all() > HELD_BYTES_MAX:
+            raise BusError(
+                Fault.QUOTA,
+                f"The open transactions of a connection may hold {HELD_BYTES_MAX >> 20} MiB.",
+            )
+
+    def _forget_steps(self) -> None:
+        self._steps.clear()
+        self.held_bytes = 0
+
     def _check_key(self, key: str | None) -> None:
         self._key = key if self._key is None else self._key
         if key is None or key != self._key:
@@ -96,7 +113,7 @@ class Transaction:
 
     def _check_open(self) -> None:
         if self._entity is not None and self._namespace.clock.now_ms() >= self._deadline_ms:
-            self._steps.clear()
+            self._forget_steps()
             raise BusError(Fault.TRANSACTION_TIMEOUT, "The transaction has timed out.")
         if self._failure is not None:
             raise BusError(
@@ -107,6 +124,17 @@ class Transaction:
     def _note_check(self, checked: asyncio.Future[None]) -> None:
         if not checked.cancelled() and isinstance(error := checked.exception(), BusError):
             self._failure = self._failure or error
+
+
+def _size_of(step: Step) -> int:
+    """In memory, so without bodies that are in the payload store."""
+    if isinstance(step, Send):
+        return sum(len(message.data) for message in step.messages)
+    if isinstance(step, Settle):
+        return 16 * len(step.tokens) + len(encode(step.properties))
+    if isinstance(step, Cancel):
+        return 8 * len(step.sequences)
+    return len(step.state or b"")
 
 
 def spans_entities() -> BusError:

@@ -144,8 +144,8 @@ class RemoteAdministration:
         headers: dict[str, str] | None = None,
         query: str = "",
     ) -> bytes:
-        # Such a segment would be dropped on the way, and the request would act on another entity.
-        if not all(segment.strip(".") for segment in path.split("/")):
+        # A query, or such a segment, is dropped on the way, which would name another entity.
+        if "?" in path or not all(segment.strip(".") for segment in path.split("/")):
             raise BusError(Fault.ARGUMENT, f"'{path}' is not a valid name.")
         base = self._endpoint.address.http_url
         url = URL(

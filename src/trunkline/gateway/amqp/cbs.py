@@ -8,12 +8,14 @@ from trunkline.amqp.message import Message, read_value, value_body
 from trunkline.amqp.types import Int, Symbol
 from trunkline.gateway.amqp.peer import Peer
 from trunkline.servicebus import management as names
+from trunkline.servicebus import sas
 from trunkline.servicebus.addresses import parse_address
 from trunkline.servicebus.entities import Right
 from trunkline.servicebus.errors import BusError, Fault, entity_not_found
 
 REQUEST_BYTES_MAX = 64 * 1024
 CREDIT = 100
+_KEPT_LENGTH_MAX = 2048  # a connection keeps each audience, and the path that its signature is for
 
 
 @asynccontextmanager
@@ -43,6 +45,11 @@ async def _put_token(peer: Peer, request: Message) -> None:
         token = token.decode(errors="replace")
     if not isinstance(audience, str) or not isinstance(token, str):
         raise BusError(Fault.ARGUMENT, "put-token needs a name, and the token as its body.")
+    if max(len(audience), len(token) if token.startswith(sas.PREFIX) else 0) > _KEPT_LENGTH_MAX:
+        raise BusError(
+            Fault.ARGUMENT,
+            f"An audience or a shared access signature may have {_KEPT_LENGTH_MAX} characters.",
+        )
 
     address = parse_address(audience)
     grant = await peer.authority.verify_token(token, address.node)

@@ -55,7 +55,7 @@ class Transactions:
         txn_id = os.urandom(16)
         clock = self._namespace.clock
         alarm = clock.call_at(clock.now_ms() + _KEEP_MS, lambda: self.end(txn_id))
-        self._open[txn_id] = (Transaction(self._namespace), owner, alarm)
+        self._open[txn_id] = (Transaction(self._namespace, self._held_bytes), owner, alarm)
         return txn_id
 
     def end(self, txn_id: bytes) -> Transaction:
@@ -69,6 +69,9 @@ class Transactions:
     def end_all(self, owner: object) -> None:
         for txn_id in [key for key, entry in self._open.items() if entry[1] is owner]:
             self.end(txn_id)
+
+    def _held_bytes(self) -> int:
+        return sum(transaction.held_bytes for transaction, _, _ in self._open.values())
 
 
 class CoordinatorLink:
