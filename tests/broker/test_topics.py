@@ -1,6 +1,7 @@
 from tests.broker.bus import decoded, message, reasons, texts
 from tests.broker.conftest import refused
 from trunkline.amqp.message import read_value
+from trunkline.amqp.types import Array
 from trunkline.broker.commands import Verdict
 from trunkline.servicebus.errors import Fault
 from trunkline.servicebus.extensions import ORIGIN, SKIP_SUBSCRIPTIONS
@@ -102,3 +103,17 @@ async def test_completions_reach_the_feed_and_may_overtake_their_copy(bus):
     await bus.send("standby", message("late", marks={ORIGIN: late}))
     assert await bus.take(standby) == []
     assert sorted(texts(await bus.take(other))) == ["early", "late"]
+
+
+async def test_no_edit_makes_a_message_that_cannot_be_read_again(bus):
+    nulls = Array(type(None), [None] * 200)  # two of these are past the decoder's limit
+    await bus.topic("t")
+    copying = await bus.subscription("t", "copying", action("SET b = a; SET c = a"))
+    plain = await bus.subscription("t", "plain")
+    await bus.send("t", message("m", user={"a": nulls}))
+    assert reasons(await bus.peek(f"{copying}/$DeadLetterQueue")) == ["RuleActionException"]
+    taken = await bus.take(plain)
+    with refused(Fault.ARGUMENT):
+        await bus.settle(plain, taken, Verdict.ABANDON, b=nulls, c=nulls)
+    await bus.settle(plain, taken, Verdict.ABANDON, b=1)
+    assert texts(await bus.take(plain)) == ["m"]

@@ -9,6 +9,7 @@ from trunkline.broker.queues import Queue
 from trunkline.broker.records import Copy
 from trunkline.broker.state import State, set_properties
 from trunkline.broker.tokens import sequence_in
+from trunkline.servicebus.dotnet_values import is_simple
 from trunkline.servicebus.errors import BusError, Fault
 
 
@@ -63,6 +64,8 @@ def _check_verdict(queue: Queue, command: Settle) -> None:
         raise BusError(Fault.NOT_ALLOWED, "A dead letter cannot be dead-lettered again.")
     if not command.properties:
         return
+    if not all(map(is_simple, command.properties.values())):
+        raise BusError(Fault.ARGUMENT, "A property to modify cannot be a list, map or array.")
     # A message in the main queue that outgrows the limit is dead-lettered. This one cannot be.
     for token in command.tokens:
         copy = queue.locks.get(sequence_in(token)) if not queue.is_main else None

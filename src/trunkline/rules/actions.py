@@ -10,7 +10,7 @@ from trunkline.rules.errors import EvaluationError, refusal
 from trunkline.rules.expressions import MESSAGE_CLASS, Compiler, Value, compile_text, scoped_name
 from trunkline.rules.facts import PROPERTY_FIELDS, Facts, View
 from trunkline.rules.values import UNKNOWN, Type, type_of
-from trunkline.servicebus.dotnet_values import TICKS_PER_MS
+from trunkline.servicebus.dotnet_values import TICKS_PER_MS, is_simple
 from trunkline.servicebus.rule_descriptions import SqlAction
 
 STATEMENTS_MAX: Final = 32
@@ -74,6 +74,8 @@ class Draft(View):
                 self.changes.removed.append(twin)
 
     def set_user(self, name: str, value: Any) -> None:
+        if not is_simple(value):
+            raise EvaluationError("A property cannot be set to a list, map or array.")
         name = self.spelling(name)
         present = self.application.get(name)
         if value is not None and present is not None:

@@ -32,6 +32,16 @@ def to_amqp(value: object) -> object:
     return value
 
 
+def is_simple(value: object) -> bool:
+    """Whether it is free of lists, maps and arrays, as AMQP requires of an application property.
+
+    Only such values are added to a stored message. Others, each within the decoder's limits,
+    could pass them together, and the message could then never be read again.
+    """
+    parts = (value.descriptor, value.value) if isinstance(value, amqp.Described) else (value,)
+    return not any(isinstance(part, (list, dict, amqp.Described)) for part in parts)
+
+
 def encode_decimal(number: Decimal) -> amqp.Decimal128 | None:
     """A decimal128, or None if .NET's decimal cannot hold the number."""
     if not number.is_finite() or number.copy_abs() > _DECIMAL_MAX:
