@@ -161,6 +161,8 @@ def test_a_given_key_counts_once(data):
         assert status(server.restart(), KEY) == 401
         server.env["TRUNKLINE_KEY"] = f"another-{KEY}"
         assert status(server.restart(), f"another-{KEY}") == 200
+        server.env["TRUNKLINE_KEY"] = KEY  # as when a deployment is rolled back
+        assert status(server.restart(), KEY) == 401
     assert KEY not in server.log()
 
 

@@ -122,6 +122,7 @@ async def _take_given_key(opening: Opening, namespace: Namespace) -> None:
         return
     record = opening.folder / GIVEN_KEY_FILE
     digest = hashlib.sha256(opening.key.encode()).hexdigest().encode()
-    if not record.exists() or digest not in record.read_bytes().split():
+    seen = record.read_bytes().split() if record.exists() else []
+    if digest not in seen:
         await opening.put_given_key(namespace)
-        write_file(record, digest)
+        write_file(record, b"\n".join([*seen, digest]))
