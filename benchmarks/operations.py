@@ -25,7 +25,7 @@ from tests.support.operator import Operator
 from trunkline.amqp.message import Message, Properties, data_body
 from trunkline.remote.connection import RemoteConnection
 from trunkline.remote.endpoint import Endpoint
-from trunkline.remote.errors import check
+from trunkline.remote.links import check
 from trunkline.remote.sender import RemoteSender
 
 BACKLOG = "backlog"

@@ -58,6 +58,13 @@ def test_purge_says_how_much_asks_and_spares_what_came_meanwhile(server, api, cl
     assert api.bodies(name) == ["meanwhile"]
 
 
+def test_an_empty_reason_chooses_among_dead_letters_only(server, api, name):
+    api.create(name)
+    api.send(name, "has no reason either")
+
+    assert server.run("purge", name, "--reason", "", "--yes").stdout == "Deleted 0 messages.\n"
+
+
 def test_a_dead_letter_is_found_exported_mended_and_redriven(server, api, client, name, tmp_path):
     api.create(name)
     send(client, name, "fine", "total: twelve")

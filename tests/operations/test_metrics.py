@@ -3,6 +3,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.operations.traffic import kill, send, take
 from tests.support.operator import ApiError, Operator
+from tests.support.server import Server
+from trunkline.servicebus.message_json import time_text
 
 
 def scrape(api):
@@ -54,13 +56,14 @@ def test_the_oldest_message_is_the_first_that_still_waits(api, name):
     for body in "first", "second":
         api.send(name, body)
     first = api.levels(path)
+    sent = [message["enqueued_time"] for message in api.search(path)]
 
     api.walk("purge", path, states=["active"], text="first")
     second = api.levels(path)
     api.walk("purge", path, states=["active"])
 
     assert first["incoming"] == 2
-    assert 0 < first["oldest_ms"] < second["oldest_ms"]
+    assert [time_text(each["oldest_ms"]) for each in (first, second)] == sent
     assert api.levels(path)["oldest_ms"] == 0
 
 
@@ -77,3 +80,23 @@ def test_the_metrics_token_opens_nothing_else(server, api, name):
         prometheus.get("keys")
     with pytest.raises(ApiError, match="401"):
         Operator(server, "").fetch("GET", "metrics")
+
+
+def test_a_store_that_is_down_shows_as_such_and_gives_no_false_counts(tmp_path):
+    with Server(tmp_path / "data", "--testing") as server:
+        api = Operator(server)
+        api.create("q", enable_partitioning=True)
+        for _ in range(16):
+            api.send("q")
+        api.fetch("POST", "testing/take-down?store=1")
+
+        samples = scrape(api)
+
+        assert total(samples, "store_available") == 3
+        assert total(samples, "entity_available", entity="q") == 0
+        assert not [each for each in samples if each.name == "trunkline_entity_messages"]
+        shown = api.get("entity", entity="q")
+        assert (shown["complete"], shown["levels"]["active"]) == (False, 12)
+        with pytest.raises(ApiError, match=r"503.*Store 1 is unavailable"):
+            api.post("purge", entity="q", states=["active"])
+        assert api.levels("q")["active"] == 12

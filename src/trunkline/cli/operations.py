@@ -78,7 +78,8 @@ def search(
         raise CommandError(
             "--csv lists messages. It does not go with --json, --total or --by-reason."
         )
-    request = _request(entity, states, dead_letter, [State.DEAD] if by_reason else list(State))
+    default = [State.DEAD] if by_reason or reason is not None else list(State)
+    request = _request(entity, states, dead_letter, default)
     request |= {"text": text, "sql": sql, "session": session, "reason": reason}
     if total or by_reason:
         tally = operate(data, ca_file, partial(_count, request=request | {"by_reason": by_reason}))
@@ -119,13 +120,15 @@ def purge(
     ca_file: CaFileOption = None,
 ) -> None:
     """Delete the active messages, or those in other states, or those that match."""
-    request = _request(entity, states, dead_letter, [State.DEAD if reason else State.ACTIVE])
+    request = _request(
+        entity, states, dead_letter, [State.ACTIVE if reason is None else State.DEAD]
+    )
     request |= {"text": text, "sql": sql, "session": session, "reason": reason}
 
     async def run(operator: RemoteOperator) -> Json:
         tally = await _count(operator, request)
         if tally["matched"]:
-            what = counted(tally["matched"], f"{_in_words(request['states'])} message")
+            what = counted(tally["matched"], f"{' or '.join(request['states'])} message")
             confirm(f"Delete {what} from {request['entity']} for good?", yes)
         return await _change(operator, "purge", request, tally, "Deleting")
 
@@ -180,6 +183,8 @@ def redrive(
 
     async def run(operator: RemoteOperator) -> Json:
         tally = await _count(operator, request)
+        if tally["matched"] < len(set(sequences or ())):
+            raise CommandError(f"Not every --sequence is a dead letter of {entity} that matches.")
         if tally["matched"]:
             what = counted(tally["matched"], "dead letter")
             verb = "Edit and redrive" if edit else "Redrive"
@@ -332,10 +337,6 @@ def _row(record: Json) -> list[object]:
 
 def _for_terminal(text: str) -> str:
     return "\n".join(map(printable, text.split("\n")))
-
-
-def _in_words(states: list[State]) -> str:
-    return " or ".join(states)
 
 
 def _read_body(file: Path) -> str:

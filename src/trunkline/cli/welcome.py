@@ -40,6 +40,7 @@ def welcome(node: Node, show_key: bool) -> str:
         f"  {command} queue create orders{data}",
         f"  {command} send orders hello{data}",
         f"  {command} receive orders{data}",
+        f"  {command} console{data}",
         "",
         "Ctrl-C stops the server.",
     ]

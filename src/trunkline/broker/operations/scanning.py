@@ -26,7 +26,7 @@ from trunkline.broker.rendering import show
 from trunkline.broker.selection import first_within
 from trunkline.broker.state import State
 
-STRETCH_BYTES_MAX: Final = 512 << 10
+STRETCH_BYTES_MAX: Final = 256 << 10
 LOCKED: Final = "locked by a receiver"
 
 _LANES: Final = {

@@ -34,9 +34,9 @@ class Pace:
     rest_s: float = 0
 
 
-READING = Pace(100, rest_s=0.001)
+READING = Pace(50, rest_s=0.001)
 REDRIVING = Pace(200)
-PURGING = Pace(2000)
+PURGING = Pace(1000)
 
 
 @dataclass(frozen=True)
