@@ -41,7 +41,7 @@ SCALARS = {
     t.Decimal32: raw(t.Decimal32, 4),
     t.Decimal64: raw(t.Decimal64, 8),
     t.Decimal128: raw(t.Decimal128, 16),
-    t.Char: st.characters().map(t.Char),
+    t.Char: st.characters(codec="utf-8").map(t.Char),
     uuid.UUID: st.uuids(),
     bytes: st.binary(max_size=300),
     str: st.text(max_size=300),
@@ -268,7 +268,10 @@ def test_keys_whose_hashes_can_collide_are_limited():
 
 @pytest.mark.parametrize(
     "text",
-    ["01", "57 00", "a1 01 ff", "73 00110000", "c1 02 01 40", "c1 03 02 45 40", "c0 03 01 40 40"],
+    [
+        *["01", "57 00", "a1 01 ff", "73 00110000", "73 0000d800"],
+        *["c1 02 01 40", "c1 03 02 45 40", "c0 03 01 40 40"],
+    ],
 )
 def test_malformed_values(text):
     with pytest.raises(DecodeError):

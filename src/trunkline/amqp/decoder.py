@@ -236,7 +236,7 @@ def _fixed_width(data: bytes, code: int, at: int) -> Any:
         return Float(_unpack_float(data, at)[0])
     if code == 0x73:
         point = uint32_at(data, at)
-        if point > 0x10FFFF:
+        if point > 0x10FFFF or 0xD800 <= point <= 0xDFFF:  # half of a pair has no UTF-8
             raise DecodeError(f"0x{point:x} is not a Unicode character.")
         return Char(chr(point))
     if code == 0x74:
