@@ -28,10 +28,11 @@ MAPS = st.dictionaries(NAMES, TEXT | st.integers(0, 2**40), max_size=2)
         footer=MAPS,
     ),
     st.sampled_from([(None, None), ("origin/1", None), ("origin/1", ["a", "b"])]),
+    st.integers(0, 2**63 - 1),
 )
-def test_splicing_gives_what_decoding_and_encoding_would(sent, instructions):
+def test_splicing_gives_what_decoding_and_encoding_would(sent, instructions, sequence):
     sent.annotations = sent.annotations | {
-        "x-opt-sequence-number": 7,
+        "x-opt-sequence-number": sequence,
         "x-opt-enqueued-time": Timestamp(1_800_000_000_123),
     }
     payload = sent.encode()

@@ -124,6 +124,7 @@ async def test_json_encoded_twice_does_not_slip_past_a_removal(step):
     [
         ("shops.csv", "shop,city\n7,Oslo\n8,Bern\n"),
         ("shops.csv", "\ufeffShops in 2027\r\n\r\ncity; Shop;\r\nOslo; 7;\r\n;;\r\n"),
+        ("shops.csv", "shop,city\n7.0,Oslo\n"),
         ("shops.JSON", '[{"shop": 7, "city": "Oslo"}]'),
         ("shops.json", '{"7": {"city": "Oslo"}}'),
     ],
@@ -143,6 +144,7 @@ async def test_a_body_is_enriched_from_a_table(step, name, table):
     [
         ("id,city\n7,Oslo\n", "no column is named shop"),
         ("shop,city\n7,Oslo\n7,Bern\n", "two different rows have shop 7"),
+        ("shop,city\n", "has no rows"),
         ("shop,city\n7,Oslo,Norway\n", "line 2 has 3 cells"),
         ("shop,city\n7,Malmö\n".encode("cp1252"), "UTF-8"),
     ],

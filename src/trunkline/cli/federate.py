@@ -1,6 +1,7 @@
 """`trunkline federate`: runs the replication tasks of a file."""
 
 import asyncio
+import gc
 import logging
 import signal
 from contextlib import nullcontext
@@ -77,6 +78,9 @@ async def _main(
             _serve_metrics(runner, metrics)
         for each in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(each, runner.stop)
+        # Thousands of messages are in hand, and each young collection would walk them all again.
+        gc.freeze()
+        gc.set_threshold(50_000)
         showing = asyncio.create_task(_draw(runner, live) if live else _log_changes(runner))
         await runner.run()
         showing.cancel()

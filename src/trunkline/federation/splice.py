@@ -5,7 +5,7 @@ The result is what decoding, `record_hop` and encoding would give, several times
 
 import struct
 from functools import lru_cache
-from typing import Any, Final
+from typing import Final
 
 from trunkline.amqp.decoder import decode, skip, uint32_at
 from trunkline.amqp.encoder import encode
@@ -23,6 +23,7 @@ from trunkline.amqp.types import Symbol
 from trunkline.federation.history import ENQUEUE_TIME, SEQUENCE, iso_time
 from trunkline.servicebus.annotations import (
     BROKER_OWNED,
+    ENQUEUE_SEQUENCE_NUMBER,
     ENQUEUED_TIME,
     PARTITION_KEY,
     SEQUENCE_NUMBER,
@@ -33,24 +34,24 @@ _MAP_HEAD: Final = struct.Struct(">HBBII").pack
 _SEQUENCE_KEY: Final = encode(SEQUENCE)
 _ORIGIN_KEY: Final = encode(Symbol(ORIGIN))
 _SKIP_KEY: Final = encode(Symbol(SKIP_SUBSCRIPTIONS))
+_NAMES: Final = {encode(Symbol(name)): name for name in [*BROKER_OWNED, PARTITION_KEY]}
 _GROUP_ID_FIELD: Final = 10
 
 
 class Spliced:
-    """`facts` are the source's annotations. `rest` is every section that follows them."""
+    """`rest` is every section after the annotations. A number that the source left out is -1."""
 
-    def __init__(
-        self, header: bytes, facts: dict[Any, Any], session_id: str | None, rest: bytes
-    ) -> None:
-        self.header = header
-        self.facts = facts
-        self.session_id = session_id
-        self.rest = rest
+    def __init__(self) -> None:
+        self.header = b""
+        self.annotations = b""  # the source's own, which no copy keeps
+        self.rest = b""
+        self.session_id: str | None = None
+        self.sequence = -1
+        self.first_sequence = -1
+        self.enqueued_ms = -1
 
     def decode(self) -> Message:
-        message = Message.decode(self.header + self.rest)
-        message.annotations = self.facts
-        return message
+        return Message.decode(self.header + self.annotations + self.rest)
 
     def encode(self, origin: str | None, skip_subscriptions: list[str] | None) -> bytes:
         if origin is None:
@@ -67,10 +68,9 @@ def splice(data: bytes) -> Spliced | None:
 
     None for a message that needs more than this: one with a history, or annotations of its own.
     """
+    spliced = Spliced()
     header = b""
-    facts: dict[Any, Any] = {}
     properties = b""
-    session_id = None
     entries = b""
     count = 0
     offset = 0
@@ -81,25 +81,49 @@ def splice(data: bytes) -> Spliced | None:
         if code == HEADER:
             header = data[start:end]
         elif code == ANNOTATIONS:
-            facts = decode(data, start)[0]
+            spliced.annotations = data[offset:end]
         elif code == PROPERTIES:
             properties = data[offset:end]
-            session_id = _group_id(data, start)
+            spliced.session_id = _group_id(data, start)
         elif code == APPLICATION_PROPERTIES:
             count, first = _elements(data, start)
             entries = data[first:end]
         offset = end
-    if b"repl-" in entries or ENQUEUED_TIME not in facts or SEQUENCE_NUMBER not in facts:
+    if b"repl-" in entries or not spliced.annotations or not _read_annotations(spliced):
         return None
-    for name in facts:
+    history = _time_entry(spliced.enqueued_ms) + _SEQUENCE_KEY + encode(str(spliced.sequence))
+    head = _map_head(APPLICATION_PROPERTIES, count + 4, len(entries) + len(history))
+    spliced.header = _fresh_header(header)
+    spliced.rest = b"".join([properties, head, entries, history, data[offset:]])
+    return spliced
+
+
+def _read_annotations(spliced: Spliced) -> bool:
+    """Whether they are the broker's alone."""
+    data = spliced.annotations
+    count, offset = _elements(data, section_at(data, 0)[1])
+    for _ in range(count // 2):
+        start = skip(data, offset)
+        name = _NAMES.get(data[offset:start])
+        offset = skip(data, start)
+        if name is None:
+            return False
+        if name == SEQUENCE_NUMBER:
+            spliced.sequence = _number(data, start)
+        elif name == ENQUEUED_TIME:
+            spliced.enqueued_ms = _number(data, start)
+        elif name == ENQUEUE_SEQUENCE_NUMBER:
+            spliced.first_sequence = _number(data, start)
         # A broker derives the partition key of a session's message by itself.
-        if name not in BROKER_OWNED and not (name == PARTITION_KEY and facts[name] == session_id):
-            return None
-    entries += _time_entry(facts[ENQUEUED_TIME]) + _SEQUENCE_KEY
-    entries += encode(str(facts[SEQUENCE_NUMBER]))
-    head = _map_head(APPLICATION_PROPERTIES, count + 4, len(entries))
-    rest = b"".join([properties, head, entries, data[offset:]])
-    return Spliced(_fresh_header(header), facts, session_id, rest)
+        elif name == PARTITION_KEY and decode(data, start)[0] != spliced.session_id:
+            return False
+    return spliced.sequence >= 0 and spliced.enqueued_ms >= 0
+
+
+def _number(data: bytes, start: int) -> int:
+    if data[start] == 0x81 or data[start] == 0x83:  # a long or a timestamp, here never negative
+        return uint32_at(data, start + 1) << 32 | uint32_at(data, start + 5)
+    return int(decode(data, start)[0])
 
 
 def renewed(header: Header | None) -> Header:

@@ -22,7 +22,6 @@ from trunkline.remote.receiver import RemoteReceiver
 from trunkline.servicebus.addresses import SubQueue, parse_address
 from trunkline.servicebus.annotations import (
     ENQUEUE_SEQUENCE_NUMBER,
-    ENQUEUED_TIME,
     SEQUENCE_NUMBER,
 )
 from trunkline.servicebus.atom import EntityRecord
@@ -110,15 +109,17 @@ class _Link:
 
     def _delivery(self, received: Received) -> Delivery:
         if self._prefix and (spliced := splice(received.payload)):
-            facts = spliced.facts
             message = Message.from_amqp(spliced)
-            delivery = Delivery(message, (self, received), spliced.session_id, facts[ENQUEUED_TIME])
+            delivery = Delivery(message, (self, received), spliced.session_id, spliced.enqueued_ms)
+            number, first_number = spliced.sequence, spliced.first_sequence
         else:
             delivery = read_delivery(received, (self, received))
             facts = delivery.message.amqp.annotations
-        if self._topic_prefix and (number := facts.get(ENQUEUE_SEQUENCE_NUMBER)) is not None:
-            delivery.message.origin = f"{self._topic_prefix}/{number}"
-        elif (number := facts.get(SEQUENCE_NUMBER)) is not None:
+            number = facts.get(SEQUENCE_NUMBER, -1)
+            first_number = facts.get(ENQUEUE_SEQUENCE_NUMBER, -1)
+        if self._topic_prefix and first_number >= 0:
+            delivery.message.origin = f"{self._topic_prefix}/{first_number}"
+        elif number >= 0:
             # Numbers come again in an entity that Azure made anew, or on a disk that was rolled
             # back. Without the time, a new message would then be dropped as a repeat.
             prefix = self._prefix or self._entity.name

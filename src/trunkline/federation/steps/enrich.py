@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, Self
 
@@ -32,8 +33,10 @@ class Enrich(Step):
         self._rows = {}
         try:
             for key, row in read(self.enrich.read_text("utf-8-sig"), column):
-                if self._rows.setdefault(key, row) != row:
+                if self._rows.setdefault(_plain(key), row) != row:
                     raise ValueError(f"two different rows have {column} {key}")
+            if not self._rows:
+                raise ValueError("has no rows")
         except UnicodeError:
             raise ValueError(f"{self.enrich.name} must be saved as UTF-8") from None
         except (ValueError, csv.Error) as error:
@@ -44,12 +47,18 @@ class Enrich(Step):
         value = body = message.json()
         for name in self.key.split("."):
             value = value.get(name) if isinstance(value, dict) else None
-        row = None if value is None else self._rows.get(str(value))
+        row = None if value is None else self._rows.get(_plain(str(value)))
         if row is not None:
             message.set_json(body | ({self.into: row} if self.into else row))
         elif self.missing == "dead-letter":
             raise Rejected("NoReferenceRow", f"{self.enrich.name} lacks {self.key} {value}.")
         return [message]
+
+
+def _plain(key: str) -> str:
+    """Exports often write the whole number 7 as 7.0."""
+    whole = re.fullmatch(r"(-?\d+)\.0+", key)
+    return whole[1] if whole else key
 
 
 def _json_rows(text: str, column: str) -> Iterator[tuple[str, Row]]:
@@ -58,7 +67,7 @@ def _json_rows(text: str, column: str) -> Iterator[tuple[str, Row]]:
         yield from table.items()
         return
     for number, row in enumerate(table if isinstance(table, list) else [None], 1):
-        if not isinstance(row, dict) or column not in row:
+        if not isinstance(row, dict) or row.get(column) is None:
             raise ValueError(f"row {number} is not an object with the field {column}")
         yield str(row.pop(column)), row
 
