@@ -117,3 +117,12 @@ async def test_no_edit_makes_a_message_that_cannot_be_read_again(bus):
         await bus.settle(plain, taken, Verdict.ABANDON, b=nulls, c=nulls)
     await bus.settle(plain, taken, Verdict.ABANDON, b=1)
     assert texts(await bus.take(plain)) == ["m"]
+
+
+async def test_an_action_sets_a_time_to_live_whatever_the_creation_time(bus):
+    await bus.queue("q")
+    await bus.topic("t")
+    await bus.subscription("t", "s", action("SET sys.TimeToLive = '0:2:0'"), forward_to="q")
+    await bus.send("t", message("m", creation_time=2**63 - 1))
+    await bus.until("q", active=1)
+    assert [decoded(each).header.ttl for each in await bus.take("q")] == [120_000]

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from trunkline.amqp.codec import decode, encode
 from trunkline.amqp.message import Header, Message, Properties
-from trunkline.broker.incoming import HEADER_TTL_MS_MAX
+from trunkline.broker.incoming import HEADER_TTL_MS_MAX, TIME_MS_MAX
 from trunkline.servicebus import annotations as names
 
 
@@ -58,7 +58,8 @@ class Edits:
         if self.ttl_ms is not None:
             message.header = message.header or Header()
             message.header.ttl = min(self.ttl_ms, HEADER_TTL_MS_MAX)
-            properties.creation_time = properties.creation_time or 0
+            # The sender's time may be too large to add to.
+            properties.creation_time = min(properties.creation_time or 0, TIME_MS_MAX)
             properties.absolute_expiry_time = properties.creation_time + self.ttl_ms
         if self.partition_key is not None:
             message.annotations[names.PARTITION_KEY] = self.partition_key
