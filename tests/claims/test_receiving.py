@@ -206,3 +206,21 @@ async def test_async_a_cancelled_receive_loses_nothing(server, queue, folder, tm
             assert message.payload.read() == LARGE
             await receiver.complete_message(message)
     assert not parcels(folder)[0].has_payload
+
+
+def test_each_subscription_gets_an_event_that_another_has_handled(server, client, name, folder):
+    with server.admin() as admin:
+        admin.create_topic(name)
+        for subscription in ("index", "thumbnail"):
+            admin.create_subscription(name, subscription)
+    folder.put("blob", [b"data"])
+    event = json.dumps(blob_created(folder.url_of("blob"), 4, "tag"))
+    with client.get_topic_sender(name) as sender:
+        sender.send_messages([ServiceBusMessage(body) for body in (event, event, "end")])
+    claims = ClaimCheck(folder)
+    for subscription in ("index", "thumbnail"):
+        with claims.receiver(client.get_subscription_receiver(name, subscription)) as receiver:
+            for expected in ("data", "end"):
+                [message] = receive(receiver, 1)
+                assert str(message) == expected
+                receiver.complete_message(message)

@@ -2,7 +2,7 @@
 
 import hmac
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from trunkline.client.claims import fields, streams
@@ -15,6 +15,15 @@ from trunkline.client.claims.reading import Reference, references_in, text_prope
 from trunkline.client.claims.settings import Settings
 from trunkline.client.claims.shelf import Shelf, payload_key
 from trunkline.payloads import PayloadChanged, PayloadMissing, PayloadStore, StoreUnavailable
+
+
+@dataclass(frozen=True, slots=True)
+class Consumer:
+    entity: str = ""  # the path that it receives from; empty for other transports
+    deletes: bool = False  # each claimed payload, once its message is completed
+
+
+_ANY_TRANSPORT = Consumer()
 
 
 class CheckOut:
@@ -37,7 +46,9 @@ class CheckOut:
             raise ClaimError(Reason.BAD_SIGNATURE, "the message is not signed with a known key")
         return found
 
-    def fetch(self, references: Iterable[Reference], consumer: str | None = None) -> list[Payload]:
+    def fetch(
+        self, references: Iterable[Reference], consumer: Consumer = _ANY_TRANSPORT
+    ) -> list[Payload]:
         """Leaves out what has been dealt with: a stale event, or what `consumer` has deleted."""
         payloads: list[Payload | None] = []
         versions: dict[str, list[Blob]] = {}
@@ -46,16 +57,16 @@ class CheckOut:
                 payloads.append(self._claimed(reference, consumer))
             else:
                 versions.setdefault(reference.url, []).append(reference)
-        payloads += map(self._newest, versions.values())
+        payloads += (self._newest(each, consumer) for each in versions.values())
         return [payload for payload in payloads if payload]
 
-    def finish(self, payloads: Iterable[Payload], consumer: str | None = None) -> None:
-        """After the message's completion. With a `consumer`, claimed payloads are deleted."""
+    def finish(self, payloads: Iterable[Payload], consumer: Consumer = _ANY_TRANSPORT) -> None:
+        """After the message's completion."""
         for origin in (payload.origin for payload in payloads):
             if isinstance(origin, Blob) and origin.e_tag:
-                self._events.record(origin, self._settings.now_ms())
-            elif isinstance(origin, Claim) and origin.store and consumer is not None:
-                Shelf(self._settings.stores.named(origin.store)).consume(origin.id, consumer)
+                self._events.record(consumer.entity, origin, self._settings.now_ms())
+            elif isinstance(origin, Claim) and origin.store and consumer.deletes:
+                Shelf(self._settings.stores.named(origin.store)).consume(origin.id, consumer.entity)
 
     def stored_bytes(self, claim: Claim) -> Iterator[bytes]:
         """As the sender wrote them. They are verified only once the stream has ended."""
@@ -66,7 +77,7 @@ class CheckOut:
             chunks = _read(self._settings.stores.named(claim.store), payload_key(claim.id))
         return streams.verified(chunks, claim.stored_size, claim.sha256)
 
-    def _claimed(self, claim: Claim, consumer: str | None) -> Payload | None:
+    def _claimed(self, claim: Claim, consumer: Consumer) -> Payload | None:
         settings = self._settings
         chunks = self.stored_bytes(claim)
         if claim.encryption:
@@ -92,17 +103,19 @@ class CheckOut:
         payload.origin = claim
         return payload
 
-    def _was_consumed(self, claim: Claim, consumer: str | None) -> bool:
-        if claim.store is None or consumer is None:
+    def _was_consumed(self, claim: Claim, consumer: Consumer) -> bool:
+        if claim.store is None or not consumer.deletes:
             return False
-        return Shelf(self._settings.stores.named(claim.store)).consumed_by(claim.id, consumer)
+        return Shelf(self._settings.stores.named(claim.store)).consumed_by(
+            claim.id, consumer.entity
+        )
 
-    def _newest(self, versions: list[Blob]) -> Payload | None:
+    def _newest(self, versions: list[Blob], consumer: Consumer) -> Payload | None:
         """One message may announce several versions of a blob, of which one at most is there."""
         changed = False
         for blob in versions:
             try:
-                if payload := self._announced(blob):
+                if payload := self._announced(blob, consumer):
                     return payload
             except PayloadChanged:
                 changed = True
@@ -111,10 +124,10 @@ class CheckOut:
             raise ClaimError(Reason.SUPERSEDED, f"{versions[0].url} has changed since this event")
         return None
 
-    def _announced(self, blob: Blob) -> Payload | None:
+    def _announced(self, blob: Blob, consumer: Consumer) -> Payload | None:
         store, key = self._settings.stores.holding(blob.url)
         blob = replace(blob, url=store.url_of(key))
-        if blob.e_tag and self._events.is_stale(blob):
+        if blob.e_tag and self._events.is_stale(consumer.entity, blob):
             return None
         chunks = _read(store, key, blob.e_tag)
         if blob.size is not None:

@@ -1,4 +1,7 @@
-"""The newest version of each blob that was handled, which shows an event to be stale."""
+"""The newest version of each blob that was handled, which shows an event to be stale.
+
+Each queue and subscription has its own record, since each is owed its copy of an event.
+"""
 
 import os
 import sqlite3
@@ -12,7 +15,8 @@ _VERSION = 1
 _REMEMBER_MS = 30 * 24 * 3600 * 1000
 _SCHEMA = f"""
     CREATE TABLE IF NOT EXISTS handled_blobs (
-        url TEXT PRIMARY KEY, e_tag TEXT NOT NULL, sequencer TEXT, handled_ms INTEGER NOT NULL
+        entity TEXT NOT NULL, url TEXT NOT NULL, e_tag TEXT NOT NULL, sequencer TEXT,
+        handled_ms INTEGER NOT NULL, PRIMARY KEY (entity, url)
     );
     CREATE INDEX IF NOT EXISTS handled_blobs_by_age ON handled_blobs (handled_ms);
     PRAGMA user_version = {_VERSION};
@@ -31,24 +35,24 @@ class EventLog:
             raise ValueError(f"{path} was written by a newer version of Trunkline")
         self._db.executescript(_SCHEMA)
 
-    def is_stale(self, blob: Blob) -> bool:
+    def is_stale(self, entity: str, blob: Blob) -> bool:
         with self._lock:
-            return self._is_stale(blob)
+            return self._is_stale(entity, blob)
 
-    def record(self, blob: Blob, now_ms: int) -> None:
+    def record(self, entity: str, blob: Blob, now_ms: int) -> None:
         with self._lock, self._db:
             self._db.execute(
                 "DELETE FROM handled_blobs WHERE handled_ms < ?", (now_ms - _REMEMBER_MS,)
             )
-            if not self._is_stale(blob):
+            if not self._is_stale(entity, blob):
                 self._db.execute(
-                    "REPLACE INTO handled_blobs VALUES (?, ?, ?, ?)",
-                    (blob.url, blob.e_tag, blob.sequencer, now_ms),
+                    "REPLACE INTO handled_blobs VALUES (?, ?, ?, ?, ?)",
+                    (entity, blob.url, blob.e_tag, blob.sequencer, now_ms),
                 )
 
-    def _is_stale(self, blob: Blob) -> bool:
-        query = "SELECT e_tag, sequencer FROM handled_blobs WHERE url = ?"
-        if (row := self._db.execute(query, (blob.url,)).fetchone()) is None:
+    def _is_stale(self, entity: str, blob: Blob) -> bool:
+        query = "SELECT e_tag, sequencer FROM handled_blobs WHERE entity = ? AND url = ?"
+        if (row := self._db.execute(query, (entity, blob.url)).fetchone()) is None:
             return False
         e_tag, sequencer = row
         if not (sequencer and blob.sequencer):

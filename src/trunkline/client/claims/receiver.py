@@ -17,6 +17,7 @@ from azure.servicebus.exceptions import MessageLockLostError, ServiceBusError, S
 
 from trunkline.client import sdk
 from trunkline.client.claims import messages
+from trunkline.client.claims.check_out import Consumer
 from trunkline.client.claims.desk import Desk
 from trunkline.client.claims.errors import ClaimError
 from trunkline.client.claims.foreign import Blob
@@ -66,7 +67,7 @@ class ClaimReceiverPolicy(ReceiverPolicy):
         self._runtime = runtime
         self._desk = desk
         self.wrapped = receiver
-        self._consumer = path if delete_after_complete else None
+        self._consumer = Consumer(path, delete_after_complete)
         self._patience_s = give_up_after.total_seconds() if give_up_after is not None else None
         self._changed = runtime.signal()
         # Outlives a call that was cancelled or gave up, so that the next one carries on.
@@ -249,8 +250,10 @@ class ClaimReceiverPolicy(ReceiverPolicy):
             messages.resolve(each.message, each.outcome)
         return [each.message for each in held]
 
-    async def _finish(self, payloads: list[Payload], consumer: str | None) -> None:
-        if any(isinstance(each.origin, Blob) or (each.origin and consumer) for each in payloads):
+    async def _finish(self, payloads: list[Payload], consumer: Consumer) -> None:
+        if any(
+            isinstance(each.origin, Blob) or (each.origin and consumer.deletes) for each in payloads
+        ):
             try:
                 await self._runtime.blocking(self._desk.receiving.finish, payloads, consumer)
             except StoreUnavailable as error:  # The completion stands, and must not seem to fail.
