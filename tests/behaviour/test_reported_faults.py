@@ -50,6 +50,21 @@ def test_a_rule_action_shows_on_every_delivery(node, admin, client):
     ]
 
 
+def test_a_topics_scheduled_message_shows_at_the_topic_until_it_is_due(node, admin, client):
+    admin.create_topic("t")
+    admin.create_subscription("t", "s")
+    client.get_topic_sender("t").schedule_messages(ServiceBusMessage("m"), in_seconds(100))
+    with client.get_subscription_receiver("t", "s") as receiver:
+        assert receiver.peek_messages() == []
+        with client.get_queue_receiver("t") as at_topic:
+            assert bodies(at_topic.peek_messages()) == ["m"]
+            with pytest.raises(ServiceBusError, match="Receive from a subscription"):
+                at_topic.receive_messages(max_wait_time=30)
+        node.advance(101)
+        assert bodies(receive(receiver)) == ["m"]
+    assert admin.get_subscription_runtime_properties("t", "s").total_message_count == 1
+
+
 def test_the_dead_letters_of_a_session_subscription_need_no_session(admin, client):
     admin.create_topic("t")
     admin.create_subscription("t", "s", requires_session=True)

@@ -32,11 +32,8 @@ def check_receivable(entity: Entity) -> None:
 def check_receiver(entity: Entity, sub_queue: int) -> None:
     """Whether a receiver may wait on the queue."""
     check_receivable(entity)
-    if entity.kind is Kind.TOPIC and sub_queue != lanes.TRANSFER_DEAD:
-        raise BusError(
-            Fault.NOT_ALLOWED,
-            f"Cannot receive from the topic '{entity.path}'. Receive from a subscription.",
-        )
+    if entity.kind is Kind.TOPIC and sub_queue == lanes.DEAD:
+        raise _not_from_a_topic(entity)
     description = entity.description
     targets = (description.forward_to, description.forward_dead_letters_to, None)
     if targets[sub_queue] is not None:
@@ -45,6 +42,13 @@ def check_receiver(entity: Entity, sub_queue: int) -> None:
             f"Cannot create a message receiver on an entity with auto-forwarding enabled: "
             f"'{entity.path}'.",
         )
+
+
+def _not_from_a_topic(topic: Entity) -> BusError:
+    return BusError(
+        Fault.NOT_ALLOWED,
+        f"Cannot receive from the topic '{topic.path}'. Receive from a subscription.",
+    )
 
 
 def open_queue(state: State, queue_id: int) -> Queue:
@@ -79,6 +83,9 @@ async def consume(state: State, command: Consume) -> Offer[Copy]:
 async def _next(
     state: State, queue: Queue, session: Session | None, count: int
 ) -> tuple[list[Copy], bool]:
+    if queue.partition.is_topic and queue.is_main:
+        # Refused only now: the Python SDK opens a receiver to peek at scheduled messages.
+        raise _not_from_a_topic(queue.partition.entity)
     window = queue.window if session is None else session.window
     copies = await select(state, queue, window, count)
     await state.ledger.load_bodies(copies)
