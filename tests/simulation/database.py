@@ -1,0 +1,256 @@
+"""What outlives a process: the stores, the leases and the catalogue.
+
+A store is the real SQLite store on a database in memory, behind a connection that is slow and
+fails. The leases and the epoch are a model of what PostgreSQL does for a cluster.
+"""
+
+import asyncio
+import sqlite3
+from functools import cache, partial
+from importlib import resources
+from pathlib import Path
+
+from tests.simulation.loop import current_process
+from trunkline.broker.catalogue import Catalogue, Change
+from trunkline.broker.storage import StoreError
+from trunkline.store.postgres_leases import Roll
+from trunkline.store.sqlite import SqliteStore
+
+
+@cache
+def _empty_store():
+    db = sqlite3.connect(":memory:")
+    db.executescript(resources.files("trunkline.store").joinpath("sqlite_schema.sql").read_text())
+    return db
+
+
+def _at_once(work):
+    try:
+        work.send(None)
+    except StopIteration as done:
+        return done.value
+    raise AssertionError("A statement of the SQLite store waited.")
+
+
+class Disk:
+    """One store's data, and its row in the table of leases."""
+
+    def __init__(self):
+        self.db = sqlite3.connect(":memory:", isolation_level=None)
+        _empty_store().backup(self.db)
+        self.store = SqliteStore(Path("memory"), self.db)
+        self.down = False
+        self.epoch = 0
+        self.owner = self.tenure = None
+        self.expires_s = -1.0
+
+    def rows(self, table):
+        return self.db.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
+
+
+class Database:
+    name = "simulated"
+
+    def __init__(self, loop, random, store_count, remote):
+        self.loop = loop
+        self.disks = [Disk() for _ in range(store_count)]
+        self.remote = remote  # reads take time too, as with PostgreSQL
+        self.members = {}
+        self.held_until_s = {}  # by process: its requests wait on the way
+        self.commit_fault = lambda process: None  # or "before", or "after" it lands
+        self._random = random
+        self._delay_s = random.choice([0.0003, 0.003, 0.02])
+
+    def call(self, action):
+        """The action takes place whether or not its caller lives to hear of it."""
+        reply, process = self.loop.create_future(), current_process()
+
+        def act():
+            try:
+                answer = partial(reply.set_result, action())
+            except StoreError as error:
+                answer = partial(reply.set_exception, error)
+            process.call_at(self.loop.time() + self._lag_s(), lambda: reply.done() or answer())
+
+        sent_s = max(self.loop.time(), self.held_until_s.get(process, 0))
+        self.loop.outside.call_at(sent_s + self._lag_s(), act)
+        return reply
+
+    async def open_store(self, incarnation, index, lease=None):
+        disk = self.disks[index]
+
+        def take_epoch():
+            held = lease is None or (
+                disk.tenure == lease.tenure and disk.expires_s > self.loop.time()
+            )
+            if disk.down or not held:
+                raise StoreError(f"Store {index} does not open.")
+            disk.db.rollback()
+            disk.epoch += 1
+            return disk.epoch
+
+        return Connection(self, disk, await self.call(take_epoch), lease)
+
+    async def open_leases(self, incarnation, stores, timeout_s):
+        return Leases(self, timeout_s)
+
+    def _lag_s(self):
+        return self._delay_s * self._random.expovariate(1)
+
+
+class Connection:
+    """Implements `broker.storage.Store`, and what a cluster's host needs besides."""
+
+    low_on_space = False
+
+    def __init__(self, database, disk, epoch, lease):
+        self.epoch = epoch
+        self.disconnected = False
+        self._database, self._disk, self._lease = database, disk, lease
+        self._failed = False
+        self._wrote = False
+        self._reply = None
+
+    def __getattr__(self, name):
+        return partial(self._statement, getattr(self._disk.store, name))
+
+    async def commit(self, changes):
+        if self._wrote or not changes.is_empty():
+            self._require_lease()
+            await self._call(partial(self._land, changes, current_process()))
+            self._wrote = False
+        self._require_lease()
+
+    def abort(self, why):
+        self.disconnected = True
+        if self._reply is not None and not self._reply.done():
+            self._reply.set_exception(StoreError(why))
+
+    async def close(self):
+        """An open transaction is rolled back by the next opener, if it has not landed by then."""
+
+    async def _statement(self, method, *args):
+        def run():
+            self._require_epoch()
+            result = _at_once(method(*args))
+            self._wrote = self._disk.db.in_transaction
+            return result
+
+        return await self._call(run, waits=self._database.remote)
+
+    def _land(self, changes, process):
+        self._require_epoch()
+        fault = self._database.commit_fault(process)
+        if fault != "before":
+            _at_once(self._disk.store.write(changes))
+            self._disk.db.commit()
+        if fault:
+            raise StoreError(f"The commit failed {fault} it landed.")
+
+    async def _call(self, action, waits=True):
+        assert not self._failed, "A broker went on using a store that had failed."
+        try:
+            if self.disconnected:
+                raise StoreError("The connection was lost.")
+            if not waits:
+                return action()
+            self._reply = self._database.call(action)
+            return await self._reply
+        except StoreError:
+            self._failed = True
+            raise
+
+    def _require_epoch(self):
+        if self._disk.down:
+            raise StoreError("The store is away.")
+        if self._disk.epoch != self.epoch:
+            raise StoreError("The store has another owner.")
+
+    def _require_lease(self):
+        if self.disconnected or not (self._lease is None or self._lease.live):
+            raise StoreError("The lease has run out.")
+
+
+class Leases:
+    """Stands in for `PostgresLeases`."""
+
+    def __init__(self, database, timeout_s):
+        self._database = database
+        self._disks = database.disks
+        self._now_s = database.loop.time
+        self._timeout_s = timeout_s
+
+    async def renew(self, me, tenures, duration_s):
+        def renew():
+            self._database.members[me.id] = (me, self._now_s() + duration_s)
+            kept = [disk for disk in self._disks if disk.tenure in tenures]
+            for disk in kept:
+                disk.expires_s = self._now_s() + duration_s
+            return {disk.tenure for disk in kept}
+
+        return await self._call(renew)
+
+    async def roll(self):
+        def roll():
+            now_s, disks = self._now_s(), list(enumerate(self._disks))
+            return Roll(
+                [member for member, end_s in self._database.members.values() if end_s > now_s],
+                {index: disk.owner if disk.expires_s > now_s else None for index, disk in disks},
+                {index: disk.epoch for index, disk in disks},
+            )
+
+        return await self._call(roll)
+
+    async def claim(self, store, node, tenure, duration_s):
+        def claim():
+            disk = self._disks[store]
+            if disk.expires_s > self._now_s() and disk.owner != node:
+                return None
+            disk.owner, disk.tenure, disk.expires_s = node, tenure, self._now_s() + duration_s
+            return 0
+
+        return await self._call(claim)
+
+    async def release(self, tenure):
+        def release():
+            for disk in self._disks:
+                if disk.tenure == tenure:
+                    disk.owner, disk.tenure, disk.expires_s = None, None, -1.0
+
+        await self._call(release)
+
+    async def leave(self, node):
+        await self._call(lambda: self._database.members.pop(node, None))
+
+    def close(self):
+        pass
+
+    async def _call(self, action):
+        try:
+            async with asyncio.timeout(self._timeout_s):
+                return await self._database.call(action)
+        except TimeoutError:
+            raise StoreError("The database does not answer.") from None
+
+
+class MemoryCatalogueStore:
+    """Implements `CatalogueStore`, and never fails."""
+
+    def __init__(self, identity, keys):
+        self.catalogue = Catalogue(identity)
+        self.catalogue.apply(Change(1, 1, keys=keys))
+
+    async def identity(self):
+        return self.catalogue.identity
+
+    async def changes_since(self, version):
+        now = self.catalogue
+        if now.version == version:
+            return None
+        return Change(now.version, now.next_entity_id, tuple(now.entities()), (), now.keys, True)
+
+    async def commit(self, change):
+        follows = change.version == self.catalogue.version + 1
+        if follows:
+            self.catalogue.apply(change)
+        return follows

@@ -1,0 +1,98 @@
+"""The simulation can fail: each of these edits, made in a copy of the source, breaks a promise."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+import trunkline
+from tests.simulation.test_seeds import ROOT, simulate
+from tests.simulation.world import World
+
+SEEDS_MAX = 400
+_CACHED = {"PYTHONDONTWRITEBYTECODE": ""}  # or each run would parse the whole copy again
+
+# name: (file, its text, what replaces it, the workload, the promise that must break)
+PLANTED = {
+    "accept before the commit": (
+        "trunkline/gateway/amqp/inlet.py",
+        "future.add_done_callback(partial(self._stored, group.transfers))",
+        "self._answer(group.transfers, ACCEPTED)",
+        "queue",
+        "no loss",
+    ),
+    "confirm a settlement that failed": (
+        "trunkline/gateway/amqp/outlet.py",
+        "self._link.settle(waiting, rejected(error))",
+        "self._link.settle(waiting, confirmation)",
+        "queue",
+        "never returns",
+    ),
+    "forget the forwarding mark": (
+        "trunkline/broker/arrivals.py",
+        " = state.ledger.changes.marks[command.source_store] = mark",
+        " = mark",
+        "forwarding",
+        "stored once",
+    ),
+    "commit a transaction step by step": (
+        "trunkline/broker/atomic.py",
+        "            apply_settle(state, step)\n",
+        "            apply_settle(state, step)\n            await state.ledger.commit()\n",
+        "transactions",
+        "whole or not at all",
+    ),
+    "federate without the origin": (
+        "trunkline/federation/connectors/servicebus_target.py",
+        "if not self._extended:",
+        "if True:",
+        "federation",
+        "stored once",
+    ),
+    "forget the receivers of a store that returns": (
+        "trunkline/broker/switchboard.py",
+        "for line in list(self._lines[store]):",
+        "for line in []:",
+        "topic",
+        "progress",
+    ),
+    # The product's check is a PostgreSQL function, so this edits the model of it.
+    "skip the epoch check": (
+        "tests/simulation/database.py",
+        "if self._disk.epoch != self.epoch:",
+        "if False:",
+        "queue",
+        "any",  # a late commit can do damage of every kind
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def copy(tmp_path_factory):
+    """Without compiled modules, which would hide an edit."""
+    folder = tmp_path_factory.mktemp("source")
+    plain = shutil.ignore_patterns("*.so", "*.pyd", "static")
+    shutil.copytree(Path(trunkline.__file__).parent, folder / "trunkline", ignore=plain)
+    shutil.copytree(ROOT / "tests/simulation", folder / "tests/simulation")
+    shutil.copytree(ROOT / "tests/support", folder / "tests/support")
+    (folder / "tests/__init__.py").touch()
+    return folder
+
+
+@pytest.mark.parametrize("name", PLANTED)
+def test_a_planted_fault_is_caught(copy, name):
+    file, old, new, workload, promise = PLANTED[name]
+    source = (copy / file).read_text()
+    assert source.count(old) == 1
+    (copy / file).write_text(source.replace(old, new))
+    try:
+        report = simulate(
+            0, SEEDS_MAX, "--workload", workload, "--until", promise, cwd=copy, **_CACHED
+        )
+    finally:
+        (copy / file).write_text(source)
+    name_pattern = ".+?" if promise == "any" else promise
+    caught = re.search(rf"seed (\d+) failed: Broken: {name_pattern}:", report)
+    assert caught, report
+    World(int(caught[1]), workload).run()  # without the edit, that seed passes
