@@ -10,8 +10,10 @@ from trunkline.broker.namespace import Namespace
 
 # For a receiver in receive-and-delete mode, or a peek, to open the body that it was given.
 RELEASE_GRACE_MS = 30_000
-# For a body's message to be committed. A transaction may take two minutes.
+# A younger body is not taken for an orphan, and the store is listed this often.
 ORPHAN_GRACE_MS = 600_000
+# From its listing, for a body's message to be committed. A transaction may take two minutes.
+COMMIT_GRACE_MS = 150_000
 KEYS_PER_QUESTION = 500
 
 
@@ -34,11 +36,11 @@ class Sweeper:
         if now_ms >= self._next_listing_ms:
             self._next_listing_ms = now_ms + ORPHAN_GRACE_MS
             bodies = self._namespace.large_bodies
-            keys += [
-                stored.key
-                async for stored in bodies.store.list_async(bodies.folder)
-                if stored.modified_ms < now_ms - ORPHAN_GRACE_MS
-            ]
+            async for stored in bodies.store.list_async(bodies.folder):
+                # Its date proves little: S3 gives the start of the upload, by its own clock.
+                if stored.modified_ms < now_ms - ORPHAN_GRACE_MS:
+                    listed_ms = self._namespace.clock.now_ms()
+                    self._released.setdefault(stored.key, listed_ms + COMMIT_GRACE_MS)
         for start in range(0, len(keys), KEYS_PER_QUESTION):
             await self._delete_unused(keys[start : start + KEYS_PER_QUESTION])
 
@@ -47,9 +49,7 @@ class Sweeper:
         question = PayloadsInUse(keys, namespace.clock.now_ms() - RELEASE_GRACE_MS)
         answers = await namespace.ask(dict.fromkeys(range(len(namespace.ports)), question))
         unused = set(keys).difference(*answers.values())
-        if len(answers) < len(namespace.ports) or not unused:
-            return
-        if await self._is_held():
+        if len(answers) < len(namespace.ports) or (unused and await self._is_held()):
             self._released |= dict.fromkeys(unused, question.since_ms)
         else:
             for key in unused:

@@ -19,6 +19,7 @@ from trunkline.broker.dispatch import Dispatcher, submit_quietly
 from trunkline.broker.locks import lock_lost, session_lock_lost
 from trunkline.broker.receiving import check_receiver
 from trunkline.broker.rendering import Delivery, deliver
+from trunkline.broker.sweeper import RELEASE_GRACE_MS
 from trunkline.broker.tokens import index_in
 from trunkline.gateway.amqp.download import Download
 from trunkline.gateway.amqp.outcomes import verdict_of
@@ -182,15 +183,20 @@ class Outlet:
             self._link.drained()
 
     async def _finish_download(self, download: Download, items: list[Any]) -> None:
+        clock = self._peer.namespace.clock
+        began_ms, too_late = clock.now_ms(), False
         try:
             await download.run()
+            too_late = self._consumes and clock.now_ms() - began_ms > RELEASE_GRACE_MS // 2
         except BusError as error:
             self.fail(error)
         finally:
             self._download = None
         if self._dispatcher is not None:
             # A damaged body stays locked, so that the messages behind it can pass.
-            self._dispatcher.give_back(items[download.sent + download.damaged :])
+            unsent = items[download.sent + download.damaged :]
+            # A message that was deleted on receipt must not return after its body is swept.
+            self._dispatcher.give_back([i for i in unsent if not (too_late and i.payload)])
         if self._link.attached:
             self.on_sendable(self._link)
 

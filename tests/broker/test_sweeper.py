@@ -1,0 +1,53 @@
+"""When a large body that no message refers to is deleted."""
+
+import os
+
+import pytest
+
+from tests.broker.bus import message
+from trunkline.broker.sweeper import Sweeper
+
+
+@pytest.fixture
+def sweeper(bus):
+    made = Sweeper(bus.namespace)
+    yield made
+    made.close()
+
+
+async def sweep_after(bus, sweeper, seconds):
+    await bus.advance(seconds)
+    await sweeper.sweep()
+    bodies = bus.namespace.large_bodies
+    return [stored.key for stored in bodies.store.list(bodies.folder)]
+
+
+async def large_message(bus):
+    async def body():
+        yield b"body"
+
+    incoming = message()
+    await bus.namespace.large_bodies.write(incoming, body())
+    return incoming
+
+
+async def test_a_body_is_kept_while_a_store_does_not_answer_and_asked_about_again(bus, sweeper):
+    await bus.queue("q")
+    await bus.send("q", await large_message(bus))
+    await bus.settle("q", await bus.take("q"))
+    other = (bus.namespace.find("q").stores[0] + 1) % len(bus.faults)
+    await bus.set_down(other)
+    assert await sweep_after(bus, sweeper, 31)
+    await bus.set_down(other, False)
+    assert not await sweep_after(bus, sweeper, 31)
+
+
+async def test_a_body_that_looks_old_when_it_appears_waits_for_its_message(bus, sweeper):
+    """S3 dates an object by the start of its upload, and a store's clock may be behind."""
+    await bus.queue("q")
+    incoming = await large_message(bus)
+    os.utime(bus.folder / "payloads" / incoming.payload, (0, 0))
+    assert await sweep_after(bus, sweeper, 61)
+    assert await sweep_after(bus, sweeper, 120)
+    await bus.send("q", incoming)
+    assert await sweep_after(bus, sweeper, 120) == [incoming.payload]
