@@ -1,5 +1,7 @@
+import asyncio
 import os
 import random
+import threading
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -8,8 +10,10 @@ from azure.servicebus.exceptions import MessageSizeExceededError, ServiceBusErro
 
 from benchmarks.machine import peak_memory_mib
 from tests.behaviour.conftest import bodies, receive
-from tests.support.server import Server
-from tests.support.waiting import wait_until
+from tests.support.s3 import S3
+from tests.support.server import Server, run_trunkline
+from tests.support.waiting import DEADLINE_S, wait_until
+from trunkline.payloads import open_store
 
 BODY = random.Random(0).randbytes(5 << 20)
 
@@ -112,3 +116,62 @@ def test_a_damaged_body_is_never_delivered_and_blocks_nothing(node, admin, clien
         client.get_queue_receiver("q").receive_messages(max_wait_time=30)
     with client.get_queue_receiver("q") as receiver:
         assert bodies(receive(receiver)) == ["next"]
+
+
+def test_a_deleted_message_is_not_put_back_once_its_body_may_be_gone(node, admin, client):
+    stalled, resumed, over = (threading.Event() for _ in range(3))
+
+    async def stall(key):
+        stalled.set()
+        await asyncio.to_thread(resumed.wait, DEADLINE_S)
+        over.set()
+        yield BODY
+
+    large_queue(admin, "q")
+    sender = client.get_queue_sender("q")
+    sender.send_messages(ServiceBusMessage(BODY))
+    node.node.namespace.large_bodies.store.get_async = stall
+    with client.get_queue_receiver("q", receive_mode="receiveanddelete") as receiver:
+        wait_until(lambda: receiver.receive_messages(max_wait_time=0.2) or stalled.is_set())
+    wait_until(lambda: not sweep(node), interval_s=0.1)
+    resumed.set()
+    wait_until(over.is_set)
+    sender.send_messages(ServiceBusMessage("next"))
+    assert admin.get_queue_runtime_properties("q").total_message_count == 1
+
+
+@pytest.mark.servers
+def test_a_body_in_s3_outlasts_a_crash(tmp_path):
+    body = BODY * 2  # uploaded in parts
+    with S3() as s3:
+        url, options = s3.new_store()
+        env = {f"AWS_{name.upper()}": value for name, value in options.items()}
+        with Server(tmp_path / "data", "--payloads", url, env=env) as server:
+            with server.admin() as admin, server.client() as client:
+                admin.update_queue(admin.create_queue("q"), max_message_size_in_kilobytes=20480)
+                client.get_queue_sender("q").send_messages(ServiceBusMessage(body))
+            server.kill()
+            server.start()
+            assert [stored.size > len(body) for stored in open_store(url, **options).list()] == [
+                True
+            ]
+            with server.client() as client, client.get_queue_receiver("q") as receiver:
+                assert content(receive(receiver)[0]) == body
+
+
+def test_a_server_does_not_start_with_another_store_than_its_bodies_are_in(tmp_path):
+    def refusal(*args):
+        done = run_trunkline("serve", "--data", server.folder, "--port", 0, *args)
+        assert done.returncode == 1
+        return done.stderr
+
+    with Server(tmp_path / "data") as server, server.admin() as admin, server.client() as client:
+        large_queue(admin, "q")
+        client.get_queue_sender("q").send_messages(ServiceBusMessage(BODY))
+    elsewhere = tmp_path / "elsewhere"
+    assert "Move all that is in" in refusal("--payloads", elsewhere)
+    (server.folder / "payloads").rename(elsewhere)
+    with Server(server.folder, "--payloads", elsewhere) as server, server.client() as client:
+        assert content(receive(client.get_queue_receiver("q"))[0]) == BODY
+    assert elsewhere.as_uri() in refusal()
+    assert elsewhere.as_uri() in refusal("--payloads", tmp_path / "mistyped")

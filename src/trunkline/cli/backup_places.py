@@ -17,6 +17,7 @@ from trunkline.cli.folder import DataFolder, write_file
 from trunkline.cli.local import PAYLOAD_FOLDER
 from trunkline.cli.modes import EMULATOR_MARK, Mode
 from trunkline.cli.opening import CATALOGUE_FILE, CLUSTER_MARK, GIVEN_KEY_FILE
+from trunkline.cli.payload_home import settle_payload_home
 from trunkline.cli.settings import Settings
 from trunkline.cli.target import data_folder
 from trunkline.cluster.payloads import UnsharedPayloads, shared_payloads
@@ -78,6 +79,7 @@ async def restore_folder(source: Source, place: Settings) -> Totals:
         if credentials.given_keys:
             write_file(folder.path / GIVEN_KEY_FILE, "\n".join(credentials.given_keys).encode())
         payloads = _payload_store(place) or open_store(folder.path / PAYLOAD_FOLDER)
+        settle_payload_home(folder.path, source.identity.incarnation, payloads)
         return await restoring.restore_files(source, folder.path / CATALOGUE_FILE, payloads)
 
 

@@ -17,6 +17,7 @@ from trunkline.cli.certificates import ensure_authority
 from trunkline.cli.errors import CommandError
 from trunkline.cli.folder import write_file
 from trunkline.cli.local import MakeBroker, local_namespace
+from trunkline.cli.payload_home import settle_payload_home
 from trunkline.cli.settings import STORES_DEFAULT, Settings
 from trunkline.payloads import PayloadStore, open_store
 from trunkline.servicebus.connection_string import ROOT_KEY_NAME
@@ -107,6 +108,7 @@ async def open_local(opening: Opening) -> AsyncIterator[Namespace]:
         catalogue = await Catalogue.open(store, opening.new_identity(), [opening.new_root_key()])
         opening.require_same_shape(catalogue)
         payloads = opening.payload_store()
+        settle_payload_home(opening.folder, catalogue.incarnation, payloads)
         async with local_namespace(
             opening.folder, catalogue, store, opening.clock, payloads, opening.make_broker
         ) as namespace:
