@@ -1,6 +1,8 @@
 """The policies of ActiveSender and PassiveSender."""
 
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from azure.servicebus import ServiceBusMessage, ServiceBusMessageBatch
@@ -20,7 +22,7 @@ from azure.servicebus.exceptions import (
 from tests.client.fakes import FakeQueue, FakeSender
 from tests.client.forms import AsyncForm
 from tests.support.waiting import wait_until
-from trunkline.client import PassiveSender, TooFewAcceptsError, active, aio
+from trunkline.client import Outbox, PassiveSender, TooFewAcceptsError, active, aio
 
 
 @pytest.fixture
@@ -213,6 +215,29 @@ def test_the_pieces_stack(form, queues, senders, tmp_path):
     queues[0].fail()
     stack.send_messages([message("a"), message("b")])
     wait_until(lambda: queues[1].ids() == third.ids() == ["a", "b"])
+
+
+def test_cancelling_is_refused_if_an_outbox_has_a_copy(form, senders, tmp_path):
+    outboxes = [form.Outbox(each, tmp_path / f"{n}.db") for n, each in enumerate(senders)]
+    sender = form.ActiveSender(outboxes, min_accepts=2)
+    numbers = sender.schedule_messages(message("a"), datetime.now(UTC) + timedelta(hours=1))
+    with pytest.raises(TypeError, match="never learns a message's sequence number"):
+        sender.cancel_scheduled_messages(numbers)
+
+
+def test_entering_a_stack_resumes_outboxes_that_were_made_before_the_loop(tmp_path):
+    queue, path = FakeQueue(), tmp_path / "outbox.db"
+    queue.fail()
+    with Outbox(FakeSender(queue), path) as earlier:
+        earlier.send_messages(message("a"))
+    queue.heal()
+    stack = aio.ActiveSender([aio.Outbox(AsyncForm.fake(None, FakeSender(queue)), path)])
+
+    async def idle():
+        async with stack:
+            await asyncio.to_thread(wait_until, lambda: queue.ids() == ["a"])
+
+    asyncio.run(idle())
 
 
 def test_mixing_sync_and_async_is_refused():

@@ -62,7 +62,8 @@ class Acceptance:
 
     def _numbers(self, position: int) -> dict[int, int]:
         results = {index: self._jobs[index].result for index in self.accepted}
-        return {index: numbers[position] for index, numbers in results.items() if numbers}
+        # An outbox gives no numbers. It is listed all the same, so that it refuses a cancellation.
+        return {index: numbers[position] if numbers else 0 for index, numbers in results.items()}
 
 
 class TooFewAcceptsError(ServiceBusError):

@@ -52,7 +52,12 @@ class OutboxPolicy(SenderPolicy):
     async def open(self) -> None:
         if self._closed:
             raise closed_error()
-        self.forwarder.start()
+        self.resume()
+
+    def resume(self) -> None:
+        if not self._closed:
+            self.forwarder.start()
+            super().resume()
 
     async def send(self, sendable: Sendable, **options: Any) -> None:
         await self.open()

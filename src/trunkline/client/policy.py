@@ -44,6 +44,12 @@ class SenderPolicy(ABC):
     async def close(self) -> None:
         """Closes the wrapped senders too."""
 
+    def resume(self) -> None:
+        """Starts the outboxes in this stack. One made before its event loop ran is still idle."""
+        for sender in self.senders:
+            if isinstance(policy := getattr(sender, "_policy", None), SenderPolicy):
+                policy.resume()
+
     def on_hold(self, callback: HoldCallback) -> None:
         for sender in self.senders:
             if hasattr(sender, "on_hold"):

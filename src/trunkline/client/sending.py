@@ -42,6 +42,9 @@ class MultiSenderPolicy(SenderPolicy):
         ]
         self._closed = False
 
+    async def open(self) -> None:
+        self.resume()  # Entering the senders would need their namespaces to be up.
+
     async def cancel(self, sequence_numbers: list[int], **options: Any) -> None:
         numbers = [number for number in sequence_numbers if isinstance(number, SequenceNumber)]
         if len(numbers) < len(sequence_numbers):
