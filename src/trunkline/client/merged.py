@@ -100,7 +100,8 @@ class MergedPolicy(ReceiverPolicy):
         self._waiting: list[_Copy] = []
         self._in_hand: dict[bytes, _Copy] = {}
         self._origins: weakref.WeakKeyDictionary[Message, _Origin] = weakref.WeakKeyDictionary()
-        self._deferred: dict[int | None, Source] = {}
+        # The key of each copy that was deferred here. Namespaces use the same numbers.
+        self._deferred: dict[int | None, dict[Source, bytes | None]] = {}
         self._asked_at = 0.0
         self._started = False
         self._closed = False
@@ -137,6 +138,7 @@ class MergedPolicy(ReceiverPolicy):
         if how == "complete" and key:
             # Once recorded it is complete: if the namespace sends it again, it is a second copy.
             await self._runtime.blocking(self._seen.complete, key, origin.recorded)
+            self._forget_deferred(message, source)
             await self._let_go(message, origin, release=False)
             try:
                 await source.call("complete_message", message)
@@ -146,7 +148,9 @@ class MergedPolicy(ReceiverPolicy):
         try:
             await source.call(f"{how}_message", message, **details)
             if how == "defer":
-                self._deferred[message.sequence_number] = source
+                self._deferred.setdefault(message.sequence_number, {})[source] = key
+            elif how != "abandon":
+                self._forget_deferred(message, source)
         finally:
             await self._let_go(message, origin, release=True)
 
@@ -167,12 +171,7 @@ class MergedPolicy(ReceiverPolicy):
         named = self._named(options)
         by_source: dict[Source, list[int]] = {}
         for number in sequence_numbers:
-            source = named[0] if len(named) == 1 else self._deferred.get(number)
-            if source is None:
-                raise ValueError(
-                    f"Each namespace numbers its own messages: say which one has {number},"
-                    " with namespace=. namespace_of(message) gives it."
-                )
+            source = named[0] if len(named) == 1 else self._deferred_in(number)
             by_source.setdefault(source, []).append(number)
         copies = [
             _Copy(message, source, self._key(message))
@@ -180,9 +179,17 @@ class MergedPolicy(ReceiverPolicy):
             for message in await source.call("receive_deferred_messages", numbers, **options)
         ]
         async with self._turn:
-            seen, _ = await self._runtime.blocking(self._seen.reserve, _keys(copies))
-            self._skip(copy for copy in copies if copy.key in seen)
-            return [self._give(copy) for copy in copies if copy.key not in seen]
+            seen, ours = await self._runtime.blocking(self._seen.reserve, _keys(copies))
+            messages = []
+            for copy in copies:
+                if copy.key in seen:
+                    self._skip([copy])
+                    self._forget_deferred(copy.message, copy.source)
+                elif copy.key is None or (copy.key in ours and copy.key not in self._in_hand):
+                    messages.append(self._give(copy))
+                else:  # Another copy is being processed.
+                    copy.source.call_later("defer_message", copy.message)
+            return messages
 
     async def peek(self, count: int, **options: Any) -> list[Message]:
         await self.open()
@@ -308,8 +315,6 @@ class MergedPolicy(ReceiverPolicy):
 
     async def _let_go(self, message: Message, origin: _Origin, *, release: bool) -> None:
         origin.settled = True
-        if not release and self._deferred.get(message.sequence_number) is origin.source:
-            del self._deferred[message.sequence_number]
         if (key := origin.key) is None:
             return
         async with self._turn:
@@ -320,6 +325,21 @@ class MergedPolicy(ReceiverPolicy):
                         await self._runtime.blocking(self._seen.release, {key})
             if not release:
                 self._drop({key})
+
+    def _deferred_in(self, number: int) -> Source:
+        places = self._deferred.get(number, {})
+        if len({key or source for source, key in places.items()}) != 1:
+            raise ValueError(
+                f"Each namespace numbers its own messages: say which one has {number},"
+                " with namespace=. namespace_of(message) gives it."
+            )
+        return min(places, key=lambda source: not source.up)
+
+    def _forget_deferred(self, message: Message, source: Source) -> None:
+        places = self._deferred.get(message.sequence_number, {})
+        places.pop(source, None)
+        if not places:
+            self._deferred.pop(message.sequence_number, None)
 
     def _unsettled(self, message: Message, action: str) -> _Origin:
         if self._closed:
