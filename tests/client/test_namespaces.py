@@ -190,6 +190,37 @@ def test_deferring_peeking_and_renewing(form, pair, tmp_path):
     assert pair.empty()
 
 
+def test_a_number_that_two_deferred_messages_share_needs_its_namespace(form, pair, tmp_path):
+    pair.create()
+    for each, id in zip(pair.both, "ab", strict=True):
+        each.send(pair.name, message(id))
+    receiver = form.MergedReceiver(pair.receivers(), tmp_path / "seen.db")
+    for _ in pair.both:
+        (received,) = receiver.receive_messages(max_wait_time=60)
+        receiver.defer_message(received)
+    number = received.sequence_number
+    with pytest.raises(ValueError, match="say which one"):
+        receiver.receive_deferred_messages(number)
+    (first,) = receiver.receive_deferred_messages(number, namespace=0)
+    receiver.dead_letter_message(first)
+    (second,) = receiver.receive_deferred_messages(number)
+    assert (first.message_id, second.message_id) == ("a", "b")
+
+
+def test_a_deferred_copy_is_held_back_while_the_other_is_processed(form, pair, tmp_path):
+    pair.create()
+    for each in pair.both:
+        each.send(pair.name, message("a"))
+    receiver = form.MergedReceiver(pair.receivers(), tmp_path / "seen.db")
+    (first,) = receiver.receive_messages(max_wait_time=60)
+    receiver.defer_message(first)
+    (second,) = receiver.receive_messages(max_wait_time=60)
+    assert receiver.receive_deferred_messages(first.sequence_number) == []
+    receiver.dead_letter_message(second)
+    (again,) = receiver.receive_deferred_messages(first.sequence_number)
+    assert receiver.namespace_of(again) == receiver.namespace_of(first)
+
+
 def test_receivers_that_delete_are_refused(form, pair, tmp_path):
     receivers = pair.receivers(receive_mode=ServiceBusReceiveMode.RECEIVE_AND_DELETE)
     with pytest.raises(ValueError, match="PEEK_LOCK"):
@@ -269,7 +300,8 @@ def test_the_command_shows_flushes_retries_and_discards(running, name, tmp_path)
     _, shown = command("show")
     assert "0 waiting, 1 set aside" in shown
     assert "'big\\x1b[2J'  " in shown and "MessageSizeExceededError" in shown
-    assert command("discard", 1)[0] == 1
+    assert "Not every position" in command("discard", 1, "--yes")[1]
+    assert "Nothing was deleted" in command("discard", 2)[1]
     assert command("retry", 2) == (0, "Put back 1.\n")
     assert json.loads(command("show", "--json")[1])[0]["messages"][0]["state"] == "waiting"
 

@@ -93,7 +93,8 @@ def test_a_locked_message_is_deleted_only_after_its_lock_is_broken(server, api, 
         refused = server.run("message", "delete", name, 1, "--yes")
         assert (refused.returncode, "1 locked by a receiver" in refused.stderr) == (1, True)
         assert "locked_until" in json.loads(server.run("sessions", name, "--json").stdout)
-        assert server.run("unlock", name, "--session", "s").returncode == 0
+        unlocked = server.run("unlock", name, "--session", "s", "--json")
+        assert json.loads(unlocked.stdout) == {"entity": name, "session": "s"}
 
     assert server.run("message", "delete", name, 1, "--yes").stdout == "Deleted 1 message.\n"
     assert api.search(name) == []

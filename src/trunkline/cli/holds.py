@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from trunkline.cli.display import JsonOption, Table, printable, tell, write
+from trunkline.cli.display import JsonOption, Table, print_json, printable, tell, write
 from trunkline.cli.errors import CommandError
 from trunkline.cli.operating import EntityArgument, operate
 from trunkline.cli.target import CaFileOption, DataOption
@@ -45,6 +45,7 @@ def unlock(
         int | None, typer.Argument(metavar="[SEQUENCE_NUMBER]", min=0, max=2**63 - 1)
     ] = None,
     session: SessionOption = None,
+    as_json: JsonOption = False,
     data: DataOption = None,
     ca_file: CaFileOption = None,
 ) -> None:
@@ -53,6 +54,9 @@ def unlock(
         raise CommandError("Give either a sequence number or --session.")
     request = {"entity": entity, "sequence_number": sequence, "session": session}
     operate(data, ca_file, lambda operator: operator.ask("unlock", request))
+    if as_json:
+        print_json({name: value for name, value in request.items() if value is not None})
+        return
     what = f"message {sequence}" if session is None else f"session {session}"
     write(printable(f"Broke the lock on {what}.") + "\n")
 

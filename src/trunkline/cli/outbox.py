@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from trunkline.cli.display import counted
 from trunkline.cli.errors import CommandError
+from trunkline.cli.operating import YesOption, confirm
 from trunkline.cli.target import CaFileOption, DataOption, find_target
 from trunkline.client.database import StorageError, open_database
 
@@ -69,7 +71,7 @@ def retry(
     """Put messages that were set aside back in line: all of them, or those named."""
     with _outboxes(database, name) as stores:
         count = sum(store.retry(positions or None) for store in stores)
-    _confirm("Put back", count, positions)
+    _report_count("Put back", count, positions)
 
 
 @app.command()
@@ -77,11 +79,13 @@ def discard(
     database: DatabaseArgument,
     positions: Annotated[list[int], typer.Argument(metavar="POSITION...")],
     name: NameOption = None,
+    yes: YesOption = False,
 ) -> None:
     """Delete, for good, messages that were set aside."""
     with _outboxes(database, name) as stores:
+        confirm(f"Delete {counted(len(set(positions)), 'message')} for good?", yes)
         count = sum(store.remove(positions, set_aside=True) for store in stores)
-    _confirm("Discarded", count, positions)
+    _report_count("Discarded", count, positions)
 
 
 @app.command()
@@ -194,7 +198,7 @@ def _report(store: "OutboxStore", limit: int) -> dict[str, Any]:
     }
 
 
-def _confirm(verb: str, count: int, positions: list[int] | None) -> None:
+def _report_count(verb: str, count: int, positions: list[int] | None) -> None:
     typer.echo(f"{verb} {count:,}.")
     if positions and count < len(set(positions)):
         raise CommandError("Not every position named a message that was set aside.")
