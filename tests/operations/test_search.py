@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -134,16 +135,19 @@ def test_counts_dead_letters_by_reason(api, client, name):
 
 def test_no_cell_of_csv_is_a_formula(api, name):
     api.create(name)
-    bodies = ["=1+1", " @SUM(A1)", "-2", "\t=x", "'quoted", 'a;=1,"b"\n+c']
+    bodies = ["=1+1", " @SUM(A1)", "-2", "\t=x", "'quoted", 'a;=1,"b"\n+c', 'a;"=1;', "a;'b"]
     for body in bodies:
         api.send(name, body, subject="+cmd", message_id="=id")
 
     parts = api.post("search", entity=name, csv=True)["csv"]
 
-    rows = list(csv.DictReader(io.StringIO(parts["heading"] + parts["rows"], newline="")))
-    assert [row["body"].removeprefix("'") for row in rows] == bodies
-    cells = [cell.lstrip() for row in rows for cell in row.values()]
-    assert not [cell for cell in cells if cell.startswith(tuple("=+-@"))]
+    text = parts["heading"] + parts["rows"]
+    rows = csv.DictReader(io.StringIO(text, newline=""))
+    assert [re.sub(r"(^|[;\t\r\n])'", r"\1", row["body"]) for row in rows] == bodies
+    for separator in ",;\t":  # a spreadsheet takes its separator from the user's region
+        rows = csv.reader(io.StringIO(text, newline=""), delimiter=separator)
+        cells = [cell.lstrip() for row in rows for cell in row]
+        assert not [cell for cell in cells if cell.startswith(tuple("=+-@"))]
 
 
 @pytest.mark.parametrize(

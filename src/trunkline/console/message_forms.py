@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -14,7 +15,11 @@ CSV_COLUMNS = (
     *("correlation_id", "subject", "content_type", "properties", "body_form", "body"),
 )
 # A spreadsheet runs a cell that begins with one of these, also after spaces.
-_FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
+_FORMULA_STARTS = "=+-@\uff1d\uff0b\uff0d\uff20"
+# One that expects semicolons or tabs misses our quotes, and begins cells inside ours.
+_INNER_START = re.compile(
+    rf"""(?<=[;\t\r\n])(?='|(?:"|[^\S\t\r\n])*+[{re.escape(_FORMULA_STARTS)}])"""
+)
 
 
 def whole_record(found: Found, encoded: bytes) -> dict[str, Any]:
@@ -56,12 +61,13 @@ def _cell(value: Any) -> str:
         return ""
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     # An apostrophe is doubled too, so that taking the first one off always gives the text back.
-    is_live = text.lstrip().startswith(_FORMULA_STARTS) or text.startswith(tuple("'\t\r\n\0"))
+    is_live = text.lstrip().startswith(tuple(_FORMULA_STARTS))
+    is_live |= text.startswith(tuple("'\t\r\n\0"))
+    text = _INNER_START.sub("'", text)
     return f"'{text}" if is_live else text
 
 
 def _lines(rows: Iterable[Sequence[str]]) -> str:
     lines = io.StringIO()
-    # All quoted: where the separator is a semicolon, one in a cell must not begin another cell.
     csv.writer(lines, quoting=csv.QUOTE_ALL).writerows(rows)
     return lines.getvalue()
