@@ -35,7 +35,8 @@ async def test_a_body_is_kept_while_a_store_does_not_answer_and_asked_about_agai
     await bus.queue("q")
     await bus.send("q", await large_message(bus))
     await bus.settle("q", await bus.take("q"))
-    other = (bus.namespace.find("q").stores[0] + 1) % len(bus.faults)
+    await bus.queue("other")
+    [other] = bus.namespace.find("other").stores
     await bus.set_down(other)
     assert await sweep_after(bus, sweeper, 31)
     await bus.set_down(other, False)
