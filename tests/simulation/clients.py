@@ -215,8 +215,9 @@ class SessionConsumer(Consumer):
     async def work(self, bus):
         while True:
             receiver = await bus.session(self.path, None, self.random.choice([0, 2]), wait_s=1000)
-            async with receiver:
-                await self._hold(bus, receiver)
+            if receiver is not None:
+                async with receiver:
+                    await self._hold(bus, receiver)
 
     async def _hold(self, bus, receiver):
         session, operations = receiver.session_id, bus.operations(self.path)
