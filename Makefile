@@ -19,8 +19,9 @@ INSTALL := $(VENV)/$(if $(wildcard $(VENV)/.editable),.editable,.installed)
 run: install
 	@$(BIN)/trunkline serve $(ARGS)
 
+# Most tests wait more than they compute, so four workers suit even two cores.
 test: tools install
-	$(BIN)/python -m pytest -n auto -m "not servers" $(ARGS)
+	$(BIN)/python -m pytest -n 4 -m "not servers" $(ARGS)
 
 lint: tools
 	$(BIN)/ruff check

@@ -205,7 +205,7 @@ def test_known_encodings(value, expected):
         t.Char("ab"),
         t.Decimal32(b"x"),
         "\ud800",
-        object(),
+        range(1),
         t.Array(uuid.UUID, ["text"]),
     ],
     ids=ascii,

@@ -46,7 +46,7 @@ def test_every_type_in_a_command_reply_or_event_can_travel():
     assert len({kind.__name__ for kind in wire.shapes()}) == len(wire.shapes())
 
 
-@pytest.mark.parametrize("kind", [k for k in wire.shapes() if issubclass(k, Enum)])
+@pytest.mark.parametrize("kind", sorted((k for k in wire.shapes() if issubclass(k, Enum)), key=str))
 def test_enums_arrive_as_themselves(kind):
     assert carried(list(kind)) == list(kind)
 
