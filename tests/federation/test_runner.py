@@ -216,3 +216,20 @@ def test_back_off_doubles_up_to_its_cap():
     drawn = [pauses.next_s() for _ in range(50)]
     assert drawn[0] <= backoff.FIRST_S
     assert all(backoff.LONGEST_S / 2 <= pause <= backoff.LONGEST_S for pause in drawn[10:])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        "def step(message):\n    if message.body == b'1': next(iter(()))",
+        "import asyncio\nasync def step(message):\n"
+        "    if message.body == b'1': raise asyncio.CancelledError",
+    ],
+    ids=["StopIteration", "CancelledError"],
+)
+async def test_an_error_that_asyncio_treats_specially_costs_one_message(world, running, function):
+    world.put("in", 4, sessions=1)
+    async with running(MOVE + 'steps = [{ call = "MODULE:step" }]', function):
+        await drained(world)
+    assert world.bodies("out") == ["0", "2", "3"]
+    assert [(body, why.reason) for body, why in world.dead] == [("1", "StepFailed")]

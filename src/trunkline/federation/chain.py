@@ -76,7 +76,9 @@ class Chain:
             return why
         except EncodeError as error:
             return Rejected("StepFailed", f"A step made a message that cannot be sent. {error}")
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise  # otherwise it was something that the step awaited that got cancelled
             return Rejected("StepFailed", describe(error))
         finally:
             self._status.forget(delivery)

@@ -54,8 +54,14 @@ class Call(Step):
             return await self._function(message)
         # On a thread, because locks must be renewed while it blocks.
         loop = asyncio.get_running_loop()
-        result = await loop.run_in_executor(self._threads, self._function, message)
+        result = await loop.run_in_executor(self._threads, self._call_plain, message)
         return await result if inspect.isawaitable(result) else result
+
+    def _call_plain(self, message: Message) -> Any:
+        try:
+            return self._function(message)
+        except StopIteration as error:  # a future cannot hold this one, and would never finish
+            raise Rejected("StepFailed", describe(error)) from None
 
     async def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
