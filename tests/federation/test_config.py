@@ -87,6 +87,9 @@ def test_a_bad_task_is_refused_by_name(read, task, error):
         f'{{ storage_queues = "AccountKey={KEY}" }}',
         f'{{ webhook = "http://partner.invalid/", token = "{KEY}" }}',
         '{ listen = "127.0.0.1:1" }',
+        f'{{ listen = "127.0.0.1:80800", token = "{KEY}" }}',
+        f'{{ webhook = "https:///events?code={KEY}" }}',
+        f'{{ webhook = "https://user:{KEY}@localhost:1/", token = "{KEY}" }}',
     ],
 )
 def test_a_bad_endpoint_is_refused_without_its_secret(read, endpoint):
@@ -99,6 +102,9 @@ def test_a_bad_endpoint_is_refused_without_its_secret(read, endpoint):
     "tasks",
     [
         f'[tasks.there]\n{MOVE}[tasks.back]\nfrom = "US/A"\nto = "eu/a"',
+        f'[tasks.there]\n{MOVE}steps = [{{ keep = "a" }}]\n[tasks.b]\nfrom = "us/a"\nto = "eu/a"',
+        replicas("a", "eu", "us") + 'dead_letters = "eu/p"',
+        '[tasks.t]\npattern = "spillover"\nbetween = ["eu/a", "us/a"]\ndead_letters = "eu/A"',
         replicas("a", "eu", "us") + '[tasks.b]\nfrom = "us/p"\nto = "eu/p"',
         replicas("a", "eu", "us") + replicas("b", "us", "asia") + replicas("c", "asia", "eu"),
     ],

@@ -256,3 +256,23 @@ def test_history_grows_by_hop_up_to_a_limit_and_keeps_the_first():
         record_hop(properties, None, hop)
     hops = properties["repl-sequence"].split(";")
     assert (len(hops), hops[0], hops[-1]) == (HOPS_MAX, "0", "99")
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        {"validate": "list.json"},
+        {"validate": "short.json"},
+        {"validate": "closed.json"},
+        {"enrich": "cards.csv", "key": "card"},
+    ],
+)
+async def test_a_rejection_never_quotes_a_value_which_may_have_been_decrypted(step, table):
+    files = {
+        "list.json": '{"type": "array"}',
+        "short.json": '{"properties": {"card": {"maxLength": 4}}}',
+        "closed.json": '{"properties": {"card": false}}',
+        "cards.csv": "card,bank\n1,first\n",
+    }
+    why = await rejection(step(files, **table), '{"card": "4111222233334444"}')
+    assert why.description and "4111" not in why.description

@@ -1,3 +1,4 @@
+import asyncio
 import json
 
 import pytest
@@ -8,6 +9,8 @@ from azure.servicebus import ServiceBusMessage
 from tests.federation.harness import Runner, count, properties, send, take, until_count, write_file
 from tests.federation.http_stub import http_stub
 from tests.support.host import free_ports
+from trunkline.federation import Message
+from trunkline.federation.connectors import webhook_source
 
 TOKEN = "a-long-enough-secret"
 CLOUD = {"specversion": "1.0", "id": "c1", "source": "/shop", "type": "sale", "data": {"n": 1}}
@@ -99,3 +102,18 @@ def test_a_webhook_is_retried_unless_it_blames_the_event(server, admin, name, tm
     assert seen == [("1", {"n": 1}), ("2", {"n": 2})]
     (letter,) = take(server, f"{name}/$DeadLetterQueue", 1)
     assert "HTTP 400" in letter.dead_letter_error_description
+
+
+async def test_events_that_wait_for_a_stalled_target_are_bounded_in_bytes(monkeypatch):
+    monkeypatch.setattr(webhook_source, "ANSWER_WITHIN_S", 0)
+    source = webhook_source._Posts(lambda: None)
+    event = bytes(1024 * 1024)
+    for _ in range(100):
+        assert not await source.carry([Message(event)])
+    held = await source.receive(1000)
+    assert len(held) == 64
+    await source.complete(held)
+    monkeypatch.undo()
+    posting = asyncio.create_task(source.carry([Message(event)]))
+    await source.complete(await source.receive(1))
+    assert await posting

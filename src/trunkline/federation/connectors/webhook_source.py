@@ -28,6 +28,7 @@ from trunkline.federation.settings import File
 
 REQUEST_BYTES_MAX = 2 * 1024 * 1024  # Event Grid sends up to 1 MB
 WAITING_MAX = 5000
+WAITING_BYTES_MAX = 64 * 1024 * 1024
 ANSWER_WITHIN_S = 25  # Event Grid gives up after 30
 _VALIDATION = "Microsoft.EventGrid.SubscriptionValidationEvent"
 
@@ -45,7 +46,9 @@ class Listener(Connector):
     _starting: asyncio.Lock = PrivateAttr(default_factory=asyncio.Lock)
 
     @model_validator(mode="after")
-    def _load_certificate(self) -> Self:
+    def _check_and_load(self) -> Self:
+        if not 0 < int(self.listen.rpartition(":")[2]) < 65536:
+            raise ValueError("the port in listen must be from 1 to 65535")
         if self.key_file and not self.certificate:
             raise ValueError("key_file goes with certificate")
         if self.certificate:
@@ -131,16 +134,18 @@ class _Posts(InboxSource):
     def __init__(self, on_close: Callable[[], object]) -> None:
         self._on_close = on_close
         super().__init__()
-        self._unanswered: set[asyncio.Future[bool]] = set()
+        self._unanswered: dict[asyncio.Future[bool], int] = {}  # each with its size
+        self._bytes = 0
 
     async def carry(self, messages: Sequence[Message]) -> bool:
         """Whether all of them reached the target in time."""
-        if len(self._unanswered) >= WAITING_MAX:
+        if len(self._unanswered) >= WAITING_MAX or self._bytes >= WAITING_BYTES_MAX:
             return False
         now_ms = int(time.time() * 1000)
         answers = [asyncio.Future[bool]() for _ in messages]
-        self._unanswered.update(answers)
         for message, answer in zip(messages, answers, strict=True):
+            self._unanswered[answer] = message.size
+            self._bytes += message.size
             record_hop(message.properties, now_ms, None)
             self._inbox.put([Delivery(message, answer, message.session_id, now_ms)])
         if answers:
@@ -149,7 +154,7 @@ class _Posts(InboxSource):
 
     async def complete(self, deliveries: Sequence[Delivery]) -> None:
         for delivery in deliveries:
-            self._unanswered.remove(delivery.receipt)
+            self._bytes -= self._unanswered.pop(delivery.receipt)
             delivery.receipt.set_result(True)
 
     async def close(self) -> None:

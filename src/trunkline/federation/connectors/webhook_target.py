@@ -40,6 +40,10 @@ class Webhook(Connector):
     @model_validator(mode="after")
     def _check_secrets(self) -> Self:
         url = URL(self.webhook)
+        if not url.host:
+            raise ValueError("the URL has no host")
+        if url.user and (self.token or self.credential):
+            raise ValueError("takes a user in the URL, or a token or credential, but not both")
         secret = self.token or self.key or self.credential or url.password
         if secret and url.scheme == "http" and url.host not in _LOOPBACK:
             raise ValueError("must be an https:// URL, or its secret would travel in the clear")

@@ -59,7 +59,7 @@ class Move(Task):
         sources = scope.places(table.sources, f"{self.field}.from", "source")
         targets = [place for place, _ in self.targets.values()]
         self.legs = [_MoveLeg(self, source, targets) for source in sources]
-        if not routes and not self.steps:
+        if not routes and all(step.passes_again for step in self.steps):
             self.unconditional_moves = [(source, to) for source in sources for to in targets]
 
     def _add_targets(self, addresses: list[str], field: str, scope: Scope) -> list[Destination]:

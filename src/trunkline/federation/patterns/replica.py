@@ -36,6 +36,8 @@ def read_between(task: Task, table: BetweenTable, scope: Scope) -> list[Place]:
     for place in places:
         if not place.on_bus:
             raise place.wrong("is not in a Service Bus namespace")
+        if task.dead_letters and str(task.dead_letters).lower() == str(place).lower():
+            raise task.dead_letters.wrong("is also in `between`: messages would loop")
     return places
 
 

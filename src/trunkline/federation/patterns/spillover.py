@@ -32,8 +32,6 @@ class Spillover(Task):
         table = _Table.read(raw, f"tasks.{name}", scope.folder)
         super().__init__(name, table, scope)
         partners = read_between(self, table, scope)
-        if self.dead_letters in partners:
-            raise self.dead_letters.wrong("is one of the partners: messages would loop")
         self.legs = [_SpillLeg(self, *pair) for pair in permutations(partners)]
 
 

@@ -31,6 +31,8 @@ class Step(Settings):
 
     # Whether `apply` waits on the outside world, so that different sessions should overlap.
     waits: ClassVar[bool] = False
+    # Whether it is no way to end a loop: what passed it once will as a rule pass again.
+    passes_again: ClassVar[bool] = False
 
     @abstractmethod
     async def apply(self, message: Message) -> Sequence[Message]:

@@ -27,6 +27,8 @@ Charset = Annotated[str, AfterValidator(_check_charset)]
 
 
 class Convert(Step):
+    passes_again = True
+
     convert: Literal["json", "xml", "text"]
     source: Literal["json", "xml"] | None = Field(None, alias="from")  # else the content type's
     from_charset: Charset | None = None  # for a message whose content type names none

@@ -37,6 +37,8 @@ Key = Annotated[bytes, BeforeValidator(_key)]
 
 
 class Encrypt(Step):
+    passes_again = True
+
     encrypt: Key = Field(repr=False)
     key_id: str | None = None
 

@@ -19,6 +19,8 @@ Row = dict[str, Any]
 
 
 class Enrich(Step):
+    passes_again = True
+
     enrich: File
     key: FieldPath
     column: str | None = None  # by default, the last name in `key`
@@ -51,7 +53,8 @@ class Enrich(Step):
         if row is not None:
             message.set_json(body | ({self.into: row} if self.into else row))
         elif self.missing == "dead-letter":
-            raise Rejected("NoReferenceRow", f"{self.enrich.name} lacks {self.key} {value}.")
+            # The value is not quoted, since it may have been decrypted.
+            raise Rejected("NoReferenceRow", f"{self.enrich.name} has no row for this {self.key}.")
         return [message]
 
 

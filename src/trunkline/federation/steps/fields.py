@@ -22,6 +22,8 @@ FieldPaths = Annotated[list[FieldPath], OneOrMore, Field(min_length=1)]
 
 
 class Keep(Step):
+    passes_again = True
+
     keep: FieldPaths
 
     async def apply(self, message: Message) -> Sequence[Message]:
@@ -30,6 +32,8 @@ class Keep(Step):
 
 
 class Remove(Step):
+    passes_again = True
+
     remove: FieldPaths
 
     async def apply(self, message: Message) -> Sequence[Message]:

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from jsonschema import Draft202012Validator, SchemaError
+from jsonschema import Draft202012Validator, SchemaError, ValidationError
 from jsonschema.exceptions import best_match
 from jsonschema.validators import validator_for
 from pydantic import Field, model_validator
@@ -24,6 +24,8 @@ from trunkline.federation.steps import Step
 
 
 class Validate(Step):
+    passes_again = True
+
     schema_file: File = Field(alias="validate")
     invalid: Literal["dead-letter", "drop"] = "dead-letter"
     _validator: Any
@@ -45,12 +47,21 @@ class Validate(Step):
     async def apply(self, message: Message) -> Sequence[Message]:
         try:
             if error := best_match(self._validator.iter_errors(_whole(message.json()))):
-                raise Rejected("SchemaViolation", f"{error.json_path}: {error.message}")
+                raise Rejected("SchemaViolation", f"{error.json_path}: {_broken_rule(error)}")
         except Rejected:
             if self.invalid == "drop":
                 return []
             raise
         return [message]
+
+
+def _broken_rule(error: ValidationError) -> str:
+    """Most of the library's messages quote the value, which may have been decrypted."""
+    if error.validator in ("required", "dependentRequired", "additionalProperties"):
+        return error.message
+    if error.validator is None:
+        return "has a value that the schema forbids"
+    return f"does not meet {error.validator} {exact_json.dumps(error.validator_value)}"
 
 
 def _read_schema(uri: str) -> Resource[Any]:
