@@ -19,6 +19,7 @@ from trunkline.remote.errors import Refused, RemoteError
 from trunkline.servicebus.connection_string import ConnectionString
 from trunkline.servicebus.entities import Right
 from trunkline.servicebus.errors import Fault
+from trunkline.servicebus.extensions import EXCLUSIVE
 
 
 class LossyPort:
@@ -75,6 +76,19 @@ async def test_a_session_does_not_go_on_past_messages_that_were_lost_on_the_way(
             await receiver.receive(1)
         assert caught.value.fault is Fault.SESSION_LOCK_LOST
         receiver = await remote.session("q")
+        [received] = await receiver.receive(1)
+        assert read_data(received.message.body) == b"first"
+
+
+async def test_nor_does_an_exclusive_receiver(bus):
+    await bus.queue("q")
+    await bus.send("q", "first", "second")
+    async with connected(bus, [LossyPort(port) for port in bus.namespace.ports]) as remote:
+        receiver = await remote.receiver("q", properties={EXCLUSIVE: True})
+        with pytest.raises(RemoteError) as caught:
+            await receiver.receive(1)
+        assert caught.value.fault.retryable
+        receiver = await remote.receiver("q", properties={EXCLUSIVE: True})
         [received] = await receiver.receive(1)
         assert read_data(received.message.body) == b"first"
 

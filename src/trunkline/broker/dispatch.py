@@ -59,6 +59,8 @@ def submit_quietly(port: BrokerPort, command: Command[Any]) -> None:
 class Dispatcher(Generic[Item]):
     def __init__(self, sources: list[Source[Item]], on_empty: Callable[[], None]) -> None:
         self.sources = sources
+        # A request that fails may have locked messages. With this set, no later ones pass them.
+        self.keeps_order = False
         self._on_empty = on_empty
         self._consumers: set[Consumer[Item]] = set()
         # Both are in order of turn. A source stops being ready when it is asked, so an
@@ -163,7 +165,7 @@ class Dispatcher(Generic[Item]):
         return items
 
     def _handle_refusal(self, source: Source[Item], error: BusError) -> None:
-        if not error.fault.retryable:
+        if self.keeps_order or not error.fault.retryable:
             for consumer in list(self._consumers):
                 consumer.fail(error)
         elif source.port.available:

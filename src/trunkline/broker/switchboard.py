@@ -58,7 +58,9 @@ class Switchboard:
                 lambda items: [Settle(queue, [item.token for item in items], Verdict.RELEASE)],
             )
 
-        return self._dispatcher(f"locking {term}", entity, sub_queue, lock, source)
+        dispatcher = self._dispatcher(f"locking {term}", entity, sub_queue, lock, source)
+        dispatcher.keeps_order = term > 0  # the next term takes back what this one has locked
+        return dispatcher
 
     def consuming(
         self, entity: Entity, sub_queue: int, lock: SessionLock | None = None
