@@ -28,7 +28,6 @@ HOT_MODULES = [
     "amqp/sender.py",
     "amqp/session.py",
     "amqp/timers.py",
-    "broker/broker.py",
     "broker/copies.py",
     "broker/dispatch.py",
     "broker/enqueueing.py",
