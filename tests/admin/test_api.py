@@ -237,7 +237,8 @@ def test_hybrid_connections(admin, http, name):
     listed = atom.parse_entity_feed(http("GET", "$Resources/HybridConnections").content)
     assert [each.description for each in listed if each.name == name] == [anonymous]
     assert name not in [queue.name for queue in admin.list_queues()]
-    assert http("DELETE", name).status_code == 200
+    # Without a version, the request would be relayed to a listener.
+    assert http("DELETE", f"{name}?api-version=2016-07").status_code == 200
 
 
 def test_key_commands(tmp_path):
