@@ -241,6 +241,12 @@ def test_hybrid_connections(admin, http, name):
     assert http("DELETE", f"{name}?api-version=2016-07").status_code == 200
 
 
+def test_an_empty_name_is_an_error_and_not_the_way_to_the_console(admin, http):
+    with pytest.raises(HttpResponseError, match="names no entity"):
+        admin.get_queue_runtime_properties("")
+    assert "text/html" in http("GET", "").headers["Content-Type"]
+
+
 def test_key_commands(tmp_path):
     def key(*args):
         result = server.run("key", *args)

@@ -185,7 +185,7 @@ class VirtualLoop(asyncio.AbstractEventLoop):
                 try:
                     if call.callback is not None:
                         call.context.run(call.callback, *call.args)
-                except Exception:
+                except (Exception, asyncio.CancelledError):
                     continue
             if not self._tasks:
                 return

@@ -5,6 +5,8 @@ from importlib.resources import files
 
 from aiohttp import web
 
+from trunkline.servicebus.errors import BusError, Fault
+
 CONSOLE = "/$trunkline/console/"
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
@@ -33,6 +35,8 @@ def routes() -> list[web.RouteDef]:
 
 
 async def _redirect(request: web.Request) -> web.Response:
+    if "api-version" in request.query:  # an SDK that was given an empty name, not a browser
+        raise BusError(Fault.ARGUMENT, "The request names no entity.")
     return web.Response(status=302, headers={"Location": CONSOLE})
 
 
