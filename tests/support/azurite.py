@@ -27,7 +27,7 @@ class Azurite(LoopbackServer):
                 *("--inMemoryPersistence", "--blobPort", self.blob_port),
                 *("--queuePort", self.queue_port, "--tablePort", table_port),
             ],
-            [self.blob_port, self.queue_port],
+            [self.blob_port, self.queue_port, table_port],
         )
         self.blob_endpoint = f"http://127.0.0.1:{self.blob_port}/{ACCOUNT}"
         self.queue_endpoint = f"http://127.0.0.1:{self.queue_port}/{ACCOUNT}"
@@ -39,6 +39,7 @@ class Azurite(LoopbackServer):
     def container(self, name):
         from azure.storage.blob import ContainerClient
 
+        self.revive()  # on a busy machine it has been seen to stop just after starting
         return ContainerClient.from_connection_string(self.connection_string, name)
 
     def new_store(self, name=None):

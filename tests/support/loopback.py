@@ -4,6 +4,7 @@ import socket
 import subprocess
 import tempfile
 import time
+import warnings
 
 START_TIMEOUT_S = 90
 
@@ -29,6 +30,13 @@ class LoopbackServer:
                     raise RuntimeError(f"{self._command} did not start:\n{log.read().decode()}")
                 time.sleep(0.05)
         return self
+
+    def revive(self):
+        """Starts it again, empty, if it has stopped answering."""
+        if not all(map(_accepts, self._ports)):
+            warnings.warn(f"{self._command[0]} had stopped, and is started again", stacklevel=2)
+            self.stop()
+            self.start()
 
     def stop(self):
         if self._process:
