@@ -1,4 +1,4 @@
-// Reads a claim with Node's standard library alone, following docs/claim-format.md.
+// Reads a claim with Node's standard library alone, following docs/reference/claim-format.md.
 // It holds the payload in memory, and knows one store: a folder.
 //
 //     node read_claim.mjs FOLDER < claim.json > payload

@@ -1,4 +1,4 @@
-"""docs/claim-format.md is enough to read a claim by."""
+"""docs/reference/claim-format.md is enough to read a claim by."""
 
 import base64
 import os
@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def test_the_documented_claim_is_read(folder):
-    page = (ROOT / "docs/claim-format.md").read_text()
+    page = (ROOT / "docs/reference/claim-format.md").read_text()
     body = re.search(r"```json\n(.*?)```", page, re.DOTALL)[1].encode()
     folder.put(key_of(body), [b"hello"])
     [payload] = Desk(folder, other_stores={"s3://payloads/eu": folder}).check_out(body)

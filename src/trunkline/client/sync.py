@@ -1,4 +1,4 @@
-"""The pieces for the SDK's sync senders and receivers. `docs/client.md` is their reference."""
+"""The pieces for the SDK's sync senders and receivers. See docs/reference/client.md."""
 
 from collections.abc import Iterable
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""The claim, as docs/claim-format.md describes it."""
+"""The claim, as docs/reference/claim-format.md describes it."""
 
 import base64
 import re

@@ -10,7 +10,7 @@ from trunkline.payloads import StoreLike
 
 
 class ClaimCheckFace:
-    """`store` is a folder or a store's URL. docs/claim-check.md lists the options."""
+    """`store` is a folder or a store's URL. docs/reference/claim-check.md lists the options."""
 
     def __init__(self, store: StoreLike, **options: Any) -> None:
         self._desk = Desk(store, **options)

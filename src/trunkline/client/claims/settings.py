@@ -17,7 +17,7 @@ INFLATED_BYTES_MAX = 1024**3
 
 
 class Settings:
-    """docs/claim-check.md explains each option."""
+    """docs/reference/claim-check.md explains each option."""
 
     def __init__(
         self,
