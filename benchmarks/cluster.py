@@ -27,10 +27,10 @@ from trunkline.broker.catalogue import Catalogue
 from trunkline.broker.namespace import Namespace
 from trunkline.broker.records import Changes
 from trunkline.broker.storage import Store
-from trunkline.cli.certificates import ensure_authority
-from trunkline.cli.node import run_node
-from trunkline.cli.opening import Opening
-from trunkline.cli.settings import Settings
+from trunkline.cli.config.settings import Settings
+from trunkline.cli.server.certificates import ensure_authority
+from trunkline.cli.server.node import run_node
+from trunkline.cli.server.opening import Opening
 from trunkline.payloads import open_store
 from trunkline.servicebus.connection_string import ROOT_KEY_NAME
 from trunkline.servicebus.entities import EntityDescription, Kind

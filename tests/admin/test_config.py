@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from trunkline.cli.config import read_config
-from trunkline.cli.emulator import read_emulator_config
+from trunkline.cli.config.emulator import read_emulator_config
+from trunkline.cli.config.file import read_config
 from trunkline.cli.errors import CommandError
 from trunkline.servicebus.entities import AuthorizationRule, EntityDescription, Kind, Right, Status
 from trunkline.servicebus.rule_descriptions import CorrelationFilter, Rule, SqlAction, SqlFilter
@@ -178,5 +178,5 @@ async def test_a_mistake_in_the_emulators_file(node, apply, old, new, complaint)
 
 
 def test_a_start_without_a_file_does_not_import_pydantic():
-    code = "import sys, trunkline.cli.emulator; print('pydantic' in sys.modules)"
+    code = "import sys, trunkline.cli.config.emulator; print('pydantic' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

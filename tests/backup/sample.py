@@ -6,9 +6,9 @@ from contextlib import asynccontextmanager
 from tests.remote.support import bodies, take
 from tests.support.waiting import eventually
 from trunkline.amqp.message import Header, Message, Properties, data_body, read_data
-from trunkline.cli.node import run_node
-from trunkline.cli.opening import open_as_set
-from trunkline.cli.settings import Settings
+from trunkline.cli.config.settings import Settings
+from trunkline.cli.server.node import run_node
+from trunkline.cli.server.opening import open_as_set
 from trunkline.remote.administration import RemoteAdministration
 from trunkline.remote.connection import RemoteConnection
 from trunkline.remote.endpoint import Endpoint

@@ -17,10 +17,10 @@ from tests.support.server import TRUNKLINE, Server, environment, run_trunkline
 from tests.support.waiting import wait_until
 from trunkline.backup import blocks
 from trunkline.backup.parts import BackupError
+from trunkline.cli.config.settings import Settings
 from trunkline.cli.errors import CommandError
-from trunkline.cli.modes import EMULATOR_KEY, Mode
-from trunkline.cli.node import run_node
-from trunkline.cli.settings import Settings
+from trunkline.cli.server.modes import EMULATOR_KEY, Mode
+from trunkline.cli.server.node import run_node
 
 
 async def test_a_running_namespace_arrives_whole_and_clients_need_no_change(tmp_path):

@@ -17,8 +17,8 @@ from trunkline.amqp.message import Message
 from trunkline.backup.archive import write_archive
 from trunkline.backup.parts import BackupError
 from trunkline.broker.clock import Clock
-from trunkline.cli.backup_places import open_source
-from trunkline.cli.settings import Settings
+from trunkline.cli.config.settings import Settings
+from trunkline.cli.server.backup_places import open_source
 from trunkline.remote.links import check
 from trunkline.servicebus.extensions import ORIGIN, ORIGIN_PREFIX
 from trunkline.store import sqlite_dump

@@ -29,8 +29,8 @@ from tests.support.issuer import AUDIENCE, Issuer
 from tests.support.server import Server
 from tests.support.waiting import wait_until
 from trunkline.broker.clock import Clock
-from trunkline.cli.node import run_node
-from trunkline.cli.settings import Settings
+from trunkline.cli.config.settings import Settings
+from trunkline.cli.server.node import run_node
 from trunkline.servicebus.connection_string import ConnectionString
 from trunkline.servicebus.entities import EntityDescription, Kind, Right
 from trunkline.servicebus.sas import make_token

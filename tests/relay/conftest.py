@@ -5,8 +5,8 @@ import pytest
 
 from tests.relay.support import Door, client
 from trunkline.broker.clock import Clock
-from trunkline.cli.node import run_node
-from trunkline.cli.settings import Settings
+from trunkline.cli.config.settings import Settings
+from trunkline.cli.server.node import run_node
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from trunkline.broker.administration import Administration
 from trunkline.broker.broker import Broker
 from trunkline.broker.catalogue import Catalogue, Identity
 from trunkline.broker.clock import Clock
-from trunkline.cli.local import local_namespace
+from trunkline.cli.server.local import local_namespace
 from trunkline.cluster.node import cluster_namespace
 from trunkline.federation import config
 from trunkline.federation.runner import Runner

@@ -9,8 +9,8 @@ from azure.servicebus.management import ServiceBusAdministrationClient
 
 from tests.support.waiting import DEADLINE_S
 from trunkline.broker.clock import Clock
-from trunkline.cli.node import run_node
-from trunkline.cli.settings import Settings
+from trunkline.cli.config.settings import Settings
+from trunkline.cli.server.node import run_node
 
 
 class ThreadedNode:

@@ -19,9 +19,9 @@ from tests.testing.http import request
 from trunkline.broker.commands import Take, Verdict
 from trunkline.broker.requests import Requests
 from trunkline.broker.transaction import Transaction
-from trunkline.cli.modes import Mode
-from trunkline.cli.node import run_node
-from trunkline.cli.settings import Settings
+from trunkline.cli.config.settings import Settings
+from trunkline.cli.server.modes import Mode
+from trunkline.cli.server.node import run_node
 from trunkline.servicebus.connection_string import ConnectionString
 from trunkline.servicebus.entities import EntityDescription, Kind
 from trunkline.servicebus.errors import BusError

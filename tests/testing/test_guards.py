@@ -11,7 +11,7 @@ from tests.support.waiting import DEADLINE_S, wait_until
 from tests.testing.http import request
 from trunkline.cli.errors import CommandError
 from trunkline.cli.folder import DataFolder
-from trunkline.cli.modes import Mode
+from trunkline.cli.server.modes import Mode
 from trunkline.servicebus.connection_string import ConnectionString
 from trunkline.testing.sandbox import Sandbox
 

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from trunkline.cli.config_fields import fold
+from trunkline.cli.commands.message_input import parse_properties
+from trunkline.cli.config.fields import fold
 from trunkline.cli.errors import CommandError
-from trunkline.cli.message_input import parse_properties
 from trunkline.servicebus.message_json import jsonable
 from trunkline.servicebus.rule_descriptions import (
     DEFAULT_RULE,

@@ -24,13 +24,13 @@ from aiohttp import web as aioweb
 from trunkline.broker.catalogue import Entity
 from trunkline.broker.clock import Clock
 from trunkline.broker.namespace import Namespace
-from trunkline.cli import cluster_routes
-from trunkline.cli.certificates import AUTHORITY_FILE, checked_names, require_names
+from trunkline.cli.config.settings import OidcSettings, Settings
 from trunkline.cli.errors import CommandError
 from trunkline.cli.folder import DataFolder, write_file
-from trunkline.cli.modes import Mode
-from trunkline.cli.opening import Opener, Opening, open_as_set
-from trunkline.cli.settings import OidcSettings, Settings
+from trunkline.cli.server import cluster_routes
+from trunkline.cli.server.certificates import AUTHORITY_FILE, checked_names, require_names
+from trunkline.cli.server.modes import Mode
+from trunkline.cli.server.opening import Opener, Opening, open_as_set
 from trunkline.cli.target import CA_FILE, CONNECTION_STRING_FILE, data_folder
 from trunkline.console import routes as console_routes
 from trunkline.gateway import admin_api, runtime_api, web, websocket

@@ -8,9 +8,9 @@ from typing import Annotated
 
 import typer
 
+from trunkline.cli.commands.message_input import parse_duration_ms
 from trunkline.cli.display import printable, tell, write
 from trunkline.cli.errors import CommandError
-from trunkline.cli.message_input import parse_duration_ms
 from trunkline.cli.target import CaFileOption, DataOption, find_target
 from trunkline.remote.endpoint import Endpoint
 from trunkline.remote.operator import RemoteOperator

@@ -15,10 +15,10 @@ from rich.console import Console
 
 from trunkline.backup.parts import BackupError, Progress, Totals
 from trunkline.broker.storage import StoreError
-from trunkline.cli.config import read_config
+from trunkline.cli.config.file import read_config
+from trunkline.cli.config.settings import Settings
 from trunkline.cli.display import counted
 from trunkline.cli.errors import CommandError
-from trunkline.cli.settings import Settings
 from trunkline.payloads import StoreUnavailable
 
 PayloadsOption = Annotated[

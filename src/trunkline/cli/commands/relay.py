@@ -13,10 +13,10 @@ from urllib.parse import urlsplit
 import typer
 import uvloop
 
+from trunkline.cli.commands.operating import YesOption, confirm
 from trunkline.cli.display import JsonOption, Table, print_json, printable, write
 from trunkline.cli.errors import CommandError
 from trunkline.cli.logs import configure_logs
-from trunkline.cli.operating import YesOption, confirm
 from trunkline.cli.target import CaFileOption, DataOption, Target, find_target
 from trunkline.relay import Caller, Listener, RelayError, carry_http, carry_tcp
 from trunkline.remote.administration import RemoteAdministration

@@ -10,10 +10,10 @@ from urllib.parse import urlsplit
 from trunkline.broker.catalogue import Catalogue
 from trunkline.broker.namespace import Namespace
 from trunkline.broker.storage import StoreError
-from trunkline.cli.cluster_authority import shared_authority
+from trunkline.cli.config.settings import Settings
 from trunkline.cli.errors import CommandError
-from trunkline.cli.opening import CATALOGUE_FILE, Opening
-from trunkline.cli.settings import Settings
+from trunkline.cli.server.cluster_authority import shared_authority
+from trunkline.cli.server.opening import CATALOGUE_FILE, Opening
 from trunkline.cluster.payloads import UnsharedPayloads, shared_payloads
 from trunkline.cluster.tls import PeerTls, new_peer_key
 from trunkline.gateway.ports import addresses_for, open_port

@@ -13,11 +13,17 @@ import typer
 
 from trunkline.backup.archive import read_archive, write_archive
 from trunkline.backup.parts import Progress, Source, Totals
-from trunkline.cli.backup_places import open_source, restore_databases, restore_folder
-from trunkline.cli.backup_running import ConfigOption, PayloadsOption, place_of, summary, working
+from trunkline.cli.commands.backup_shared import (
+    ConfigOption,
+    PayloadsOption,
+    place_of,
+    summary,
+    working,
+)
+from trunkline.cli.config.settings import Settings
 from trunkline.cli.display import tell
 from trunkline.cli.errors import CommandError
-from trunkline.cli.settings import Settings
+from trunkline.cli.server.backup_places import open_source, restore_databases, restore_folder
 from trunkline.cli.target import DataOption, data_folder
 from trunkline.payloads.folder import sync_folder
 from trunkline.servicebus.atom_xml import to_datetime

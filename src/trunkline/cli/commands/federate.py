@@ -16,9 +16,9 @@ from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
+from trunkline.cli.config.settings import LogFormat
 from trunkline.cli.errors import CommandError
 from trunkline.cli.logs import configure_logs
-from trunkline.cli.settings import LogFormat
 from trunkline.federation.config import load
 from trunkline.federation.errors import SetupError
 from trunkline.federation.metrics import serve_metrics

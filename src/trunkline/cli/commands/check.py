@@ -9,12 +9,18 @@ from typing import Annotated
 import typer
 
 from trunkline.backup.parts import Progress, Totals
-from trunkline.cli.backup_places import open_source, require_namespace, restore_folder
-from trunkline.cli.backup_running import ConfigOption, PayloadsOption, place_of, summary, working
+from trunkline.cli.commands.backup_shared import (
+    ConfigOption,
+    PayloadsOption,
+    place_of,
+    summary,
+    working,
+)
+from trunkline.cli.config.settings import Settings
 from trunkline.cli.display import printable
 from trunkline.cli.errors import CommandError
 from trunkline.cli.folder import DataFolder
-from trunkline.cli.settings import Settings
+from trunkline.cli.server.backup_places import open_source, require_namespace, restore_folder
 from trunkline.cli.target import DataOption, data_folder
 from trunkline.store.dump import Report
 

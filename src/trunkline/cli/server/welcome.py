@@ -6,7 +6,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from trunkline.cli.node import Node
+from trunkline.cli.server.node import Node
 from trunkline.cli.target import data_folder
 from trunkline.gateway.certificates import LOCAL_NAMES
 from trunkline.gateway.listener import is_loopback

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from trunkline.cli.settings import PARTITIONS_MAX, STORES_MAX, LogFormat, LogLevel
+from trunkline.cli.config.settings import PARTITIONS_MAX, STORES_MAX, LogFormat, LogLevel
 from trunkline.cli.target import DataOption, HostnamesOption
 
 
@@ -114,7 +114,9 @@ def serve(
 
     The root key is made at random on first start, or taken from TRUNKLINE_KEY.
     """
-    from trunkline.cli.process import run_process  # the whole server, which --help does not need
+    from trunkline.cli.server.process import (
+        run_process,  # the whole server, which --help does not need
+    )
 
     flags = {
         "data": data,

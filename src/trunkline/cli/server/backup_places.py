@@ -9,16 +9,16 @@ from trunkline.backup import restoring
 from trunkline.backup.parts import Credentials, Progress, Source, Totals
 from trunkline.backup.reading import read_namespace
 from trunkline.broker.catalogue import Catalogue, CatalogueStore
-from trunkline.cli.certificates import load_authority, save_authority
-from trunkline.cli.cluster_authority import SHARED_NAME as SHARED_AUTHORITY
-from trunkline.cli.cluster_opening import databases_at
+from trunkline.cli.config.settings import Settings
 from trunkline.cli.errors import CommandError
 from trunkline.cli.folder import DataFolder, write_file
-from trunkline.cli.local import PAYLOAD_FOLDER
-from trunkline.cli.modes import EMULATOR_MARK, Mode
-from trunkline.cli.opening import CATALOGUE_FILE, CLUSTER_MARK, GIVEN_KEY_FILE
-from trunkline.cli.payload_home import settle_payload_home
-from trunkline.cli.settings import Settings
+from trunkline.cli.server.certificates import load_authority, save_authority
+from trunkline.cli.server.cluster_authority import SHARED_NAME as SHARED_AUTHORITY
+from trunkline.cli.server.cluster_opening import databases_at
+from trunkline.cli.server.local import PAYLOAD_FOLDER
+from trunkline.cli.server.modes import EMULATOR_MARK, Mode
+from trunkline.cli.server.opening import CATALOGUE_FILE, CLUSTER_MARK, GIVEN_KEY_FILE
+from trunkline.cli.server.payload_home import settle_payload_home
 from trunkline.cli.target import data_folder
 from trunkline.cluster.payloads import UnsharedPayloads, shared_payloads
 from trunkline.gateway.certificates import CertificateAuthority

@@ -13,7 +13,7 @@ from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, PlainValidator, ValidationError, model_validator
 
-from trunkline.cli.config import Declaration
+from trunkline.cli.config.file import Declaration
 from trunkline.cli.durations import read_duration, read_duration_or_never
 from trunkline.cli.errors import CommandError
 from trunkline.servicebus.atom_entities import FIELD_OF_ELEMENT

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
+from trunkline.cli.commands.operating import EntityArgument, operate
 from trunkline.cli.display import JsonOption, Table, print_json, printable, tell, write
 from trunkline.cli.errors import CommandError
-from trunkline.cli.operating import EntityArgument, operate
 from trunkline.cli.target import CaFileOption, DataOption
 from trunkline.remote.operator import Json, RemoteOperator
 

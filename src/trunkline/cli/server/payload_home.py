@@ -4,7 +4,7 @@ from pathlib import Path
 
 from trunkline.cli.errors import CommandError
 from trunkline.cli.folder import write_file
-from trunkline.cli.local import PAYLOAD_FOLDER
+from trunkline.cli.server.local import PAYLOAD_FOLDER
 from trunkline.payloads import FolderStore, PayloadStore
 
 _RECORD = "payloads.url"  # absent while the bodies are in the data folder, which may be moved

@@ -13,12 +13,12 @@ from trunkline.broker.broker import Broker
 from trunkline.broker.catalogue import Catalogue, Identity
 from trunkline.broker.clock import Clock
 from trunkline.broker.namespace import Namespace
-from trunkline.cli.certificates import ensure_authority
+from trunkline.cli.config.settings import STORES_DEFAULT, Settings
 from trunkline.cli.errors import CommandError
 from trunkline.cli.folder import write_file
-from trunkline.cli.local import MakeBroker, local_namespace
-from trunkline.cli.payload_home import settle_payload_home
-from trunkline.cli.settings import STORES_DEFAULT, Settings
+from trunkline.cli.server.certificates import ensure_authority
+from trunkline.cli.server.local import MakeBroker, local_namespace
+from trunkline.cli.server.payload_home import settle_payload_home
 from trunkline.payloads import PayloadStore, open_store
 from trunkline.servicebus.connection_string import ROOT_KEY_NAME
 from trunkline.servicebus.entities import AuthorizationRule, Right
@@ -83,7 +83,7 @@ def open_as_set(opening: Opening) -> AbstractAsyncContextManager[Namespace]:
     """In PostgreSQL if the settings name a store, or else in the data folder."""
     if not opening.settings.store:
         return open_local(opening)
-    from trunkline.cli.cluster_opening import open_cluster  # most servers never need it
+    from trunkline.cli.server.cluster_opening import open_cluster  # most servers never need it
 
     return open_cluster(opening)
 

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 from pydantic.alias_generators import to_pascal
 
-from trunkline.cli import config_fields as fields
-from trunkline.cli.config import Config, Declaration
+from trunkline.cli.config import fields
+from trunkline.cli.config.file import Config, Declaration
 from trunkline.servicebus.addresses import subscription_path
 from trunkline.servicebus.rule_descriptions import Filter, Rule, SqlAction, SqlFilter
 

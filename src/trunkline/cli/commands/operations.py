@@ -11,10 +11,10 @@ from typing import Annotated
 
 import typer
 
-from trunkline.cli import message_input
+from trunkline.cli.commands import message_input
+from trunkline.cli.commands.operating import Bar, EntityArgument, YesOption, confirm, operate
 from trunkline.cli.display import JsonOption, Table, counted, print_json, printable, tell, write
 from trunkline.cli.errors import CommandError
-from trunkline.cli.operating import Bar, EntityArgument, YesOption, confirm, operate
 from trunkline.cli.target import CaFileOption, DataOption
 from trunkline.remote.operator import Json, RemoteOperator
 from trunkline.servicebus.addresses import SubQueue, parse_address

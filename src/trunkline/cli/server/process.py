@@ -19,14 +19,14 @@ from typing import Any
 import uvloop
 
 from trunkline.broker.namespace import Namespace
-from trunkline.cli.config import Config, read_config
-from trunkline.cli.emulator import read_emulator_config
+from trunkline.cli.config.emulator import read_emulator_config
+from trunkline.cli.config.file import Config, read_config
+from trunkline.cli.config.settings import Settings
 from trunkline.cli.errors import CommandError
 from trunkline.cli.logs import configure_logs
-from trunkline.cli.modes import EMULATOR_PORT, Mode
-from trunkline.cli.node import run_node
-from trunkline.cli.settings import Settings
-from trunkline.cli.welcome import EMULATOR_READY, welcome
+from trunkline.cli.server.modes import EMULATOR_PORT, Mode
+from trunkline.cli.server.node import run_node
+from trunkline.cli.server.welcome import EMULATOR_READY, welcome
 
 # A batch makes thousands of objects that are gone by the next, without the collector.
 _YOUNG_OBJECTS_MAX = 20_000

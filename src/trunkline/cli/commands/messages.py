@@ -18,11 +18,11 @@ import typer
 from trunkline.amqp.errors import EncodeError
 from trunkline.amqp.message import Header, Message, Properties, data_body
 from trunkline.amqp.types import Timestamp
-from trunkline.cli import message_input
+from trunkline.cli.commands import message_input
+from trunkline.cli.commands.message_output import MessageView
+from trunkline.cli.commands.operating import entity_names
 from trunkline.cli.display import JsonOption, counted, print_json, printable, tell, write
 from trunkline.cli.errors import CommandError
-from trunkline.cli.message_views import MessageView
-from trunkline.cli.operating import entity_names
 from trunkline.cli.target import CaFileOption, DataOption, Target, find_target
 from trunkline.remote.connection import RemoteConnection
 from trunkline.remote.endpoint import Endpoint
@@ -137,7 +137,7 @@ def send(
     async def run(target: Target) -> int:
         message, given = template, None if body is None else os.fsencode(body)
         if claim_store and file and not lines:
-            from trunkline.cli.transfers import check_in
+            from trunkline.cli.commands.message_files import check_in
 
             # A wrong name should show before the upload, which an idle link might not outlast.
             async with await _connect(target) as bus:
@@ -195,7 +195,7 @@ def receive(
         raise CommandError("Choose one of --file, --json and --body.")
     saver = None
     if file or (claim_store and body_only and not sys.stdout.isatty()):
-        from trunkline.cli.transfers import Saver
+        from trunkline.cli.commands.message_files import Saver
 
         saver = Saver(file, claim_store, several=count_max > 1)
 

@@ -8,8 +8,8 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from trunkline.cli import config_fields
-from trunkline.cli.config_fields import Properties, fold
+from trunkline.cli.config import fields as config_fields
+from trunkline.cli.config.fields import Properties, fold
 from trunkline.cli.durations import duration_text
 from trunkline.cli.errors import CommandError
 from trunkline.servicebus.atom import EntityRecord

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from trunkline.cli.commands.operating import YesOption, confirm
 from trunkline.cli.display import counted
 from trunkline.cli.errors import CommandError
-from trunkline.cli.operating import YesOption, confirm
 from trunkline.cli.target import CaFileOption, DataOption, find_target
 from trunkline.client.database import StorageError, open_database
 

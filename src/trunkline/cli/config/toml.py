@@ -10,9 +10,9 @@ from pydantic import Field, StrictBool, model_validator
 from pydantic.alias_generators import to_snake
 
 from trunkline.broker.entity_checks import PREMIUM_MESSAGE_KB
-from trunkline.cli import config_fields as fields
-from trunkline.cli.config import Config, Declaration
-from trunkline.cli.settings import Settings
+from trunkline.cli.config import fields
+from trunkline.cli.config.file import Config, Declaration
+from trunkline.cli.config.settings import Settings
 from trunkline.servicebus.addresses import subscription_path
 from trunkline.servicebus.atom_entities import FIELD_OF_ELEMENT
 from trunkline.servicebus.entities import Kind

@@ -6,7 +6,17 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from trunkline.cli import entity_settings
+from trunkline.cli.commands import entity_options
+from trunkline.cli.commands.entity_options import with_settings
+from trunkline.cli.commands.operating import YesOption, confirm, entity_names
+from trunkline.cli.commands.rule_options import (
+    ActionOption,
+    MatchOption,
+    PropertyOption,
+    SqlOption,
+    build_rule,
+    describe_rule,
+)
 from trunkline.cli.display import (
     JsonOption,
     Table,
@@ -16,17 +26,7 @@ from trunkline.cli.display import (
     tell,
     write,
 )
-from trunkline.cli.entity_settings import with_settings
 from trunkline.cli.errors import CommandError
-from trunkline.cli.operating import YesOption, confirm, entity_names
-from trunkline.cli.rule_options import (
-    ActionOption,
-    MatchOption,
-    PropertyOption,
-    SqlOption,
-    build_rule,
-    describe_rule,
-)
 from trunkline.cli.target import CaFileOption, DataOption, Target, find_target
 from trunkline.remote.administration import RemoteAdministration
 from trunkline.remote.endpoint import Endpoint
@@ -82,7 +82,7 @@ def _add_commands(app: typer.Typer, kind: Kind) -> None:
         data: DataOption = None,
         ca_file: CaFileOption = None,
     ) -> None:
-        _show(entity_settings.describe(_get(find_target(data, ca_file), kind, name)), as_json)
+        _show(entity_options.describe(_get(find_target(data, ca_file), kind, name)), as_json)
 
     @app.command("update", help="Change the settings that are named, and leave the others.")
     @with_settings(kind)
@@ -154,7 +154,7 @@ def show_subscription(
 ) -> None:
     """Show a subscription's counts and settings."""
     record = _get(find_target(data, ca_file), Kind.SUBSCRIPTION, subscription_path(topic, name))
-    _show(entity_settings.describe(record), as_json)
+    _show(entity_options.describe(record), as_json)
 
 
 @subscription.command("update")
@@ -304,16 +304,16 @@ def _create(
     first_rule: Rule | None,
     as_json: bool,
 ) -> None:
-    description = entity_settings.new_description(kind, path, settings)
+    description = entity_options.new_description(kind, path, settings)
     record = _call(target, lambda admin: admin.create(path, description, first_rule))
-    _report(entity_settings.describe(record), f"Created {kind} {path}.", as_json)
+    _report(entity_options.describe(record), f"Created {kind} {path}.", as_json)
 
 
 def _update(target: Target, kind: Kind, path: str, settings: dict[str, Any], as_json: bool) -> None:
     old = _get(target, kind, path).description
-    new = entity_settings.changed_description(old, path, settings)
+    new = entity_options.changed_description(old, path, settings)
     record = _call(target, lambda admin: admin.update(path, new, old))
-    _report(entity_settings.describe(record), f"Updated {kind} {path}.", as_json)
+    _report(entity_options.describe(record), f"Updated {kind} {path}.", as_json)
 
 
 def _delete(target: Target, kind: Kind, path: str, yes: bool, as_json: bool) -> None:
@@ -334,7 +334,7 @@ def _delete(target: Target, kind: Kind, path: str, yes: bool, as_json: bool) -> 
 
 
 def _list(kind: Kind, records: list[EntityRecord], as_json: bool) -> None:
-    _table(_COLUMNS[kind], [entity_settings.describe(record) for record in records], as_json)
+    _table(_COLUMNS[kind], [entity_options.describe(record) for record in records], as_json)
 
 
 def _table(columns: Sequence[str], items: list[dict[str, Any]], as_json: bool) -> None:

@@ -9,8 +9,8 @@ from typing import Any
 from trunkline.broker.administration import Administration
 from trunkline.broker.catalogue import Entity
 from trunkline.broker.draft import Draft
+from trunkline.cli.config.settings import Settings
 from trunkline.cli.errors import CommandError
-from trunkline.cli.settings import Settings
 from trunkline.servicebus.entities import EntityDescription, Status
 from trunkline.servicebus.errors import BusError
 from trunkline.servicebus.rule_descriptions import Rule
@@ -64,7 +64,7 @@ class Config:
 def read_config(path: Path) -> Config:
     import tomllib
 
-    from trunkline.cli.config_toml import to_config  # pydantic takes long to import
+    from trunkline.cli.config.toml import to_config  # pydantic takes long to import
 
     return to_config(path, read_document(path, tomllib.loads))
 

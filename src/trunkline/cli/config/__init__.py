@@ -1,0 +1,1 @@
+"""What an operator can say about a server, and the files that say it."""

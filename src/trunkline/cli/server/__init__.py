@@ -1,0 +1,1 @@
+"""A server, put together from the other packages."""
