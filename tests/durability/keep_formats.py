@@ -46,6 +46,7 @@ async def make_folder(home):
     await back_up(home / "namespace.backup", data=home / "data")
     (home / "data/trunkline.lock").write_bytes(b"")
     (home / "data/connection-string").unlink()
+    (home / "data/trunkline.reserve").unlink(missing_ok=True)
     return seen
 
 

@@ -104,13 +104,12 @@ async def test_a_disk_that_something_else_fills_loses_nothing_across_a_restart(d
                     Fault.QUOTA,
                 )
         full = disk.now()
-        try:
-            server.restart()
-        except AssertionError:  # opening the catalogue needs a little room, which may be gone
-            assert server.log().splitlines()[-1].endswith("database or disk is full.")
+        server.stop()
+        disk.set_capacity(disk.used())  # whatever stopping gave back is taken too
+        async with connected(server.start().connection_string) as client:
+            for path in ("plain", "spread"):
+                await promises.complete(client, path, (await client.admin.get(path)).counts.active)
         disk.set_capacity(None)
-        if not server.running:
-            server.start()
         async with connected(server.connection_string) as client:
             for path in ("plain", "spread", "near", "far"):
                 await until_accepted(promises, client, path)

@@ -35,8 +35,9 @@ class DataFolder:
                 f"Another server (process {holder or 'unknown'}) is using {self.path}. "
                 "Stop it, or choose another folder with --data."
             ) from None
-        os.ftruncate(self._lock, 0)
-        os.write(self._lock, f"{os.getpid()}\n".encode())
+        with suppress(OSError):  # it is only for the message above, and the disk may be full
+            os.ftruncate(self._lock, 0)
+            os.write(self._lock, f"{os.getpid()}\n".encode())
         return self
 
     def __exit__(self, *_: object) -> None:

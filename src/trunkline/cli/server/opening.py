@@ -19,6 +19,7 @@ from trunkline.cli.folder import write_file
 from trunkline.cli.server.certificates import ensure_authority
 from trunkline.cli.server.local import MakeBroker, local_namespace
 from trunkline.cli.server.payload_home import settle_payload_home
+from trunkline.cli.server.reserve import disk_reserve
 from trunkline.payloads import PayloadStore, open_store
 from trunkline.servicebus.connection_string import ROOT_KEY_NAME
 from trunkline.servicebus.entities import AuthorizationRule, Right
@@ -97,25 +98,28 @@ async def open_local(opening: Opening) -> AsyncIterator[Namespace]:
             f"{opening.folder} belongs to a node of a cluster. Give its --store, or for a "
             "namespace of its own choose another folder with --data."
         )
-    ensure_authority(opening.folder, opening.certificate_names)
-    store = await SqliteCatalogueStore.open(opening.folder / CATALOGUE_FILE)
-    try:
-        if await store.identity() is None and store_path(opening.folder, 0).exists():
-            raise CommandError(
-                f"{opening.folder} has stores but no catalogue: it was lost, or a restore was "
-                "interrupted. Restore a backup into a new folder."
+    async with disk_reserve(opening.folder):
+        ensure_authority(opening.folder, opening.certificate_names)
+        store = await SqliteCatalogueStore.open(opening.folder / CATALOGUE_FILE)
+        try:
+            if await store.identity() is None and store_path(opening.folder, 0).exists():
+                raise CommandError(
+                    f"{opening.folder} has stores but no catalogue: it was lost, or a restore was "
+                    "interrupted. Restore a backup into a new folder."
+                )
+            catalogue = await Catalogue.open(
+                store, opening.new_identity(), [opening.new_root_key()]
             )
-        catalogue = await Catalogue.open(store, opening.new_identity(), [opening.new_root_key()])
-        opening.require_same_shape(catalogue)
-        payloads = opening.payload_store()
-        settle_payload_home(opening.folder, catalogue.incarnation, payloads)
-        async with local_namespace(
-            opening.folder, catalogue, store, opening.clock, payloads, opening.make_broker
-        ) as namespace:
-            await _take_given_key(opening, namespace)
-            yield namespace
-    finally:
-        await store.close()
+            opening.require_same_shape(catalogue)
+            payloads = opening.payload_store()
+            settle_payload_home(opening.folder, catalogue.incarnation, payloads)
+            async with local_namespace(
+                opening.folder, catalogue, store, opening.clock, payloads, opening.make_broker
+            ) as namespace:
+                await _take_given_key(opening, namespace)
+                yield namespace
+        finally:
+            await store.close()
 
 
 async def _take_given_key(opening: Opening, namespace: Namespace) -> None:
