@@ -8,10 +8,10 @@ import pytest
 from azure.servicebus import ServiceBusMessage
 from azure.servicebus.exceptions import MessageSizeExceededError, ServiceBusError
 
-from benchmarks.machine import peak_memory_mib
 from tests.behaviour.conftest import bodies, receive
 from tests.support.s3 import S3
 from tests.support.server import Server, run_trunkline
+from tests.support.usage import peak_memory_mib
 from tests.support.waiting import DEADLINE_S, wait_until
 from trunkline.payloads import open_store
 

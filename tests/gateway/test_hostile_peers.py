@@ -2,12 +2,10 @@
 cost little memory, and harm nobody else."""
 
 import random
-import re
 import socket
 import struct
 import time
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
 from azure.servicebus import ServiceBusMessage
@@ -21,6 +19,7 @@ from tests.amqp.peers import (
     transfer_frame,
 )
 from tests.support.server import Server
+from tests.support.usage import peak_memory_mib, resident_mib
 from tests.support.waiting import DEADLINE_S, wait_until
 from trunkline.amqp import errors, frames
 from trunkline.amqp.codec import encode
@@ -30,7 +29,7 @@ from trunkline.gateway.amqp.inlet import DISCARD_BYTES_MAX
 
 ACCEPTED = Described(0x24, [])
 MB = 1024 * 1024
-GROWTH_MAX = 48 * MB
+GROWTH_MIB_MAX = 48
 OPEN = frames.AMQP_HEADER + raw_frame(frames.OPEN, ["hostile"])
 BEGIN = raw_frame(frames.BEGIN, [None, 0, 2**31, 2**31])
 
@@ -81,11 +80,6 @@ def sending_to(server, queue):
     return peer
 
 
-def memory(server, field):
-    status = Path(f"/proc/{server.pid}/status").read_text()
-    return int(re.search(rf"{field}:\s+(\d+) kB", status)[1]) * 1024
-
-
 def nested_lists(depth):
     heads = (b"\xd0" + struct.pack(">II", 9 * level + 5, 1) for level in reversed(range(depth)))
     return b"".join(heads) + b"\x40"
@@ -121,10 +115,10 @@ def bystander(server, name):
     with server.client(retry_total=0) as client:
         sender = client.get_queue_sender(queue)
         sender.send_messages(ServiceBusMessage("before"))
-        resident = memory(server, "VmRSS")
-        peak = memory(server, "VmHWM")
+        resident = resident_mib(server.pid)
+        peak = peak_memory_mib(server.pid)
         yield
-        assert memory(server, "VmHWM") <= max(peak, resident + GROWTH_MAX)
+        assert peak_memory_mib(server.pid) <= max(peak, resident + GROWTH_MIB_MAX)
         sender.send_messages(ServiceBusMessage("after"))
         kept = client.get_queue_receiver(queue).peek_messages(9)
         assert [str(message) for message in kept] == ["before", "after"]
@@ -197,7 +191,7 @@ def test_a_receiver_that_never_reads_holds_little_and_loses_nothing(server, queu
         sender = client.get_queue_sender(queue)
         for number in range(count):
             sender.send_messages(ServiceBusMessage(bytes(200_000), message_id=str(number)))
-        resident = memory(server, "VmRSS")
+        resident = resident_mib(server.pid)
         peer = logged_in(server)
         peer.send(attach_frame(0, True, queue) + flow_frame(0, 0, 2**31, window=2**31))
         wait_until(lambda: len(peer.socket.recv(MB, socket.MSG_PEEK)) > 10_000)
@@ -208,7 +202,7 @@ def test_a_receiver_that_never_reads_holds_little_and_loses_nothing(server, queu
         while len(seen) < count:
             messages = receiver.receive_messages(20, DEADLINE_S)
             assert messages
-            assert memory(server, "VmRSS") < resident + GROWTH_MAX
+            assert resident_mib(server.pid) < resident + GROWTH_MIB_MAX
             seen.update(message.message_id for message in messages)
     peer.socket.close()
 

@@ -3,7 +3,8 @@
 import asyncio
 import os
 
-from tests.relay.support import Flood, resident_mib
+from tests.relay.support import Flood
+from tests.support.usage import resident_mib
 from trunkline.relay import Caller, Listener, Response
 
 FLOOD_MIB = int(os.environ.get("RELAY_FLOOD_MIB", 96))

@@ -3,10 +3,8 @@
 import asyncio
 import hashlib
 import random
-import re
 import time
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 import aiohttp
 from yarl import URL
@@ -118,10 +116,6 @@ async def echo_request(request):
 
 def noise(size):
     return random.Random(size).randbytes(size)
-
-
-def resident_mib(pid):
-    return int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
 
 
 class Flood:
