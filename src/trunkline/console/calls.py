@@ -4,7 +4,6 @@ The credential is always in the Authorization header and never in a cookie. A br
 header by itself, and lets no other site's page add one, so such a page can do nothing here.
 """
 
-import asyncio
 import json
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -17,12 +16,12 @@ from trunkline.broker.namespace import Namespace
 from trunkline.console.fields import Fields
 from trunkline.console.logins import Logins
 from trunkline.gateway.auth import Grant, unauthorized
+from trunkline.gateway.web import read_body
 from trunkline.servicebus.addresses import Address, SubQueue, parse_address
 from trunkline.servicebus.entities import Right
 from trunkline.servicebus.errors import BusError, Fault
 
 ROOT = "/$trunkline"
-BODY_WAIT_S = 30
 HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'; sandbox",
@@ -113,14 +112,7 @@ async def _read(request: web.Request) -> Fields:
         return Fields({})
     if request.content_type != "application/json":
         raise invalid("The request's Content-Type must be application/json.")
-    try:
-        async with asyncio.timeout(BODY_WAIT_S):
-            return Fields.parse(await request.read())
-    except web.HTTPRequestEntityTooLarge:
-        text = f"The request is larger than {request.client_max_size} bytes."
-        raise BusError(Fault.TOO_LARGE, text) from None
-    except TimeoutError:
-        raise BusError(Fault.TIMEOUT, f"The body took over {BODY_WAIT_S} s to arrive.") from None
+    return Fields.parse(await read_body(request))
 
 
 def _json(value: Any, status: int = 200) -> web.Response:

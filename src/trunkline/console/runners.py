@@ -37,7 +37,10 @@ class Runners:
             if not call.rights(RESOURCE):  # a runner's key may only send, or only listen
                 call.require(RESOURCE, Right.SEND)
             runner = call.request.match_info["runner"]
-            if len(runner) > _NAME_LENGTH_MAX or len(await call.request.read()) > REPORT_BYTES_MAX:
+            if (
+                len(runner) > _NAME_LENGTH_MAX
+                or call.request.content.total_bytes > REPORT_BYTES_MAX
+            ):
                 raise invalid(f"The name is too long, or the report over {REPORT_BYTES_MAX} bytes.")
             self.hear(runner, call.fields)
 

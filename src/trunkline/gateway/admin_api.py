@@ -1,6 +1,5 @@
 """The administration API: entities and rules as Atom documents. Every request needs Manage."""
 
-import asyncio
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -20,6 +19,7 @@ from trunkline.broker.entity_checks import (
 from trunkline.broker.namespace import Namespace
 from trunkline.gateway import admin_keys
 from trunkline.gateway.auth import Authority, Grant
+from trunkline.gateway.web import read_body
 from trunkline.servicebus import atom
 from trunkline.servicebus.atom_entities import OWN_FIELDS
 from trunkline.servicebus.entities import EntityCounts, EntityDescription, Kind, Right
@@ -27,7 +27,6 @@ from trunkline.servicebus.errors import BusError, Fault, entity_not_found
 from trunkline.servicebus.rule_descriptions import DEFAULT_RULE, CorrelationFilter, Rule
 
 BODY_BYTES_MAX = 256 * 1024
-BODY_WAIT_S = 30
 PAGE_DEFAULT = 100
 PAGE_MAX = 1000
 
@@ -251,18 +250,7 @@ class _Page:
 
 
 async def _read_body(request: web.Request) -> bytes:
-    body = bytearray()
-    try:
-        async with asyncio.timeout(BODY_WAIT_S):
-            async for chunk in request.content.iter_any():
-                body += chunk
-                if len(body) > BODY_BYTES_MAX:
-                    raise BusError(
-                        Fault.ARGUMENT, f"The body is larger than {BODY_BYTES_MAX} bytes."
-                    )
-    except TimeoutError:
-        raise BusError(Fault.TIMEOUT, f"The body took over {BODY_WAIT_S} s to arrive.") from None
-    return bytes(body)
+    return await read_body(request, BODY_BYTES_MAX, too_large=Fault.ARGUMENT)
 
 
 def _query_number(request: web.Request, name: str, default: int, least: int) -> int:

@@ -1,29 +1,30 @@
 """The HTTP runtime API: send, receive, and settle a locked message."""
 
-import asyncio
 import json
 import uuid
 from collections.abc import Awaitable, Callable
+from functools import partial
 from urllib.parse import quote
 
 from aiohttp import web
 
 from trunkline.amqp.message import Message
+from trunkline.broker.catalogue import Entity
 from trunkline.broker.commands import Verdict
 from trunkline.broker.dispatch import Dispatcher, Item, Waiter
 from trunkline.broker.incoming import inspect
 from trunkline.broker.locks import message_lock_lost, sessions_required
 from trunkline.broker.namespace import Namespace
-from trunkline.broker.placement import batch_bytes_max, too_large
+from trunkline.broker.placement import batch_bytes_max
 from trunkline.broker.receiving import check_receiver
 from trunkline.broker.rendering import Delivery, deliver
 from trunkline.broker.requests import Requests
 from trunkline.gateway import http_messages
 from trunkline.gateway.auth import Authority, Grant, unauthorized
-from trunkline.gateway.web import error_response
+from trunkline.gateway.web import error_response, read_body
 from trunkline.servicebus.addresses import Address, parse_address
 from trunkline.servicebus.entities import Right
-from trunkline.servicebus.errors import BusError, Fault
+from trunkline.servicebus.errors import BusError, Fault, entity_not_found
 
 BODY_WAIT_S = 60
 WAIT_S_DEFAULT = 60
@@ -71,15 +72,7 @@ class _Call:
 
     async def send(self) -> web.Response:
         request = self._request
-        size_max = batch_bytes_max(self._entity)
-        try:
-            async with asyncio.timeout(BODY_WAIT_S):
-                body = await request.clone(client_max_size=size_max).read()
-        except web.HTTPRequestEntityTooLarge:
-            raise too_large(size_max) from None
-        except TimeoutError:
-            text = f"The body took over {BODY_WAIT_S} s to arrive."
-            raise BusError(Fault.TIMEOUT, text) from None
+        body = await read_body(request, batch_bytes_max(self._entity), BODY_WAIT_S)
         self._grant.require(self._address.node, Right.SEND)  # it may have ended meanwhile
         if request.content_type == http_messages.BATCH_TYPE:
             messages = http_messages.read_batch(body)
@@ -138,11 +131,29 @@ class _Call:
         return min(int(text), WAIT_S_MAX) * 1000
 
     async def _wait(self, dispatcher: Dispatcher[Item], wait_ms: int) -> Item | None:
-        item = await Waiter(dispatcher).wait(self._namespace.clock, wait_ms)
+        waiter = Waiter(dispatcher)
+        unwatch = self._namespace.catalogue.watch(partial(self._end_wait_if_refused, waiter))
+        try:
+            item = await waiter.wait(self._namespace.clock, wait_ms)
+        finally:
+            unwatch()
         if item is not None and not self._grant.allows(self._address.node, Right.LISTEN):
             dispatcher.give_back([item])  # the key was revoked, or the token expired, meanwhile
             raise unauthorized(self._address.node, Right.LISTEN)
         return item
+
+    def _end_wait_if_refused(
+        self, waiter: Waiter[Item], old: Entity | None, new: Entity | None
+    ) -> None:
+        """A receive that is waiting gets the answer that a new one would."""
+        if old is None or old.id != self._entity.id:
+            return
+        try:
+            if new is None:
+                raise entity_not_found(old.path)
+            check_receiver(new, self._address.sub_queue)
+        except BusError as error:
+            waiter.fail(error)
 
     async def _respond(
         self, status: int, delivery: Delivery, token: uuid.UUID | None

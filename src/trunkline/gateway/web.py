@@ -1,5 +1,6 @@
 """The HTTP side of the listener: the parts' routes, behind the probes and the plain-text rule."""
 
+import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
@@ -11,9 +12,10 @@ from aiohttp.typedefs import Handler
 from trunkline.gateway.listener import PlainTextRule, ProtocolFactory, may_speak
 from trunkline.gateway.plain_text import REFUSAL
 from trunkline.servicebus.atom import error_document
-from trunkline.servicebus.errors import BusError
+from trunkline.servicebus.errors import BusError, Fault
 
 BODY_BYTES_MAX = 2 * 1024 * 1024  # a part may set a lower limit of its own
+BODY_WAIT_S = 30
 HEADER_BYTES_MAX = 33 * 1024  # a message property travels as a header, and may have 32 KB
 IDLE_S = 75  # for a whole request head to arrive; above the usual 60 s of load balancers
 _STOP_WAIT_S = 1
@@ -66,6 +68,21 @@ async def serving(app: web.Application, idle_s: float = IDLE_S) -> AsyncIterator
         yield runner.server
     finally:
         await runner.cleanup()
+
+
+async def read_body(
+    request: web.Request,
+    bytes_max: int = BODY_BYTES_MAX,
+    wait_s: float = BODY_WAIT_S,
+    too_large: Fault = Fault.TOO_LARGE,
+) -> bytes:
+    try:
+        async with asyncio.timeout(wait_s):
+            return await request.clone(client_max_size=bytes_max).read()
+    except web.HTTPRequestEntityTooLarge:
+        raise BusError(too_large, f"The body is larger than {bytes_max} bytes.") from None
+    except TimeoutError:
+        raise BusError(Fault.TIMEOUT, f"The body took over {wait_s} s to arrive.") from None
 
 
 def _health(trouble: str | None) -> web.Response:
