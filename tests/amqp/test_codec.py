@@ -186,6 +186,8 @@ def test_microsofts_codec_reads_what_we_write(value):
         (t.Array(uuid.UUID), bytes.fromhex("e0 02 00 98")),
         (t.Array(int, [1]), bytes.fromhex("e0 0a 01 81 0000000000000001")),
         (t.Described(0x24, []), bytes.fromhex("00 53 24 45")),
+        (t.Described(-1, None), bytes.fromhex("00 55 ff 40")),
+        (t.Array(bool, [], -1), bytes.fromhex("e0 05 00 00 55 ff 56")),
         (t.Char("\N{EURO SIGN}"), bytes.fromhex("73 000020ac")),
         (t.Int(-129), bytes.fromhex("71 ffffff7f")),
         ({}, bytes.fromhex("c1 01 00")),

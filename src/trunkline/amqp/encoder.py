@@ -190,7 +190,7 @@ def _wide(code: int, value: Any) -> bytes:
 
 def _descriptor(descriptor: Any) -> bytes:
     kind: Any = type(descriptor)
-    if kind is int:
+    if kind is int and descriptor >= 0:  # a peer may have sent a negative long
         return b"\x00" + _encode(ULong(descriptor))
     if kind is str:
         return b"\x00" + _encode(Symbol(descriptor))
