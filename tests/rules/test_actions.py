@@ -14,8 +14,9 @@ from tests.rules.support import (
     truth,
     uri,
 )
-from trunkline.amqp.types import Char, Float, Int, Timestamp, UByte
+from trunkline.amqp.types import Char, Decimal128, Float, Int, Timestamp, UByte, ULong
 from trunkline.rules import Changes
+from trunkline.servicebus.dotnet_values import decode_decimal
 
 NAMED = {"RuleName": "r"}
 
@@ -187,3 +188,20 @@ def test_partition_key_and_schedule():
 
 def test_partition_key_follows_the_session_id():
     assert act("SET sys.SessionId = 's'", facts()).changes.partition_key == "s"
+
+
+def test_a_scheduled_time_past_every_timestamp_is_the_last_moment():
+    seen = facts(annotations={"x-opt-scheduled-enqueue-time": ULong(2**64 - 1)})
+    changes = act("SET a = sys.ScheduledEnqueueTimeUtc", seen).changes
+    assert changes.application["a"] == Timestamp(253_402_300_799_999)
+
+
+@pytest.mark.parametrize("exponent", [3100, 6111])
+def test_a_decimal_zero_stays_zero_whatever_its_exponent(exponent):
+    zero = Decimal128(((exponent + 6176) << 113).to_bytes(16))
+    product = act("SET b = a * a", facts({"a": zero})).changes.application["b"]
+    assert decode_decimal(product).as_tuple()[:2] == (0, (0,))
+
+
+def test_only_a_property_whose_name_is_text_is_removed():
+    assert act("REMOVE [5]", facts({"5": 1, 5: 2})).changes.removed == ["5"]

@@ -67,7 +67,8 @@ class Draft(View):
         key = name.lower()
         if self._spellings.pop(key, None) is None:
             return
-        for twin in [each for each in self.application if str(each).lower() == key]:
+        names = (each for each in self.application if isinstance(each, str))
+        for twin in [each for each in names if each.lower() == key]:
             del self.application[twin]
             self.changes.application.pop(twin, None)
             if twin in self.facts.message.application_properties:

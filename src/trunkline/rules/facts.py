@@ -109,7 +109,8 @@ def _partition_key(facts: Facts) -> Any:
 
 
 def _moment(time_ms: Any) -> Any:
-    return Timestamp(time_ms) if isinstance(time_ms, int) else _YEAR_ONE
+    # A sender may give its scheduled time as a ulong, which no timestamp could carry.
+    return Timestamp(min(time_ms, _LAST_MS)) if isinstance(time_ms, int) else _YEAR_ONE
 
 
 def _time_to_live(facts: Facts) -> Any:

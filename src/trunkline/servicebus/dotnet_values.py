@@ -16,7 +16,8 @@ URI: Final = amqp.Symbol("com.microsoft:uri")
 
 _EPOCH: Final = datetime(1970, 1, 1, tzinfo=UTC)
 _DECIMAL_MAX: Final = 2**96 - 1
-_DECIMAL_DIGITS: Final = Context(prec=29, Emin=0, traps=[])  # 28 places at most, as in .NET
+# 28 places at most, as in .NET. Without Emax, the exponent of a zero could outgrow its field.
+_DECIMAL_DIGITS: Final = Context(prec=29, Emin=0, Emax=28, traps=[])
 
 
 def to_amqp(value: object) -> object:
