@@ -1,3 +1,4 @@
+import tracemalloc
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -177,3 +178,19 @@ def test_azures_answers_to_a_client():
     error = atom.parse_error(409, atom.error_document(409, "a < b").encode())
     assert (error.fault, error.description) == (Fault.ALREADY_EXISTS, "a < b")
     assert atom.parse_error(502, b"<html><p>Bad gateway").fault.retryable
+
+
+def test_a_long_namespace_is_not_copied_for_each_name():
+    names = "".join(f'<n:e{number} n:a{number}=""/>' for number in range(2000))
+    document = entry(f'<Other xmlns:n="{"u" * 50_000}">{names}</Other>')
+    tracemalloc.start()
+    try:
+        assert atom.parse_entity_request(document).kind is Kind.QUEUE
+        assert tracemalloc.get_traced_memory()[1] < 100 * len(document)
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_prefix_is_not_taken_for_an_attribute():
+    value = '<Value xmlns:type="urn:a" type:nil="false" i:type="type:int">5</Value>'
+    assert atom.parse_rule_request(rule_with(value)).filter.properties == {"k": 5}

@@ -8,10 +8,10 @@ import re
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import TypeVar
-from xml.etree.ElementTree import Element, ParseError
+from xml.etree.ElementTree import Element, TreeBuilder
+from xml.parsers import expat
 
 import isodate
-from defusedxml.ElementTree import fromstring
 
 from trunkline.servicebus.errors import BusError, Fault
 
@@ -50,10 +50,22 @@ def leaf(name: str, text: str | None) -> str:
 
 
 def parse(document: bytes) -> Element:
+    # Prefixes are left as they are. ElementTree's parser copies a namespace's URI into each name
+    # that uses it, so that a document of 140 KB can take 500 MB.
+    parser, builder = expat.ParserCreate(), TreeBuilder()
+    parser.StartElementHandler = builder.start
+    parser.EndElementHandler = builder.end
+    parser.CharacterDataHandler = builder.data
+    parser.StartDoctypeDeclHandler = _refuse_dtd
     try:
-        return fromstring(document, forbid_dtd=True)
-    except (ParseError, ValueError, LookupError) as error:
+        parser.Parse(document, True)
+    except (expat.ExpatError, ValueError, LookupError) as error:
         raise malformed(f"The body is not acceptable XML: {str(error)[:200]}.") from None
+    return builder.close()
+
+
+def _refuse_dtd(*declaration: object) -> None:
+    raise ValueError("it has a DTD")  # whose entities could expand without bound, or name a file
 
 
 def malformed(description: str) -> BusError:
@@ -61,12 +73,15 @@ def malformed(description: str) -> BusError:
 
 
 def name_of(element: Element) -> str:
-    return element.tag.rpartition("}")[2]
+    return element.tag.rpartition(":")[2]
 
 
 def attribute(element: Element, name: str) -> str:
-    values = (value for key, value in element.items() if key.rpartition("}")[2] == name)
-    return next(values, "")
+    for key, value in element.items():
+        prefix, _, local = key.rpartition(":")
+        if local == name and prefix != "xmlns":
+            return value
+    return ""
 
 
 def type_of(element: Element) -> str:
