@@ -30,6 +30,8 @@ class ConnectionString:
             name, equals, value = part.partition("=")
             if not equals:
                 raise _invalid("each part must have the form Name=value")
+            if not value.strip().isprintable():
+                raise _invalid("a value has a character that cannot be printed")
             fields[name.strip().lower()] = value.strip()
         endpoint = fields.get("endpoint", "")
         try:
@@ -37,7 +39,7 @@ class ConnectionString:
             host, port = url.hostname, url.port
         except ValueError:
             raise _invalid("its Endpoint must have the form sb://host[:port]") from None
-        if not host:
+        if not host or " " in host:
             raise _invalid("it needs Endpoint=sb://host[:port]")
         parsed = cls(
             host,
