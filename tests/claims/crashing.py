@@ -72,9 +72,9 @@ def receive(fatal_point, store_arguments, connection_string, queue):
     receiver.complete_message(next(receiver))
 
 
-def sweep_later(fatal_point, store_arguments, connection_string):
+def sweep_later(fatal_point, store_arguments, connection_string, days=1):
     clock = Clock()
-    clock.ahead_s = DAY_S
+    clock.ahead_s = days * DAY_S
     store = Fuse(fatal_point).store(*store_arguments)
     namespace = NamespaceMessages(Endpoint.from_connection_string(connection_string))
     asyncio.run(sweep(store, [namespace], pause_s=0, clock=clock))

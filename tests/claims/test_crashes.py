@@ -65,7 +65,7 @@ class Scene:
                     assert message.payload.read() == LARGE
                     receiver.complete_message(message)
             assert peek(self.client, queue, sub_queue=ServiceBusSubQueue.DEAD_LETTER) == []
-        assert not self.killed(crashing.sweep_later, None)
+        assert not self.killed(crashing.sweep_later, None, 3)  # what a sweep saw has a day more
         assert list(self.store.list()) == []
 
 

@@ -1,18 +1,22 @@
 import asyncio
 import itertools
+import os
+import random
 import time
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
 from azure.servicebus import ServiceBusMessage
 
-from tests.claims.support import DAY_S, parcels, peek, receive
+from tests.claims.support import DAY_S, Clock, parcels, peek, receive
 from tests.support.server import Server
 from trunkline.client import ClaimCheck
 from trunkline.client.claims.claim import read_claim
 from trunkline.client.claims.namespaces import NamespaceMessages, NamespaceUnreadable
-from trunkline.client.claims.shelf import Shelf
-from trunkline.client.claims.sweep import ROUNDS, sweep
+from trunkline.client.claims.shelf import NOTICE_LIFE_MS, Shelf, payload_key
+from trunkline.client.claims.sweep import ROUNDS_MIN, sweep
+from trunkline.payloads import StoreUnavailable, open_store
 from trunkline.remote.endpoint import Endpoint
 from trunkline.remote.operations import Operations
 
@@ -39,15 +43,16 @@ class Places:
                 yield self._message
 
 
-async def test_a_message_that_moves_twice_is_seen_whenever_it_moves(folder):
+async def test_a_message_that_moves_twice_is_seen_whenever_it_moves(folder, monkeypatch):
+    monkeypatch.setattr("trunkline.client.claims.sweep.PATIENCE_S", 0)  # as in a large namespace
     body = overdue(folder).check_in(b"x")
     for route in itertools.product(range(3), repeat=3):
-        for moves in itertools.combinations(range(3 * ROUNDS), 2):
+        for moves in itertools.combinations(range(3 * ROUNDS_MIN), 2):
 
             def where(step, route=route, moves=moves):
                 return route[sum(step >= move for move in moves)]
 
-            swept = await sweep(folder, [Places(body, 3, where)], pause_s=0)
+            swept = await sweep(folder, [Places(body, 3, where)], pause_s=0, dry_run=True)
             assert (swept.removed, swept.referred_to) == ([], 1)
 
 
@@ -59,6 +64,65 @@ async def test_a_time_extended_during_the_sweep_is_respected(folder):
 
     swept = await sweep(folder, [Places(b"", 1, extend)], pause_s=0)
     assert (swept.removed, swept.not_due) == ([], 1)
+
+
+async def test_a_message_that_never_rests_is_seen(folder):
+    body = overdue(folder).check_in(b"x")
+    dice = random.Random(1)
+    for _ in range(300):
+        restless = Places(body, 4, lambda _: dice.randrange(4))
+        assert not (await sweep(folder, [restless], pause_s=0, dry_run=True)).removed
+
+
+async def test_a_claim_that_was_seen_outlasts_a_week_of_sweeps_that_miss_it(folder):
+    body = ClaimCheck(folder, always=True).check_in(b"x")
+    clock = Clock()
+
+    async def removed_on(day, place):
+        clock.ahead_s = day * DAY_S
+        return (
+            await sweep(folder, [Places(body, 1, lambda _: place)], pause_s=0, clock=clock)
+        ).removed
+
+    assert not await removed_on(13, place=0)
+    for day in range(14, 21):
+        assert not await removed_on(day, place=None)
+    assert await removed_on(30, place=None)
+
+
+async def test_an_extension_that_succeeds_is_never_undone_by_a_sweep(folder):
+    """An outbox comes back before each of the sweep's writes in turn."""
+    outcomes = set()
+    for moment in range(4):
+        claim_id = read_claim(overdue(folder).check_in(b"x")).id
+        swept_store, writes, kept = open_store(folder.root), itertools.count(), []
+
+        def after_the_outbox(write, moment=moment, claim_id=claim_id, writes=writes, kept=kept):
+            def interrupted(*arguments):
+                if next(writes) == moment:
+                    with suppress(StoreUnavailable):  # which an outbox takes as "try again"
+                        kept.append(Shelf(folder).extend(claim_id, int(time.time() + DAY_S) * 1000))
+                write(*arguments)
+
+            return interrupted
+
+        swept_store.put, swept_store.delete = map(
+            after_the_outbox, (swept_store.put, swept_store.delete)
+        )
+        await sweep(swept_store, [Places(b"", 0, None)], pause_s=0)
+        assert any(kept) == Shelf(folder).parcel(claim_id).has_payload
+        outcomes.add(any(kept))
+    assert outcomes == {True, False}
+
+
+def test_a_sweep_that_died_holds_up_an_extension_only_for_a_while(folder):
+    claim_id = read_claim(overdue(folder).check_in(b"x")).id
+    notice = payload_key(claim_id).replace("payload", "sweep-00")
+    folder.put(notice, [])
+    with pytest.raises(StoreUnavailable, match="a sweep is deciding"):
+        Shelf(folder).extend(claim_id, 2**50)
+    os.utime(folder.root / notice, (0, time.time() - NOTICE_LIFE_MS / 1000 - 60))
+    assert Shelf(folder).extend(claim_id, 2**50)
 
 
 def test_only_what_is_ours_and_due_is_removed(store):

@@ -1,25 +1,35 @@
 """Removes the payloads that are past their keep-until time and that no message refers to.
 
 Peeking is no snapshot. A message that is dead-lettered, redriven, forwarded or replicated may
-leave a place before it is read and arrive at another just after. So every place is read in each of
-several rounds, with a pause between and in alternating order, and a payload that any round saw is
-kept. A message that moves once or twice during the sweep stands still for one whole round.
+leave a place before it is read and arrive at another just after. Two things make up for that:
+
+- Every place is read in many rounds, with a pause between and in alternating order, and a payload
+  that any round saw is kept. To be missed, a message must move during every one of them.
+- A claim that was seen is given more time. One that circulates without rest is therefore safe
+  unless every sweep misses it for days on end.
 """
 
 import asyncio
+import itertools
 import re
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from trunkline.client.claims.claim import ID
-from trunkline.client.claims.shelf import Parcel, Shelf
-from trunkline.payloads import PayloadStore
+from trunkline.client.claims.shelf import RETENTION_MS, Parcel, Shelf
+from trunkline.payloads import PayloadStore, StoreUnavailable
 
-ROUNDS = 3
+T = TypeVar("T")
+
+# The sweep ends after this many rounds in a row that find no further overdue claim. Once it has
+# read for PATIENCE_S, the smaller number will do.
+ROUNDS, ROUNDS_MIN = 12, 3
+PATIENCE_S = 60.0
 PAUSE_S = 2.0
-_REMOVALS_AT_ONCE = 8
+_CALLS_AT_ONCE = 8  # to the store
 
 # An id anywhere in a message counts, so a newer claim format or an envelope hides nothing.
 _ANY_ID = re.compile(f"{ID}(?![0-9a-f])".encode())
@@ -49,34 +59,60 @@ async def sweep(
     shelf, swept = Shelf(store), Swept()
     # Read first: a payload that falls due later may belong to a message that is not yet sent.
     now_ms = int(clock() * 1000)
-    due: dict[bytes, Parcel] = {}
-    for parcel in await asyncio.to_thread(lambda: list(shelf.parcels())):
-        if parcel.keep_until_ms < now_ms:
-            due[parcel.id.encode()] = parcel
-        else:
-            swept.not_due += 1
+    parcels = await asyncio.to_thread(lambda: {each.id: each for each in shelf.parcels()})
+    due = {each.id for each in parcels.values() if each.keep_until_ms < now_ms}
+    seen = await _referred_to(set(parcels), due, namespaces, pause_s)
+    swept.not_due, swept.referred_to = len(parcels) - len(due), len(due & seen)
 
-    for number in range(ROUNDS):
-        backwards = number % 2 == 1
-        await asyncio.sleep(pause_s if number else 0)
+    def prolong(claim_id: str) -> None:
+        """By as long again as the payload has existed, once half of that is no longer covered."""
+        parcel = parcels[claim_id]
+        stored_ms = min((each.modified_ms for each in parcel.contents), default=now_ms)
+        more_ms = min(now_ms - stored_ms, RETENTION_MS)
+        if more_ms > 0 and parcel.keep_until_ms < now_ms + more_ms // 2:
+            with suppress(StoreUnavailable):  # The next sweep tries again.
+                shelf.extend(claim_id, now_ms + more_ms)
+
+    def remove(claim_id: str) -> Parcel | None:
+        return parcels[claim_id] if dry_run else shelf.remove_if_due(claim_id, now_ms)
+
+    for removed in await _for_each(due - seen, remove):
+        if removed:
+            swept.removed.append(removed)
+        else:  # An outbox has extended it meanwhile.
+            swept.not_due += 1
+    if not dry_run:
+        await _for_each(seen, prolong)
+    return swept
+
+
+async def _referred_to(
+    stored: set[str], due: set[str], namespaces: Sequence[Browsable], pause_s: float
+) -> set[str]:
+    """Those of the `stored` ids that any round of reading finds in a message."""
+    seen: set[str] = set()
+    began = time.monotonic()
+    quiet_rounds = 0
+    for backwards in itertools.cycle((False, True)):
+        unseen = due - seen
         for namespace in reversed(namespaces) if backwards else namespaces:
             async for message in namespace.messages(backwards):
-                for found in _ANY_ID.finditer(message):
-                    swept.referred_to += due.pop(found[0], None) is not None
-        if not due:
+                seen |= stored.intersection(found.decode() for found in _ANY_ID.findall(message))
+        quiet_rounds = quiet_rounds + 1 if unseen.isdisjoint(seen) else 0
+        enough = ROUNDS if time.monotonic() - began < PATIENCE_S else ROUNDS_MIN
+        if due <= seen or quiet_rounds >= enough:
             break
+        await asyncio.sleep(pause_s)
+    return seen
 
-    waiting = iter(due.values())
+
+async def _for_each(claim_ids: Iterable[str], blocking: Callable[[str], T]) -> list[T]:
+    waiting = iter(claim_ids)
+    results: list[T] = []
 
     async def work() -> None:
-        for each in waiting:
-            parcel = await asyncio.to_thread(shelf.parcel, each.id)
-            if parcel.keep_until_ms >= now_ms:  # An outbox has extended it meanwhile.
-                swept.not_due += 1
-                continue
-            if not dry_run:
-                await asyncio.to_thread(shelf.remove, parcel)
-            swept.removed.append(parcel)
+        for claim_id in waiting:
+            results.append(await asyncio.to_thread(blocking, claim_id))
 
-    await asyncio.gather(*(work() for _ in range(_REMOVALS_AT_ONCE)))
-    return swept
+    await asyncio.gather(*(work() for _ in range(_CALLS_AT_ONCE)))
+    return results
