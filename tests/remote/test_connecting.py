@@ -154,6 +154,19 @@ async def test_an_overdue_send_is_an_unknown_outcome(proxy, make_queue):
         proxy.heal()
 
 
+async def test_a_large_send_gets_the_time_that_a_slow_link_needs(proxy, make_queue, monkeypatch):
+    monkeypatch.setattr("trunkline.remote.sender.SLOW_LINK_BYTES_PER_S", 2000)
+    async with await RemoteConnection.open(proxy.endpoint) as bus:
+        sender = await bus.sender(await make_queue())
+        sender.timeout_s = 0.01
+        proxy.delay(0.1)
+        try:
+            large, behind_it = sender.send(encoded(bytes(200_000))), sender.send(encoded(b"x"))
+            assert await large + await behind_it == [None, None]
+        finally:
+            proxy.delay(0)
+
+
 @pytest.mark.servers
 async def test_rabbitmq(tmp_path):
     sent = [b"%d" % n for n in range(3000)] + [bytes(1_000_000)]

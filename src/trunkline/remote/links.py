@@ -44,10 +44,6 @@ class RemoteLink(Generic[L]):
         """The link properties in the peer's attach."""
         return self.link.remote.properties
 
-    @property
-    def offered_capabilities(self) -> list[str]:
-        return self.link.remote.offered_capabilities
-
     async def close(self) -> None:
         self.link.detach()
 
@@ -86,12 +82,12 @@ class RemoteLink(Generic[L]):
 class Tally:
     """Collects the outcomes of one call. If they are overdue it ends the link, which gives them."""
 
-    def __init__(self, owner: RemoteLink[Any], count: int) -> None:
+    def __init__(self, owner: RemoteLink[Any], count: int, extra_s: float = 0) -> None:
         loop = asyncio.get_running_loop()
         self.future: Outcomes = loop.create_future()
         self._outcomes: list[RemoteError | None] = [None] * count
-        self._missing = count + 1
-        self._timer = loop.call_later(owner.timeout_s, self._give_up, owner)
+        self._missing = count + 1  # and one is counted at once, which ends an empty call
+        self._timer = loop.call_later(owner.timeout_s + extra_s, self._give_up, owner)
         self._count()
 
     def record(self, index: int, error: RemoteError | None) -> None:

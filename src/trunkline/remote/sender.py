@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from trunkline.amqp.delivery import Delivery
@@ -23,6 +24,8 @@ from trunkline.servicebus.management import BATCH_FORMAT, BATCH_SIZE_MAX
 
 # The engine gets little at a time, because what it holds can no longer be reported as never sent.
 _BYTES_AT_ONCE = 256 * 1024
+# Besides the time-out, a send gets the time that it and those before it need on a link this slow.
+SLOW_LINK_BYTES_PER_S = 50_000
 
 
 class RemoteSender(RemoteLink[Sender]):
@@ -34,6 +37,7 @@ class RemoteSender(RemoteLink[Sender]):
         self._waiting: deque[tuple[bytes, int, Tally, int]] = deque()
         self._in_flight: dict[bytes, tuple[Tally, int]] = {}
         self._sent = 0
+        self._unanswered_bytes = 0
 
     @property
     def message_bytes_max(self) -> int:
@@ -47,7 +51,10 @@ class RemoteSender(RemoteLink[Sender]):
 
     def send(self, messages: Sequence[bytes], message_format: int = 0) -> Outcomes:
         """One transfer for each message, so that each has an outcome of its own."""
-        tally = Tally(self, len(messages))
+        size = sum(map(len, messages))
+        self._unanswered_bytes += size
+        tally = Tally(self, len(messages), self._unanswered_bytes / SLOW_LINK_BYTES_PER_S)
+        tally.future.add_done_callback(partial(self._answered_for, size))
         limit = self.message_bytes_max
         ended = self.link.ended
         for index, message in enumerate(messages):
@@ -105,6 +112,9 @@ class RemoteSender(RemoteLink[Sender]):
             tally.record(index, unsent)
         self._in_flight.clear()
         self._waiting.clear()
+
+    def _answered_for(self, size: int, _: Outcomes) -> None:
+        self._unanswered_bytes -= size
 
 
 def _failure(state: State | None) -> RemoteError | None:
