@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import json
 
 import aio_pika
 import pytest
@@ -180,3 +181,17 @@ def test_bare_base64_as_azure_functions_has_it(azurite, server, admin, name, tmp
     assert (str(letter), letter.dead_letter_reason) == ("not Base64!", "Unreadable")
     assert (base64.b64decode(stored.content), stored.expires_on.year) == (b"\x00\xff", 9999)
     assert count(server, f"{name}/$DeadLetterQueue") == 1
+
+
+def test_a_broken_envelope_holds_up_no_other_message(azurite, server, admin, name, tmp_path):
+    admin.create_queue(name)
+    endpoints = {"bus": server, "sq": f'{{ storage_queues = "{azurite.connection_string}" }}'}
+    task = f'[tasks.{name}]\nfrom = "sq/{name}"\nto = "bus/{name}"'
+    broken = [r'{"a":"\ud800"}', "[" * 30_000]
+    with storage_queue(azurite, name) as queue:
+        for headers in [*broken, json.dumps({"SB-MESSAGE-ID": "x" * 200})]:
+            queue.send_message(f'{{"trunkline-envelope":1,"text":"good","headers":{headers}}}')
+    with Runner(write_file(tmp_path, endpoints, task)):
+        assert bodies(take(server, name, 1)) == ["good"]
+        letters = take(server, f"federation.{name}.dead-letters", 2)
+    assert [letter.dead_letter_reason for letter in letters] == ["Unreadable"] * 2

@@ -179,6 +179,25 @@ async def test_a_failing_step_costs_only_its_own_message(world, running):
     assert (task.legs[0].moved, task.legs[0].dead_lettered, task.legs[0].dropped) == (4, 5, 1)
 
 
+SPLITTING = """
+from trunkline.federation import Message
+
+def split(message):
+    return [message, message] if message.body == b"0" else Message("new")
+
+def stamp(message):
+    message.body += f" of {message.origin}".encode()
+"""
+
+
+async def test_the_next_step_sees_each_new_message_once_and_with_its_origin(world, running):
+    world.put("in", 2, sessions=1)
+    steps = 'steps = [{ call = "MODULE:split" }, { call = "MODULE:stamp" }]'
+    async with running(MOVE + steps, SPLITTING):
+        await drained(world)
+    assert world.bodies("out") == ["0 of in/0#0", "0 of in/0#1", "new of in/1"]
+
+
 async def test_steps_that_overlap_keep_the_order(world, running):
     world.put("in", 40)
     async with running(MOVE + 'steps = [{ call = "MODULE:dawdle" }]', FUNCTIONS):

@@ -87,11 +87,19 @@ class Chain:
         # On a copy: a retry starts afresh, and a dead letter never holds a decrypted body.
         messages = [original.copy()]
         for step in self._steps:
-            messages = [after for before in messages for after in await step.apply(before)]
-        if len(messages) > 1:
-            messages = [message.copy() for message in messages]
-        for number, message in enumerate(messages):
-            origin = original.origin
-            message.origin = f"{origin}#{number}" if origin and number else origin
+            messages = [after for before in messages for after in await _through(step, before)]
+        for message in messages:
             message.amqp.encode()  # here it fails one message; in a target it would stall them all
         return messages
+
+
+async def _through(step: Step, message: Message) -> Sequence[Message]:
+    """Each result is an object of its own and has an origin, before the next step sees it."""
+    origin = message.origin
+    results = await step.apply(message)
+    split = len(results) > 1
+    if split or (results and results[0] is not message):
+        results = [each.copy() for each in results]
+    for number, each in enumerate(results):
+        each.origin = f"{origin}#{number}" if origin and split else origin
+    return results

@@ -24,7 +24,6 @@ SEND_TIMEOUT_S = 60
 SLOWEST_BYTES_PER_S = 4000  # a send gets longer, the more there is ahead of it on the wire
 # A target that stays unreachable this long ends the attempt, so that another runner may try.
 GIVE_BACK_AFTER_S = 30
-_FRAMING_BYTES = 150  # about what a target adds to each message
 
 
 class Copy(NamedTuple):
@@ -156,7 +155,7 @@ class Outlet:
                 continue
             before = len(copies)
             while line and len(copies) < target.batch_count:
-                more = line[0].message.size + _FRAMING_BYTES
+                more = line[0].message.size + target.framing_bytes
                 if copies and size + more > target.batch_bytes:
                     break
                 size += more

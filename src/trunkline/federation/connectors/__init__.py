@@ -89,6 +89,7 @@ class Target(ABC):
     # The most that one `send` should carry. Messages are never cut to fit.
     batch_bytes = 256 * 1024
     batch_count = 1000
+    framing_bytes = 150  # what each message takes of `batch_bytes`, besides its own `size`
 
     @abstractmethod
     async def send(self, messages: Sequence[Message]) -> Failures:

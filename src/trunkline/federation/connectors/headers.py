@@ -40,7 +40,8 @@ def from_headers(body: bytes, headers: Iterable[tuple[str, Any]]) -> Message:
         if attribute is None:
             message.properties[name] = value
         elif value is not None:
-            setattr(message, attribute, as_id(str(value)) if name.endswith("-id") else str(value))
+            is_id = attribute.endswith("_id")
+            setattr(message, attribute, as_id(str(value)) if is_id else str(value))
     return message
 
 

@@ -11,6 +11,7 @@ from trunkline.federation.errors import Rejected
 from trunkline.federation.message import Message
 from trunkline.remote.sender import RemoteSender
 
+_BATCH_BYTES_MAX = 1024 * 1024  # on any tier, however large a single message may be
 _SECTION_BYTES = 8  # around each message in a batch
 _ENVELOPE_BYTES = 2048  # the batch repeats its first message's keys
 
@@ -33,16 +34,20 @@ class BusTarget(Target):
         self._skip = skip
         # Only a send with an origin may go straight to a subscription, or pass one by.
         self._needs_origin = direct or bool(skip)
-        self._room = (sender.batch_bytes_max or self.batch_bytes) - _ENVELOPE_BYTES
-        self.batch_bytes = min(self._room, self.batch_bytes)
+        limit = min(sender.batch_bytes_max or self.batch_bytes, _BATCH_BYTES_MAX)
+        self.batch_bytes = limit - _ENVELOPE_BYTES
 
     async def send(self, messages: Sequence[Message]) -> Failures:
         # A batch goes to one partition, which the key chooses. Without a key the origin does, so
         # that a repeat meets its original: those messages cannot share a batch.
         groups: dict[Hashable, Numbered] = defaultdict(list)
+        growth = 0
         for index, message in enumerate(messages):
-            key = message.key if self._partitioned else "all"
-            groups[key].append((index, encode(message, self._origin(message), self._skip)))
+            encoded = encode(message, self._origin(message), self._skip)
+            growth = max(growth, len(encoded) - message.size)
+            groups[message.key if self._partitioned else "all"].append((index, encoded))
+        # So that the next send fits in one batch: a few messages too many cost a round trip.
+        self.framing_bytes = growth + _SECTION_BYTES
         failures: dict[int, Exception] = {}
         loose = groups.pop(None, [])
         in_order = [self._send_in_order(self._batches(each), failures) for each in groups.values()]
@@ -88,7 +93,7 @@ class BusTarget(Target):
         start = size = 0
         for at, (_, encoded) in enumerate(group):
             size += len(encoded) + _SECTION_BYTES
-            if size > self._room and at > start:
+            if size > self.batch_bytes and at > start:
                 yield group[start:at]
                 start, size = at, len(encoded) + _SECTION_BYTES
         yield group[start:]

@@ -124,7 +124,8 @@ class _StorageSource(InboxSource):
         problem = None
         try:
             message = _unwrap(base64.b64decode(text, validate=True) if self._is_base64 else text)
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            message.amqp.encode()  # JSON can spell text that AMQP cannot carry
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             message = Message(text)
             problem = Rejected("Unreadable", f"Not Base64, or a broken envelope: {error}")
         message.message_id = message.message_id or found.id
