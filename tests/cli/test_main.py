@@ -6,9 +6,11 @@ from tests.support.server import run_trunkline
 from trunkline.amqp import decoder
 from trunkline.cli.errors import CommandError
 from trunkline.cli.main import COMMANDS
+from trunkline.cli.redaction import without_secrets
 from trunkline.cli.target import find_target
 
-TEXT = "Endpoint=sb://{}:1;SharedAccessKeyName=n;SharedAccessKey=k"
+TEXT = "Endpoint=sb://{}:1;SharedAccessKeyName=n;SharedAccessKey=s3cret"
+URL = "postgresql://me:s3cret@127.0.0.1:1/bus"
 
 
 def test_the_version_says_whether_it_is_compiled():
@@ -27,6 +29,44 @@ def test_a_failure_is_one_harmless_line(tmp_path):
     [line] = done.stderr.splitlines()
     assert line.startswith("trunkline: No server has run on")
     assert line.isprintable()
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["serve", URL],
+        ["serve", "--port", URL],
+        ["serve", "--config", URL],
+        ["serve", f"--stor={URL}"],
+        ["restore", URL],
+        ["serve", "--port", "0", "--data", URL],
+        ["queue", TEXT.format("host")],
+        [TEXT.format("host")],
+    ],
+    ids=lambda arguments: " ".join(each[:10] for each in arguments),
+)
+def test_a_secret_typed_in_the_wrong_place_is_not_echoed(arguments, tmp_path):
+    done = run_trunkline(*arguments, cwd=tmp_path)
+    assert done.returncode in (1, 2)
+    assert done.stderr
+    assert "s3cret" not in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("postgresql://me:s3@c/r:et@db/x", "postgresql://me:***@db/x"),
+        ("postgresql://me@corp:s3cret@db/x", "postgresql://me@corp:***@db/x"),
+        ("postgresql://db/x?password=s3&cret now", "postgresql://db/x?password=*** now"),
+        ("host=db password = 's3 cret' user=me", "host=db password = *** user=me"),
+        ("sharedaccesskey=s3&c@ret=;EntityPath=q", "sharedaccesskey=***;EntityPath=q"),
+        ("AccountName=a;AccountKey=s3cret==", "AccountName=a;AccountKey=***"),
+        ("https://a/b?sv=1&sig=s3cret&se=2", "https://a/b?sv=1&sig=***&se=2"),
+        ("sb://host:5672/q of me@corp;SharedAccessKeyName=n", None),
+    ],
+)
+def test_only_the_secret_is_hidden(text, shown):
+    assert without_secrets(text) == (shown or text)
 
 
 def test_a_command_looks_at_its_flag_then_the_environment_then_the_default(tmp_path, monkeypatch):

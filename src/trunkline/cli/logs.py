@@ -11,6 +11,7 @@ import re
 import sys
 
 from trunkline.cli.config.settings import LogFormat, LogLevel
+from trunkline.cli.redaction import without_secrets
 
 # structlog imports rich if it can, for a renderer that we do not use. That costs a server 4 MB and
 # a tenth of its start, so rich is out of sight for the moment.
@@ -24,12 +25,6 @@ finally:
     if _hide_rich:
         del sys.modules["rich"]
 
-# Our own code logs no secret. This is for a library's error that quotes one.
-_SECRET = re.compile(
-    r"""(SharedAccessKey=|\bsig(?:=|%3D)|Bearer |password=|://[^:/@\s]{0,99}:(?=[^/@\s]{1,999}@))"""
-    r"""[^;&@\s"'\\]+""",
-    re.IGNORECASE,
-)
 _BARE = re.compile(r"[\w./:+-]+", re.ASCII)
 
 
@@ -64,15 +59,15 @@ def configure_logs(log_format: LogFormat = "text", level: LogLevel = "info") -> 
 
 
 def _redact(_: WrappedLogger, __: str, event: EventDict) -> EventDict:
-    return {name: _without_secrets(value) for name, value in event.items()}
+    return {name: _redacted(value) for name, value in event.items()}
 
 
-def _without_secrets(value: object) -> object:
+def _redacted(value: object) -> object:
     if value is None or isinstance(value, int | float):
         return value
     if isinstance(value, list | tuple):
-        return [_without_secrets(item) for item in value]
-    return _SECRET.sub(r"\1***", str(value))
+        return [_redacted(item) for item in value]
+    return without_secrets(str(value))
 
 
 def _as_text(_: WrappedLogger, __: str, event: EventDict) -> str:

@@ -5,12 +5,15 @@ import sys
 from importlib import import_module
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 import trunkline
+from trunkline.cli.display import tell
 from trunkline.cli.errors import CommandError
+from trunkline.cli.redaction import without_secrets
 from trunkline.servicebus.errors import BusError
 
 # Each names a function, or a Typer with commands of its own. Help lists them in this order.
@@ -50,12 +53,14 @@ def main() -> None:
         # A traceback may show a connection string, so it is printed only when asked for.
         if os.environ.get("TRUNKLINE_TRACEBACK"):
             raise
-        typer.echo(f"trunkline: {_printable(_describe(error))}", err=True)
+        tell("trunkline: " + " ".join(without_secrets(_describe(error)).splitlines()))
         sys.exit(1)
 
 
 def build_app(first_argument: str = "") -> typer.Typer:
-    app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app = typer.Typer(
+        cls=_Discreet, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+    )
     app.callback()(_options)
     wanted = [first_argument] if first_argument in COMMANDS else list(COMMANDS)
     for name in [] if first_argument == "--version" else wanted:
@@ -66,6 +71,17 @@ def build_app(first_argument: str = "") -> typer.Typer:
         else:
             app.command(name)(command)
     return app
+
+
+class _Discreet(TyperGroup):
+    """Typer prints a usage error itself, and quotes the argument that was wrong."""
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except typer.TyperException as error:
+            error.message = without_secrets(error.message)
+            raise
 
 
 def _print_version(asked: bool) -> None:
@@ -100,8 +116,3 @@ def _describe(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     return f"{type(error).__name__}: {error} (set TRUNKLINE_TRACEBACK=1 to see where)"
-
-
-def _printable(text: str) -> str:
-    """One line, in which a peer's words cannot steer the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in " ".join(text.splitlines()))

@@ -56,6 +56,8 @@ class Target:
 
 def data_folder(given: Path | None = None) -> Path:
     if named := given or os.environ.get("TRUNKLINE_DATA"):
+        if Path(named).parts[:1] in [("postgres:",), ("postgresql:",)]:
+            raise CommandError("--data names a folder. A database's URL goes to --store.")
         return Path(named).expanduser().absolute()
     return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "trunkline"
 
