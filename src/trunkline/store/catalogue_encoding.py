@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 from trunkline.amqp import codec
-from trunkline.broker.catalogue import Entity, Identity
+from trunkline.broker.catalogue import Change, Entity, Identity
 from trunkline.servicebus.entities import (
     AuthorizationRule,
     EntityDescription,
@@ -32,8 +32,9 @@ FORMAT_VERSION = 1
 # A deletion is remembered for this many versions. A node that is further behind reads everything.
 DELETIONS_KEPT = 10_000
 
-# id, path, description, stores, topic_id, rules, created_ms, updated_ms
+ENTITY_COLUMNS = "id, path, description, stores, topic_id, rules, created_ms, updated_ms"
 EntityRow = tuple[int, str, str, str, int | None, str, int, int]
+HeadRow = tuple[int, int, str]  # version, next_entity_id, keys
 
 _MICROSECOND = timedelta(microseconds=1)
 
@@ -88,6 +89,25 @@ def decode_entity(row: EntityRow) -> Entity:
         tuple(map(_rule, json.loads(rules))),
         created_ms,
         updated_ms,
+    )
+
+
+def needs_whole(since: int, head: HeadRow) -> bool:
+    """Whether a reader at that version is too far behind to be told only what changed."""
+    return since == 0 or since < head[0] - DELETIONS_KEPT
+
+
+def decode_change(
+    head: HeadRow, rows: Iterable[EntityRow], deletions: Iterable[tuple[int]], whole: bool
+) -> Change:
+    version, next_entity_id, keys = head
+    return Change(
+        version,
+        next_entity_id,
+        entities=tuple(map(decode_entity, rows)),
+        deleted=tuple(entity_id for (entity_id,) in deletions),
+        keys=decode_keys(keys),
+        whole=whole,
     )
 
 

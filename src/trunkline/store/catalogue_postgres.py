@@ -17,8 +17,7 @@ TIMEOUT_S = 5.0
 _READ_IDENTITY = "SELECT identity FROM namespace"
 _READ_VERSION = "SELECT version FROM namespace"
 _READ_HEAD = "SELECT version, next_entity_id, keys FROM namespace"
-_READ_ENTITIES = """SELECT id, path, description, stores, topic_id, rules, created_ms, updated_ms
-    FROM entities WHERE version > $1 ORDER BY id"""
+_READ_ENTITIES = f"SELECT {encoding.ENTITY_COLUMNS} FROM entities WHERE version > $1 ORDER BY id"
 _READ_DELETIONS = "SELECT id FROM deletions WHERE version > $1"
 _CREATE_NAMESPACE = """
     INSERT INTO namespace VALUES (true, $1, $2, 1, '[]') ON CONFLICT DO NOTHING RETURNING true"""
@@ -79,19 +78,12 @@ class PostgresCatalogueStore:
             if (await db.value(_READ_VERSION) or 0) <= version:
                 return None
             await db.script("BEGIN ISOLATION LEVEL REPEATABLE READ")
-            ((newest, next_entity_id, keys),) = await db.rows(_READ_HEAD)
-            whole = version == 0 or version < newest - encoding.DELETIONS_KEPT
+            (head,) = await db.rows(_READ_HEAD)
+            whole = encoding.needs_whole(version, head)
             rows = await db.rows(_READ_ENTITIES, 0 if whole else version)
             deletions = [] if whole else await db.rows(_READ_DELETIONS, version)
             await db.script("COMMIT")
-        return Change(
-            newest,
-            next_entity_id,
-            entities=tuple(map(encoding.decode_entity, rows)),
-            deleted=tuple(entity_id for (entity_id,) in deletions),
-            keys=encoding.decode_keys(keys),
-            whole=whole,
-        )
+        return encoding.decode_change(head, rows, deletions, whole)
 
     async def commit(self, change: Change) -> bool:
         async with self._connected() as db:

@@ -22,7 +22,6 @@ from trunkline.cli.errors import CommandError
 from trunkline.cli.folder import DataFolder
 from trunkline.cli.server.backup_places import open_source, require_namespace, restore_folder
 from trunkline.cli.target import DataOption, data_folder
-from trunkline.store.dump import Report
 
 REPEATS_SHOWN_MAX = 20
 
@@ -51,7 +50,7 @@ def check(
     findings = _Findings()
     # What a running server took in afterwards would be missing from the new folder.
     with DataFolder(folder) if salvage else nullcontext(), working() as progress:
-        totals = asyncio.run(_check(place, salvage, progress, findings.report))
+        totals = asyncio.run(_check(place, salvage, progress, findings))
     damaged = findings.conclude()
     if salvage:
         print(f"Salvaged {summary(totals)}. Start the server with --data {salvage}.")
@@ -63,9 +62,9 @@ def check(
 
 
 async def _check(
-    place: Settings, salvage: Path | None, progress: Progress, report: Report
+    place: Settings, salvage: Path | None, progress: Progress, findings: "_Findings"
 ) -> Totals:
-    async with open_source(place, progress, report) as source:
+    async with open_source(place, progress, findings.in_store, findings.in_catalogue) as source:
         if salvage:
             return await restore_folder(source, Settings(data=salvage, payloads=place.payloads))
         totals = Totals(len(source.catalogue.entities))
@@ -78,13 +77,19 @@ class _Findings:
     """Prints them as they come, but of those that differ only in numbers just the first few."""
 
     def __init__(self) -> None:
-        self._counts: Counter[tuple[int, str]] = Counter()
+        self._counts: Counter[tuple[str, str]] = Counter()
 
-    def report(self, store: int, text: str) -> None:
-        kind = (store, "".join(c for c in text if not c.isdigit()))
+    def in_store(self, store: int, text: str) -> None:
+        self._report(f"Store {store}", text)
+
+    def in_catalogue(self, text: str) -> None:
+        self._report("Catalogue", f"{text} After a salvage, look them over.")
+
+    def _report(self, where: str, text: str) -> None:
+        kind = (where, "".join(c for c in text if not c.isdigit()))
         self._counts[kind] += 1
         if self._counts[kind] <= REPEATS_SHOWN_MAX:
-            print(printable(f"Store {store}: {text}"))
+            print(printable(f"{where}: {text}"))
 
     def conclude(self) -> bool:
         """Whether there were any."""

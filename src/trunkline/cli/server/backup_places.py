@@ -1,7 +1,7 @@
 """A data folder or a cluster's databases, as the source of a backup or the home of a restore."""
 
 import shutil
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
@@ -36,8 +36,12 @@ _GIVEN_KEY_PREFIX = "given-key-"  # of a name that a cluster shares
 
 @asynccontextmanager
 async def open_source(
-    place: Settings, progress: Progress, report: Report | None = None
+    place: Settings,
+    progress: Progress,
+    report: Report | None = None,
+    report_catalogue: Callable[[str], None] | None = None,
 ) -> AsyncIterator[Source]:
+    """Damage to a store, or to the catalogue, is an error unless there is a way to report it."""
     payloads = _payload_store(place)
     catalogue_store: CatalogueStore
     stores: Path | list[Database]
@@ -50,7 +54,7 @@ async def open_source(
         credentials = _folder_credentials(stores)
         if payloads is None and (stores / PAYLOAD_FOLDER).is_dir():
             payloads = open_store(stores / PAYLOAD_FOLDER)
-        catalogue_store = await SqliteCatalogueStore.open(stores / CATALOGUE_FILE)
+        catalogue_store = await SqliteCatalogueStore.open(stores / CATALOGUE_FILE, report_catalogue)
     try:
         async with read_namespace(
             catalogue_store, stores, payloads, credentials, progress, report
