@@ -1,4 +1,7 @@
-"""Runs workloads on Trunkline and its peers in turn, and reports the medians of the rounds."""
+"""Runs workloads on Trunkline and its peers in turn, and reports the medians of the rounds.
+
+`python -m benchmarks page` runs all that the performance page shows, and rewrites it.
+"""
 
 import argparse
 import json
@@ -6,110 +9,132 @@ import re
 import shlex
 import sys
 import tempfile
-from collections.abc import Iterator
+import time
+import traceback
+from dataclasses import replace
 from pathlib import Path
 
 from benchmarks import machine, page
-from benchmarks.artemis import Artemis
-from benchmarks.brokers import Broker, RabbitMQ, Trunkline
-from benchmarks.generator import Generator
-from benchmarks.results import Results
-from benchmarks.trial import Trial
+from benchmarks.brokers import trunkline_version
+from benchmarks.generator import BODY_BYTES, Generator
+from benchmarks.run import BROKERS, Plan, Run
+from benchmarks.sections import SECTIONS
 from benchmarks.workloads import WORKLOADS
 
-PEERS = {RabbitMQ.name: RabbitMQ, Artemis.name: Artemis}
-BROKERS = [Trunkline.name, *PEERS]
-PAGE = Path("docs/performance.md")
-WARM_UP_QUEUE = "warm-up"
 
-
-def parse_options() -> argparse.Namespace:
+def run_workloads(arguments: list[str]) -> None:
     listing = [f"  {name:17}{workload.measure.__doc__}" for name, workload in WORKLOADS.items()]
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks",
-        description=__doc__,
-        epilog="\n".join(["workloads:", *listing]),
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = _parser("python -m benchmarks", __doc__, ["workloads:", *listing])
     add = parser.add_argument
-    add("workloads", nargs="+", choices=[*WORKLOADS, "all"], metavar="WORKLOAD", help="or `all`")
+    add("workloads", nargs="+", choices=WORKLOADS, metavar="WORKLOAD")
     add("--brokers", nargs="+", choices=BROKERS, default=BROKERS, help="default: all three")
-    add("--rounds", type=int, default=3, help="default: %(default)s")
+    add("--rounds", type=int, default=Plan.rounds, help="default: %(default)s")
     add("--count", type=int, help="messages in a run; default: the workload's own number")
-    add("--warm-up", type=int, default=100_000, help="unmeasured messages; default: %(default)s")
-    add("--size", type=int, default=1024, help="bytes in a body; default: %(default)s")
+    add(
+        "--warm-up",
+        type=int,
+        default=Plan.warm_up,
+        help="unmeasured messages; default: %(default)s",
+    )
+    add("--size", type=int, default=BODY_BYTES, help="bytes in a body; default: %(default)s")
     add("--serve", type=shlex.split, default=[], help="more for serve: --serve='--stores 1'")
-    add("--folder", type=Path, default=tempfile.gettempdir(), help="on the disk to be measured")
-    add("--generator", type=Path, default="../shared/amqp-load/run", help="default: %(default)s")
     add("--json", type=Path, help="write the report here too, with every round's figures")
-    add("--sync-delay", type=float, metavar="MS", help="make every broker's syncs this much slower")
-    add("--page", metavar="SECTION", help=f"write the report into that section of {PAGE}")
-    options = parser.parse_args()
-    if not options.generator.is_file():
-        parser.error(f"amqp-load is not at {options.generator}; name it with --generator")
-    if "all" in options.workloads:
-        options.workloads = list(WORKLOADS)
-    return options
+    add(
+        "--sync-delay", type=float, default=0, metavar="MS", help="add this to every broker's syncs"
+    )
+    options = parser.parse_args(arguments)
+    plan = Plan(
+        options.workloads,
+        rounds=options.rounds,
+        brokers=options.brokers,
+        count=options.count,
+        warm_up=options.warm_up,
+        sync_delay_ms=options.sync_delay,
+        serve_args=options.serve,
+    )
+    facts = _facts(options)
+    generator = Generator(options.generator, options.size)
+    results = Run(plan, generator, options.folder, options.scale).measure()
 
-
-def sittings(options: argparse.Namespace) -> Iterator[tuple[str, list[str]]]:
-    """One round: each broker to start, with the workloads to run before it is stopped."""
-    compared = [name for name in options.workloads if not WORKLOADS[name].alone]
-    if compared:
-        yield from ((broker, compared) for broker in options.brokers)
-    if Trunkline.name in options.brokers:
-        yield from ((Trunkline.name, [name]) for name in options.workloads if WORKLOADS[name].alone)
-
-
-def make_broker(name: str, folder: Path, queues: list[str], serve_args: list[str]) -> Broker:
-    return PEERS[name](folder, queues) if name in PEERS else Trunkline(folder, queues, serve_args)
-
-
-def sit(name: str, workloads: list[str], options: argparse.Namespace, results: Results) -> None:
-    generator = Generator(options.generator.resolve(), options.size)
-    with (
-        tempfile.TemporaryDirectory(dir=options.folder, prefix="benchmark-") as folder,
-        make_broker(name, Path(folder), [WARM_UP_QUEUE, *workloads], options.serve) as broker,
-    ):
-        results.versions[name] = broker.version
-        # Both peers compile their code as it runs, and a cold one would flatter us.
-        if options.warm_up and not WORKLOADS[workloads[0]].alone:
-            generator.run(broker, WARM_UP_QUEUE, count=options.warm_up)
-        for title in workloads:
-            workload = WORKLOADS[title]
-            trial = Trial(generator, broker, title, options.count or workload.count)
-            figures = workload.measure(trial)
-            print(f"{name}, {title}: {figures}", file=sys.stderr)
-            results.add(title, name, figures)
-
-
-def main() -> None:
-    options = parse_options()
-    hardware = machine.describe(options.folder)
-    results = Results()
-    with tempfile.TemporaryDirectory() as scratch:
-        if options.sync_delay:
-            machine.slow_down_syncs(options.sync_delay, Path(scratch))
-        for _ in range(options.rounds):
-            for name, workloads in sittings(options):
-                sit(name, workloads, options, results)
-
-    command = shlex.join(["python", "-m", "benchmarks", *sys.argv[1:]])
+    command = shlex.join([*parser.prog.split(), *arguments])
     setting = {
         "command": re.sub(r"://\S*@", "://", command),  # without a store's password
         "rounds": options.rounds,
         "body_bytes": options.size,
+        **facts,
         **results.versions,
-        **hardware,
     }
     for label, value in setting.items():
         print(f"{label}: {value}")
     print(results.markdown())
-    if options.page:
-        page.write(PAGE, options.page, setting, results)
     if options.json:
         options.json.write_text(json.dumps(setting | {"results": results.records()}, indent=2))
 
 
+def rewrite_page(arguments: list[str]) -> None:
+    """Measures each section of the performance page, and writes it as soon as it is done."""
+    listing = [f"  {name:12}{', '.join(each.plan.workloads)}" for name, each in SECTIONS.items()]
+    parser = _parser("python -m benchmarks page", rewrite_page.__doc__, ["sections:", *listing])
+    add = parser.add_argument
+    add("sections", nargs="*", metavar="SECTION", help="default: all")
+    add("--rounds", type=int, help="default: each section's own number")
+    add("--file", type=Path, default="docs/performance.md", help="default: %(default)s")
+    options = parser.parse_args(arguments)
+    if unknown := set(options.sections) - set(SECTIONS):
+        parser.error(f"no section {', '.join(unknown)}; there are {', '.join(SECTIONS)}")
+    try:
+        page.check(options.file)
+    except (OSError, ValueError) as error:
+        parser.error(str(error))
+
+    facts, generator, failed = _facts(options), Generator(options.generator), []
+    for name in options.sections or SECTIONS:
+        section, began = SECTIONS[name], time.monotonic()
+        plan = replace(section.plan, rounds=options.rounds or section.plan.rounds)
+        try:
+            results = Run(plan, generator, options.folder, options.scale * section.scale).measure()
+            page.write(options.file, name, results, facts | results.versions)
+        except Exception:  # one missing peer should not cost the other sections their run
+            traceback.print_exc()
+            failed.append(name)
+        else:
+            print(f"{name}: written after {time.monotonic() - began:.0f} s", flush=True)
+    if failed:
+        sys.exit(f"These sections failed, and stand as they were: {' '.join(failed)}")
+
+
+def _parser(command: str, description: str | None, listing: list[str]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        command,
+        description=description,
+        epilog="\n".join(listing),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("--folder", type=Path, default=tempfile.gettempdir(), help="on the disk to be measured")
+    add(
+        "--generator",
+        type=_generator,
+        default="../shared/amqp-load/run",
+        help="default: %(default)s",
+    )
+    add("--scale", type=float, default=1, help="multiplies every size: 0.01 for a quick try")
+    return parser
+
+
+def _generator(text: str) -> Path:
+    if not Path(text).is_file():
+        raise argparse.ArgumentTypeError(f"amqp-load is not at {text}")
+    return Path(text).resolve()
+
+
+def _facts(options: argparse.Namespace) -> page.Facts:
+    facts = machine.describe(options.folder) | {"trunkline": trunkline_version()}
+    return facts if options.scale == 1 else facts | {"sizes": f"{options.scale:g} of those stated"}
+
+
 if __name__ == "__main__":
-    main()
+    if sys.argv[1:2] == ["page"]:
+        rewrite_page(sys.argv[2:])
+    else:
+        run_workloads(sys.argv[1:])

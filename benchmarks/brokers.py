@@ -1,5 +1,6 @@
 """The brokers under test. Each syncs a message to disk before it accepts it."""
 
+import functools
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,6 +8,11 @@ from typing import Any, Protocol, Self
 
 from tests.support import rabbitmq
 from tests.support.server import Server, run_trunkline
+
+
+@functools.cache
+def trunkline_version() -> str:
+    return run_trunkline("--version").stdout.strip().removeprefix("trunkline ")
 
 
 class Broker(Protocol):
@@ -51,7 +57,7 @@ class Trunkline(Server):
 
     @property
     def version(self) -> str:
-        return run_trunkline("--version").stdout.strip()
+        return trunkline_version()
 
     def address(self, queue: str) -> str:
         return queue

@@ -8,13 +8,14 @@ from typing import Any
 
 from benchmarks.brokers import Broker
 
+BODY_BYTES = 1024
 TIME_LIMIT_S = 1800
 
 
 @dataclass(frozen=True)
 class Generator:
     program: Path
-    body_bytes: int
+    body_bytes: int = BODY_BYTES
 
     def run(self, broker: Broker, queue: str, **options: int | str) -> dict[str, Any]:
         """Its report on one run. A lost, repeated or damaged message is an error, not a figure."""

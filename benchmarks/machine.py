@@ -7,21 +7,23 @@ import statistics
 import subprocess
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 SYNCS = 200
 
 
-def describe(folder: Path) -> dict[str, object]:
+def describe(folder: Path) -> dict[str, str]:
     lscpu = subprocess.check_output(["lscpu"], text=True, env=os.environ | {"LC_ALL": "C"})
     model = re.search(r"Model name:\s*(.+)", lscpu)
+    processor = f"{model[1] if model else 'unnamed'} ({platform.machine()})"
+    memory_gib = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
     return {
-        "processor": f"{model[1] if model else 'unnamed'} ({platform.machine()})",
-        "cores": len(os.sched_getaffinity(0)),
-        "memory_gib": round(_mib(Path("/proc/meminfo"), "MemTotal") / 1024),
-        "system": f"{platform.system()} {platform.release()}",
-        "python": platform.python_version(),
-        "fdatasync_median_ms": round(fdatasync_ms(folder), 3),
+        "machine": f"{processor}, {len(os.sched_getaffinity(0))} cores, {memory_gib:.0f} GiB",
+        "median sync": f"{fdatasync_ms(folder):.2f} ms",
+        "system": f"{platform.system()} {platform.release()}, Python {platform.python_version()}",
     }
 
 
@@ -37,27 +39,15 @@ def fdatasync_ms(folder: Path) -> float:
     return statistics.median(times_s) * 1000
 
 
-def peak_memory_mib(pid: int) -> float:
-    """The most that the process has had resident since it started."""
-    return _mib(Path(f"/proc/{pid}/status"), "VmHWM")
-
-
-def cpu_s(*pids: int) -> float:
-    """The processor time that these processes have used."""
-    ticks = 0
-    for pid in pids:
-        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-        ticks += int(fields[11]) + int(fields[12])
-    return ticks / os.sysconf("SC_CLK_TCK")
-
-
-def slow_down_syncs(delay_ms: float, folder: Path) -> None:
-    """For every process that is started from now on."""
-    source, library = Path(__file__).with_name("slow_disk.c"), folder / "slow_disk.so"
-    delay = f"-DDELAY_US={round(delay_ms * 1000)}"
-    subprocess.run(["cc", "-shared", "-fPIC", delay, "-o", library, source], check=True)
-    os.environ["LD_PRELOAD"] = str(library)
-
-
-def _mib(file: Path, field: str) -> float:
-    return int(re.findall(rf"{field}:\s*(\d+) kB", file.read_text())[0]) / 1024
+@contextmanager
+def slower_syncs(delay_ms: float) -> Iterator[None]:
+    """For every process that is started within the block."""
+    if not delay_ms:
+        yield
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        source, library = Path(__file__).with_name("slow_disk.c"), Path(folder, "slow_disk.so")
+        delay = f"-DDELAY_US={round(delay_ms * 1000)}"
+        subprocess.run(["cc", "-shared", "-fPIC", delay, "-o", library, source], check=True)
+        with mock.patch.dict(os.environ, LD_PRELOAD=str(library)):
+            yield

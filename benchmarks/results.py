@@ -2,6 +2,7 @@
 
 import statistics
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from benchmarks.brokers import Trunkline
@@ -10,7 +11,7 @@ from benchmarks.trial import Figures
 
 @dataclass
 class Row:
-    """One figure of one workload, on every broker that gave it."""
+    """One figure of one workload. Its columns are brokers, or cases that the workload names."""
 
     workload: str
     figure: str
@@ -18,7 +19,7 @@ class Row:
 
     @property
     def medians(self) -> dict[str, float]:
-        return {broker: statistics.median(values) for broker, values in self.runs.items()}
+        return {column: statistics.median(values) for column, values in self.runs.items()}
 
     @property
     def ratios(self) -> dict[str, float]:
@@ -27,6 +28,10 @@ class Row:
         ours = peers.pop(Trunkline.name, None)
         return {} if ours is None else {peer: ours / theirs for peer, theirs in peers.items()}
 
+    @property
+    def cells(self) -> dict[str, float]:
+        return self.medians | {f"ratio to {peer}": ratio for peer, ratio in self.ratios.items()}
+
 
 class Results:
     def __init__(self) -> None:
@@ -34,30 +39,42 @@ class Results:
         self._rows: dict[tuple[str, str], Row] = {}
 
     def add(self, workload: str, broker: str, figures: Figures) -> None:
-        for figure, value in figures.items():
-            if value is not None:
-                row = self._rows.setdefault((workload, figure), Row(workload, figure))
-                row.runs[broker].append(value)
+        for figure, given in figures.items():
+            for column, value in (given if isinstance(given, dict) else {broker: given}).items():
+                if value is not None:
+                    row = self._rows.setdefault((workload, figure), Row(workload, figure))
+                    row.runs[column].append(value)
+
+    @property
+    def rounds(self) -> int:
+        return max((len(values) for row in self.rows() for values in row.runs.values()), default=0)
 
     def records(self) -> list[dict[str, object]]:
-        return [
-            vars(row) | {"medians": row.medians, "ratios": row.ratios}
-            for row in self._rows.values()
-        ]
+        return [vars(row) | {"medians": row.medians, "ratios": row.ratios} for row in self.rows()]
 
     def rows(self) -> list[Row]:
         return list(self._rows.values())
 
+    def medians(self, workload: str, figure: str) -> dict[str, float]:
+        return self._rows[workload, figure].medians
+
     def markdown(self) -> str:
-        rows = self.rows()
-        brokers = list(self.versions)
-        peers = [broker for broker in brokers if any(broker in row.ratios for row in rows)]
-        headings = [*brokers, *(f"ratio to {peer}" for peer in peers)]
-        lines = [["workload", "figure", *headings], ["---", "---", *["--:"] * len(headings)]]
-        for row in rows:
-            values = [*map(row.medians.get, brokers), *map(row.ratios.get, peers)]
-            lines.append([row.workload, row.figure, *map(_cell, values)])
-        return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+        """Rows that have the same first column share a table."""
+        tables = defaultdict(list)
+        for row in self.rows():
+            tables[next(iter(row.runs))].append(row)
+        return "\n\n".join(map(_figures_table, tables.values()))
+
+
+def table(lines: Iterable[Iterable[str]]) -> str:
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _figures_table(rows: list[Row]) -> str:
+    columns = list({column: None for row in rows for column in row.cells})
+    head = [["workload", "figure", *columns], ["---", "---", *["--:"] * len(columns)]]
+    body = [[row.workload, row.figure, *map(_cell, map(row.cells.get, columns))] for row in rows]
+    return table(head + body)
 
 
 def _cell(value: float | None) -> str:

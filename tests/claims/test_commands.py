@@ -9,7 +9,7 @@ import subprocess
 import pytest
 from azure.servicebus import ServiceBusMessage, ServiceBusSubQueue
 
-from benchmarks.claims import measure
+from benchmarks.workloads.claims import measure
 from tests.claims.support import KEY, LARGE, key_of, peek
 from trunkline.client import ClaimCheck
 
@@ -78,5 +78,5 @@ def test_no_failure_loses_the_message_or_leaves_a_file(run, client, queue, folde
 
 def test_a_file_is_never_held_in_memory(tmp_path):
     """The benchmark does the same with 2 GiB."""
-    figures = measure(tmp_path, size_mb=112, rounds=1)
+    figures = measure(tmp_path, size_mb=112)
     assert max(peak_mb for _, peak_mb in figures.values()) < 150

@@ -1,7 +1,7 @@
 """The part of the soak that Microsoft's Python SDK drives.
 
-Each function is a client that runs until it fails or is cancelled. The SDK polls for each answer,
-so a receiver gets through about 20 messages or one session a second. The rates stay below that.
+Each function is a client that runs until it fails or is cancelled. A receiver here settles one
+message at a time, and needs about a second for a session, so the rates are low.
 """
 
 import asyncio

@@ -1,21 +1,16 @@
 """Sends a large file through the claim check, against the time it takes to copy and hash it.
 
-    python -m benchmarks.claims --size-mb 2048
-
 Each step is a process of its own, so that its peak memory is known. Times include starting Python.
 The copy is synced, like the stored payload and the receiver's file.
 """
 
-import argparse
 import hashlib
 import os
-import statistics
 import subprocess
 import sys
-import tempfile
-from collections import defaultdict
 from pathlib import Path
 
+from benchmarks.trial import Figures, Trial
 from tests.support.server import TRUNKLINE, Server, environment
 
 COPY = """
@@ -74,47 +69,35 @@ def digest(path: Path) -> bytes:
         return hashlib.file_digest(file, "sha256").digest()
 
 
-def measure(folder: Path, size_mb: int, rounds: int) -> dict[str, tuple[float, float]]:
-    """Each step's median seconds and greatest peak memory."""
+def claims(trial: Trial) -> Figures:
+    """A 2 GiB file through the claim check, beside copying and hashing it."""
+    with trial.scratch() as folder:
+        steps = measure(folder, trial.count)
+    return {
+        name: {"seconds": seconds, "speed, as a ratio": steps[BASELINE][0] / seconds, "peak MB": mb}
+        for name, (seconds, mb) in steps.items()
+    }
+
+
+def measure(folder: Path, size_mb: int) -> dict[str, tuple[float, float]]:
+    """Each step's seconds and peak memory."""
     block = os.urandom(1 << 20)
     with (folder / "original").open("wb") as file:
         file.writelines(number.to_bytes(8) + block[8:] for number in range(size_mb))
         os.fsync(file.fileno())
     expected, copy = digest(folder / "original"), folder / "copy"
-    runs = defaultdict(list)
+    steps = {}
     with Server(folder / "data") as server:
         server.admin().create_queue("files")
         env = environment(
             TRUNKLINE_CONNECTION_STRING=server.connection_string, TRUNKLINE_CLAIM_STORE="store"
         )
-        for _ in range(rounds):
-            for name, command in STEPS.items():
-                runs[name].append(run(command, folder, env))
-                if name.endswith("send"):
-                    continue
-                if digest(copy) != expected:
-                    raise RuntimeError(f"{name} gave other bytes than were sent")
-                for used in (copy, *folder.glob("store/claims/*/payload")):
-                    used.unlink()
-    return {
-        name: (statistics.median(s for s, _ in figures), max(mb for _, mb in figures))
-        for name, figures in runs.items()
-    }
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--size-mb", type=int, default=2048, help="MiB; default: %(default)s")
-    parser.add_argument("--rounds", type=int, default=3, help="default: %(default)s")
-    parser.add_argument("--folder", help="on the disk to be measured")
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory(dir=options.folder, prefix="benchmark-") as folder:
-        figures = measure(Path(folder), options.size_mb, options.rounds)
-    print(f"{'':18}{'seconds':>9}{'MiB/s':>8}{'speed ratio':>13}{'peak MB':>9}")
-    for name, (seconds, peak_mb) in figures.items():
-        rate, ratio = options.size_mb / seconds, figures[BASELINE][0] / seconds
-        print(f"{name:18}{seconds:9.2f}{rate:8.0f}{ratio:13.2f}{peak_mb:9.0f}")
-
-
-if __name__ == "__main__":
-    main()
+        for name, command in STEPS.items():
+            steps[name] = run(command, folder, env)
+            if name.endswith("send"):
+                continue
+            if digest(copy) != expected:
+                raise RuntimeError(f"{name} gave other bytes than were sent")
+            for used in (copy, *folder.glob("store/claims/*/payload")):
+                used.unlink()
+    return steps

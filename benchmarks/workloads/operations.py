@@ -1,25 +1,17 @@
-"""Measures searching and purging a backlog, and the console with many entities.
+"""Searching and purging a backlog, and the console with many entities.
 
 While a search runs, another client sends to a queue in the same store. Its latency is compared
 with its own in the same run, just before and just after.
 """
 
-import argparse
 import asyncio
 import json
 import random
-import statistics
-import tempfile
 import time
 from collections.abc import Callable
-from pathlib import Path
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-
-from benchmarks import machine
 from benchmarks.brokers import Trunkline
+from benchmarks.trial import Figures, Trial
 from tests.support.browser import chromium, sign_in
 from tests.support.operator import Operator
 from trunkline.amqp.message import Message, Properties, data_body
@@ -31,6 +23,20 @@ from trunkline.remote.sender import RemoteSender
 BACKLOG = "backlog"
 PAUSE_S = 0.002  # on average between sends, so that they fall on any moment of a search
 QUIET_S = 3
+
+
+def search(trial: Trial) -> Figures:
+    """Search a million messages and purge them, while another client sends to the same store."""
+    with trial.trunkline("other", serve_args=["--stores", "1"]) as server:
+        return asyncio.run(measure_backlog(server, trial.count, trial.generator.body_bytes))
+
+
+def console(trial: Trial) -> Figures:
+    """The console's pages and the metrics, with 10,000 entities that each have messages."""
+    with trial.scratch() as folder:
+        (config := folder / "entities.toml").write_text(many_entities(trial.count))
+        with trial.trunkline(serve_args=["--config", str(config)]) as server:
+            return measure_console(server, trial.count)
 
 
 def order(number: int, size: int) -> bytes:
@@ -68,25 +74,27 @@ async def beside(sender: RemoteSender, job: Callable[[], object]) -> tuple[float
     return time.perf_counter() - began, latencies
 
 
-async def measure_backlog(server: Trunkline, count: int, size: int) -> Table:
+def p99(values: list[float]) -> float:
+    return sorted(values)[len(values) * 99 // 100]
+
+
+async def measure_backlog(server: Trunkline, count: int, size: int) -> Figures:
     api = Operator(server)
     api.create(BACKLOG, max_size_mb=100_000)
 
     def job(operation: str, expected: int, **fields: object) -> Callable[[], None]:
         def run() -> None:
             if (matched := api.walk(operation, BACKLOG, **fields)) != expected:
-                raise SystemExit(f"The {operation} matched {matched} messages, not {expected}.")
+                raise RuntimeError(f"The {operation} matched {matched} messages, not {expected}.")
 
         return run
 
     jobs = {
-        "search by text": job("search", 1, text=f"#{count - 1}#"),
-        "search by filter": job("search", 1, sql=f"n = {count - 1} AND region = 'eu'"),
+        "by text": job("search", 1, text=f"#{count - 1}#"),
+        "by filter": job("search", 1, sql=f"n = {count - 1} AND region = 'eu'"),
         "purge": job("purge", count, states=["active"]),
     }
-    table = Table(
-        "", "seconds", "send p50, ms", "send p99, ms", "usual p99, ms", "ratio", box=box.MARKDOWN
-    )
+    figures: Figures = {}
     endpoint = Endpoint.from_connection_string(server.connection_string)
     async with await RemoteConnection.open(endpoint) as bus:
         await fill(await bus.sender(BACKLOG), count, size)
@@ -96,11 +104,13 @@ async def measure_backlog(server: Trunkline, count: int, size: int) -> Table:
         for name, run in jobs.items():
             took_s, during = await beside(sender, run)
             _, after = await beside(sender, lambda: time.sleep(QUIET_S))
-            busy, usual = (statistics.quantiles(each, n=100) for each in (during, before + after))
-            figures = took_s, busy[49], busy[98], usual[98], busy[98] / usual[98]
-            table.add_row(name, *[f"{figure:.2f}" for figure in figures])
+            figures[name] = {
+                "seconds": took_s,
+                "the sender's p99, ms": p99(during),
+                "its usual p99, ms": p99(before + after),
+            }
             before = after
-    return table
+    return figures
 
 
 def many_entities(count: int) -> str:
@@ -112,18 +122,18 @@ def many_entities(count: int) -> str:
     return "\n".join(queues + subscriptions)
 
 
-def measure_console(server: Trunkline, count: int) -> Table:
+def measure_console(server: Trunkline, count: int) -> Figures:
     api = Operator(server)
     for path in [f"queue-{n}" for n in range(count // 2)] + [
         f"topic-{n}" for n in range(count // 20)
     ]:
         api.send(path, "hello")
-    table = Table(f"With {count:,} entities, each with messages", "ms", box=box.MARKDOWN)
+    figures: Figures = {}
 
     def timed(name: str, action: Callable[[], object]) -> None:
         began = time.perf_counter()
         action()
-        table.add_row(name, f"{(time.perf_counter() - began) * 1000:.0f}")
+        figures[name] = {"ms": (time.perf_counter() - began) * 1000}
 
     with chromium() as browser:
         page = browser.new_page()
@@ -144,29 +154,4 @@ def measure_console(server: Trunkline, count: int) -> Table:
         shows("the list, sorted by depth", "#/entities?sort=active", ".sort")
         shows("the overview", "#/", ".stat")
     timed("a scrape of the metrics", lambda: api.fetch("GET", "metrics"))
-    return table
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.operations", description=__doc__)
-    parser.add_argument("--messages", type=int, default=1_000_000, help="0 leaves that part out")
-    parser.add_argument("--size", type=int, default=1024, help="of a body, in bytes")
-    parser.add_argument("--entities", type=int, default=10_000, help="0 leaves that part out")
-    options = parser.parse_args()
-    console = Console(width=120)
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        for label, value in machine.describe(folder).items():
-            print(f"{label}: {value}")
-        if options.messages:
-            with Trunkline(folder / "backlog", ["other"], ["--stores", "1"]) as server:
-                console.print(server.version)
-                console.print(asyncio.run(measure_backlog(server, options.messages, options.size)))
-        if options.entities:
-            (config := folder / "entities.toml").write_text(many_entities(options.entities))
-            with Trunkline(folder / "entities", [], ["--config", str(config)]) as server:
-                console.print(measure_console(server, options.entities))
-
-
-if __name__ == "__main__":
-    main()
+    return figures

@@ -1,0 +1,35 @@
+"""The sections of the performance page, in the page's order, and what fills each."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from benchmarks.results import Results
+from benchmarks.run import Plan
+from benchmarks.workloads import cluster
+
+
+@dataclass(frozen=True)
+class Section:
+    plan: Plan
+    scale: float = 1  # of the workloads' own sizes
+    chart: str | None = None  # its file, beside the page
+    remark: Callable[[Results], str] | None = None  # a paragraph that follows from the figures
+
+
+SECTIONS = {
+    "peers": Section(Plan(["throughput", "senders", "latency", "fill-drain"]), chart="peers.svg"),
+    # Half the messages, since each takes longer, but the same 100,000 to warm up.
+    "slow-disk": Section(
+        Plan(["throughput", "senders"], sync_delay_ms=2, warm_up=200_000), scale=0.5
+    ),
+    "features": Section(
+        Plan(["settle-second", "topic", "large", "partitioned", "tls", "sessions"], rounds=1)
+    ),
+    "scale": Section(Plan(["entities", "connections", "tls-connections", "scheduled"], rounds=1)),
+    "backlog": Section(Plan(["start-up", "backlog"], rounds=1)),
+    "cluster": Section(Plan(["postgres", "throttled", "nodes"]), remark=cluster.model),
+    "federation": Section(Plan(["move", "move-far"])),
+    "client": Section(Plan(["client-send"], rounds=1)),
+    "claims": Section(Plan(["claims"], rounds=1)),
+    "operations": Section(Plan(["search", "console"], rounds=1)),
+}

@@ -1,0 +1,45 @@
+"""What is measured. A workload's docstring is its entry in `--help`."""
+
+from benchmarks.trial import Workload
+from benchmarks.workloads import (
+    claims,
+    client,
+    cluster,
+    features,
+    federation,
+    operations,
+    peers,
+    scale,
+)
+
+WORKLOADS = {
+    "throughput": Workload(peers.throughput, 200_000, compared=True),
+    "senders": Workload(peers.senders, 48_000, compared=True),
+    "latency": Workload(peers.latency, 5_000, compared=True),
+    "fill-drain": Workload(peers.fill_drain, 200_000, compared=True),
+    # RabbitMQ refuses this mode, and Artemis answers with the other one.
+    "settle-second": Workload(features.settle_second, 200_000),
+    "topic": Workload(features.topic, 100_000),
+    "large": Workload(features.large, 2000),
+    "partitioned": Workload(features.partitioned, 200_000),
+    "tls": Workload(features.tls, 100_000),
+    "sessions": Workload(features.sessions, 100_000),
+    "entities": Workload(scale.entities, 200_000),
+    "connections": Workload(scale.connections, 100_000),
+    "tls-connections": Workload(scale.tls_connections, 100_000),
+    "scheduled": Workload(scale.scheduled, 1_000_000),
+    "start-up": Workload(scale.start_up, 0),
+    "backlog": Workload(scale.backlog, 10_000_000),
+    "postgres": Workload(cluster.postgres, 200_000),
+    "throttled": Workload(cluster.throttled, 16_000),
+    "nodes": Workload(cluster.nodes, 120_000),
+    "move": Workload(federation.move, 150_000),
+    "move-far": Workload(federation.move_far, 150_000),
+    "move-ordered": Workload(federation.move_ordered, 150_000),
+    "client-send": Workload(client.send, 6000),
+    "client-receive": Workload(client.receive, 2000),
+    "client-outage": Workload(client.outage, 0),
+    "claims": Workload(claims.claims, 2048),  # MiB
+    "search": Workload(operations.search, 1_000_000),
+    "console": Workload(operations.console, 10_000),  # entities
+}

@@ -1,0 +1,177 @@
+"""A cluster on PostgreSQL, and what partitions gain when the stores are the limit."""
+
+import asyncio
+import math
+import os
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import uvloop
+
+from benchmarks.brokers import RabbitMQ, Trunkline
+from benchmarks.results import Results
+from benchmarks.trial import QUEUE, Figures, Trial, side_by_side
+from tests.support.cluster import Cluster
+from tests.support.postgres import Postgres
+from tests.support.usage import cpu_s
+from trunkline.broker.broker import Broker
+from trunkline.broker.catalogue import Catalogue
+from trunkline.broker.namespace import Namespace
+from trunkline.broker.records import Changes
+from trunkline.broker.storage import Store
+from trunkline.cli.config.settings import Settings
+from trunkline.cli.server.certificates import ensure_authority
+from trunkline.cli.server.node import run_node
+from trunkline.cli.server.opening import Opening
+from trunkline.payloads import open_store
+from trunkline.servicebus.connection_string import ROOT_KEY_NAME
+from trunkline.servicebus.entities import EntityDescription, Kind
+from trunkline.store import sqlite_files
+from trunkline.store.catalogue_sqlite import SqliteCatalogueStore
+from trunkline.store.sqlite import SqliteStore
+
+WINDOW = 1000
+STORE_RATE = 2000  # messages a second; low enough that the processor is never the limit
+SIZES = {"1 node": 1, "2 nodes": 2, "4 nodes": 4}
+NODES_US, POSTGRES_US = "the nodes together, CPU µs a message", "PostgreSQL, CPU µs a message"
+LOAD = 0.6  # of its one core, which a node of the model uses
+
+
+def postgres(trial: Trial) -> Figures:
+    """As throughput: one node on PostgreSQL, and a RabbitMQ quorum queue."""
+
+    def rate(broker: Any) -> float:
+        trial.load(broker, count=trial.count // 2 + 1)  # to warm up
+        return trial.load(broker, window=WINDOW)["msg_per_s"]
+
+    with trial.scratch() as folder, RabbitMQ(folder, [QUEUE]) as peer:
+        trial.versions[peer.name] = peer.version
+        theirs = rate(peer)
+    with _cluster(trial, 1) as (cluster, _):
+        (node,) = cluster.nodes
+        with node.admin() as admin:
+            admin.create_queue(QUEUE)
+        ours = rate(_target(node.port, node.key, node.pid))
+    return {"msg/s": {Trunkline.name: ours, peer.name: theirs}}
+
+
+def nodes(trial: Trial) -> Figures:
+    """Four partitioned queues, whose clients are spread over 1, 2 and 4 nodes."""
+    share = trial.count // 4 + 1
+    figures: dict[str, Any] = defaultdict(dict)
+    for column, size in SIZES.items():
+        with _cluster(trial, size) as (cluster, database):
+            runs = []
+            for number in range(4):
+                node = cluster.nodes[number % size]
+                with node.admin() as admin:
+                    admin.create_queue(f"q{number}", enable_partitioning=True)
+                target = _target(node.port, node.key, node.pid)
+                runs.append(partial(trial.load, target, f"q{number}", count=share, window=WINDOW))
+            groups = {NODES_US: [node.pid for node in cluster.nodes], POSTGRES_US: [database.pid]}
+            before = {name: cpu_s(*pids) for name, pids in groups.items()}
+            with ThreadPoolExecutor(len(runs)) as pool:
+                list(pool.map(lambda run: run(), runs))
+            for name, pids in groups.items():
+                figures[name][column] = (cpu_s(*pids) - before[name]) / (4 * share) * 1e6
+    return figures
+
+
+def model(results: Results) -> str:
+    """At a million messages a second, each microsecond of a message's cost is a core."""
+    costs_us = results.medians("nodes", NODES_US)
+    crossing = [1 - 1 / SIZES[column] for column in costs_us]
+    crossing_us, own_us = statistics.linear_regression(crossing, list(costs_us.values()))
+    cores = round(own_us) + round(crossing_us)
+    database_cores = max(results.medians("nodes", POSTGRES_US).values())
+    return (
+        "**A model, not a measurement, for 1 million messages a second.** With N nodes, all but one"
+        " in N of the messages cross between nodes. The line that best fits the nodes' three costs"
+        f" gives {own_us:.0f} µs a message, and {crossing_us:.0f} µs more if it crosses. So a large"
+        f" cluster needs about {cores} cores for its nodes and {database_cores:.0f} for"
+        f" PostgreSQL. A node uses one core, so at {LOAD:.0%} load that is about"
+        f" {math.ceil(cores / LOAD)} nodes."
+    )
+
+
+def throttled(trial: Trial) -> Figures:
+    """A plain queue and a partitioned one, on four SQLite stores of the same limited rate."""
+
+    async def measure(folder: Path) -> Figures:
+        cases = {}
+        async with run_node(Settings(data=folder, ports=(0,)), opener=_open_throttled) as node:
+            target = _target(node.ports[0], node.connection.key or "", os.getpid())
+            for name, partitioned in (("plain", False), ("partitioned", True)):
+                description = EntityDescription(Kind.QUEUE, enable_partitioning=partitioned)
+                await node.namespace.administration.create(name, description)
+                report = await asyncio.to_thread(trial.load, target, name, window=WINDOW)
+                cases[name] = {"msg/s": report["msg_per_s"]}
+        return side_by_side(**cases)
+
+    with trial.scratch() as folder:
+        return uvloop.run(measure(folder))
+
+
+class ThrottledStore:
+    """A store on a slow disk: a commit takes as long as its new messages need at STORE_RATE."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._messages = 0
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._store, name)
+
+    async def write(self, changes: Changes) -> None:
+        self._messages += len(changes.bodies)
+        await self._store.write(changes)
+
+    async def commit(self, changes: Changes) -> None:
+        done_s = time.monotonic() + (self._messages + len(changes.bodies)) / STORE_RATE
+        self._messages = 0
+        await self._store.commit(changes)
+        await asyncio.sleep(done_s - time.monotonic())
+
+
+@asynccontextmanager
+async def _open_throttled(opening: Opening) -> AsyncIterator[Namespace]:
+    async def open_one(index: int) -> Any:
+        path = sqlite_files.store_path(opening.folder, index)
+        sqlite_files.create(path, catalogue.incarnation, index)
+        return ThrottledStore(await SqliteStore.open(path, catalogue.incarnation, index))
+
+    ensure_authority(opening.folder, [])
+    async with AsyncExitStack() as exits:
+        store = await SqliteCatalogueStore.open(opening.folder / "catalogue.db")
+        exits.push_async_callback(store.close)
+        catalogue = await Catalogue.open(store, opening.new_identity(), [opening.new_root_key()])
+        brokers = [Broker(i, partial(open_one, i), catalogue, opening.clock) for i in range(4)]
+        for broker in brokers:
+            await broker.start()
+            exits.push_async_callback(broker.stop)
+        yield Namespace(catalogue, store, brokers, open_store(opening.folder), opening.clock)
+
+
+@contextmanager
+def _cluster(trial: Trial, size: int) -> Iterator[tuple[Cluster, Postgres]]:
+    with (
+        trial.scratch() as folder,
+        Postgres(shared_buffers="128MB") as database,  # so every setting is PostgreSQL's default
+        Cluster(folder, [database.new_database()], size=size) as cluster,
+    ):
+        trial.versions["postgresql"] = database.sql("SHOW server_version").split()[0]
+        yield cluster, database
+
+
+def _target(port: int, key: str, pid: int) -> Any:
+    return SimpleNamespace(
+        name="trunkline", port=port, user=ROOT_KEY_NAME, password=key, pid=pid, address=str
+    )

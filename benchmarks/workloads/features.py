@@ -1,0 +1,104 @@
+"""What each of Trunkline's features costs."""
+
+import asyncio
+
+import uvloop
+from azure.servicebus.management import SqlRuleFilter
+
+from benchmarks.driver import consume, driving, for_each
+from benchmarks.trial import QUEUE, Figures, Trial, Value, rates, side_by_side
+from tests.support.usage import peak_memory_mib
+from trunkline.amqp.message import Message, data_body
+from trunkline.remote.links import check
+
+
+def settle_second(trial: Trial) -> Figures:
+    """As throughput, with the broker confirming each completion, as in peek-lock."""
+    with trial.trunkline(QUEUE) as server:
+        report = trial.load(server, window=1000, settle="second")
+    if report["settle"] != "second":
+        raise RuntimeError("The server fell back to settling first")
+    return rates(report)
+
+
+def topic(trial: Trial) -> Figures:
+    """As throughput, on a topic with 10 SQL-filtered subscriptions, of which one matches."""
+    with trial.trunkline() as server, server.admin() as admin:
+        admin.create_topic("t")
+        for number in range(10):
+            admin.create_subscription("t", f"s{number}")
+            admin.delete_rule("t", f"s{number}", "$Default")
+            wanted = SqlRuleFilter(f"seq = -{number}" if number else "seq >= 0")
+            admin.create_rule("t", f"s{number}", "r", filter=wanted)
+        return rates(trial.load(server, "t", window=1000, receive_address="t/Subscriptions/s0"))
+
+
+def large(trial: Trial) -> Figures:
+    """Ten 100 MB messages sent at once and then received at once, beside small ones."""
+
+    async def run() -> Figures:
+        async with driving(trial) as driver:
+            await driver.queue(QUEUE)
+            queue = await driver.queue("large", max_message_size_kb=102_400, max_size_mb=2048)
+            pairs = [await driver.pair(await driver.connect(), queue) for _ in range(10)]
+            message = Message(body=data_body(bytes(trial.scaled(100 * 2**20 - 1024)))).encode()
+
+            async def move() -> None:
+                await for_each(lambda pair: check(pair[0].send([message])), pairs)
+                await for_each(lambda pair: consume(pair[1], 1), pairs)
+
+            # The generator is another process, so this one's copying does not delay it.
+            beside = asyncio.to_thread(trial.load, driver.server, window=100, rate=200)
+            report, _ = await asyncio.gather(beside, move())
+            return {
+                "small messages, p50 ms": report["e2e_p50_ms"],
+                "small messages, p99 ms": report["e2e_p99_ms"],
+                "peak MiB": peak_memory_mib(driver.server.pid),
+            }
+
+    return uvloop.run(run())
+
+
+def partitioned(trial: Trial) -> Figures:
+    """As throughput and latency, on a plain queue and on a partitioned one."""
+
+    def case(partitioning: bool) -> dict[str, Value]:
+        with trial.trunkline() as server:
+            server.create_queue(QUEUE, enable_partitioning=partitioning)
+            busy = trial.load(server, window=1000)
+            lone = trial.load(server, window=1, count=trial.count // 100 + 1)
+        return {"msg/s": busy["msg_per_s"], "one in flight, p50 ms": lone["e2e_p50_ms"]}
+
+    return _without_and_with(case(False), case(True))
+
+
+def tls(trial: Trial) -> Figures:
+    """One queue in plain text, and over TLS."""
+
+    async def case(encrypted: bool) -> dict[str, Value]:
+        async with driving(trial, encrypted) as driver:
+            pair = await driver.pair(await driver.connect(), await driver.queue(QUEUE))
+            return await driver.cost([pair], batch=500)
+
+    return _without_and_with(uvloop.run(case(False)), uvloop.run(case(True)))
+
+
+def sessions(trial: Trial) -> Figures:
+    """100 queues with a receiver each, and 100 sessions of one queue with a receiver each."""
+
+    async def case(in_sessions: bool) -> dict[str, Value]:
+        # The sessions share a store, and so its commits. The queues must too.
+        async with driving(trial, serve_args=["--stores", "1"]) as driver:
+            bus = await driver.connect()
+            if in_sessions:
+                await driver.queue(QUEUE, requires_session=True)
+                pairs = [await driver.pair(bus, QUEUE, f"s{n}") for n in range(100)]
+            else:
+                pairs = [await driver.pair(bus, queue) for queue in await driver.queues(100)]
+            return await driver.cost(pairs, batch=50)
+
+    return _without_and_with(uvloop.run(case(False)), uvloop.run(case(True)))
+
+
+def _without_and_with(plain: dict[str, Value], featured: dict[str, Value]) -> Figures:
+    return side_by_side(**{"without": plain, "with": featured})
