@@ -2,21 +2,17 @@
 
 import base64
 import os
-import re
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from tests.claims.support import KEY, LARGE, OTHER_KEY, key_of
+from tests.support.manual import ROOT, Page
 from trunkline.client.claims.desk import Desk
-
-ROOT = Path(__file__).parents[2]
 
 
 def test_the_documented_claim_is_read(folder):
-    page = (ROOT / "docs/reference/claim-format.md").read_text()
-    body = re.search(r"```json\n(.*?)```", page, re.DOTALL)[1].encode()
+    body = Page("docs/reference/claim-format.md").block("json", "keepUntil").encode()
     folder.put(key_of(body), [b"hello"])
     [payload] = Desk(folder, other_stores={"s3://payloads/eu": folder}).check_out(body)
     assert payload.read() == b"hello"

@@ -1,22 +1,20 @@
 """The programs in docs/connecting.md, run as that page says."""
 
-import re
 import shutil
 import sys
 
 import pytest
 
 from tests.interop.programs import HERE, environment, go_tool, node_modules, run
+from tests.support.manual import Page
 
 pytestmark = pytest.mark.servers
-
-PAGE = HERE.parents[1] / "docs" / "connecting.md"
 
 
 @pytest.fixture
 def says_hello(server, name, tmp_path):
     def check(language, file, *command):
-        (program,) = re.findall(f"```{language}\n(.*?)```", PAGE.read_text(), re.DOTALL)
+        program = Page("docs/connecting.md").block(language)
         program = program.replace("orders", name).replace("5672", str(server.port))
         (tmp_path / file).write_text(program)
         shutil.copy(server.ca_file, tmp_path)

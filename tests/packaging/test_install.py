@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.docs.quickstart import follow_the_readme
+from tests.docs.terminal import Terminal
 from tests.support import server
 from tests.support.server import Server
 
@@ -43,8 +45,8 @@ def wheel(tmp_path_factory):
 @pytest.fixture
 def scripts(tmp_path, monkeypatch):
     """The `bin` folder of a new, empty venv, which `Server` then runs Trunkline from."""
-    venv.create(tmp_path / "venv", with_pip=True)
-    scripts = tmp_path / "venv/bin"
+    venv.create(tmp_path / ".venv", with_pip=True)
+    scripts = tmp_path / ".venv/bin"
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("PYTHONPATH", raising=False)
     monkeypatch.setattr(server, "TRUNKLINE", [scripts / "trunkline"])
@@ -60,19 +62,9 @@ def binaries(scripts):
     return list(scripts.parent.glob("lib/*/site-packages/trunkline/**/*.so"))
 
 
-def check_readme_examples(scripts):
-    blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / "README.md").read_text(), re.M | re.S)
-    examples = [block for block in blocks if "TRUNKLINE_CONNECTION_STRING" in block]
-    assert {"async def" in example for example in examples} == {False, True}
-    for number, example in enumerate(examples):
-        with Server(Path.cwd() / f"data-{number}") as running:
-            printed = run(
-                *(scripts / "python", "-c", example),
-                TRUNKLINE_CONNECTION_STRING=running.connection_string,
-                TRUNKLINE_CA_FILE=running.ca_file,
-            )
-        (sent,) = re.findall(r'ServiceBusMessage\(\s*"([^"]+)"', example)
-        assert sent in printed
+def check_readme_examples():
+    with Server(Path.cwd() / "data") as running:
+        follow_the_readme(Terminal(Path.cwd(), TRUNKLINE_DATA=str(running.folder)))
 
 
 def test_the_wheel_is_compiled_and_runs_the_readme(wheel, scripts):
@@ -80,7 +72,7 @@ def test_the_wheel_is_compiled_and_runs_the_readme(wheel, scripts):
 
     assert binaries(scripts)
     assert "(compiled)" in run(scripts / "trunkline", "--version")
-    check_readme_examples(scripts)
+    check_readme_examples()
 
 
 def test_a_git_url_installs_without_a_compiler_and_runs_the_readme(scripts, monkeypatch):
@@ -90,7 +82,7 @@ def test_a_git_url_installs_without_a_compiler_and_runs_the_readme(scripts, monk
 
     assert not binaries(scripts)
     assert "(plain)" in run(scripts / "trunkline", "--version")
-    check_readme_examples(scripts)
+    check_readme_examples()
 
 
 def test_the_wheel_holds_every_file_of_the_package(wheel):
