@@ -55,9 +55,13 @@ HOT_MODULES = [
     "federation/splice.py",
     "gateway/amqp/inlet.py",
     "gateway/amqp/outlet.py",
+    "store/postgres_rows.py",
     "store/rows.py",
     "store/sqlite.py",
+    "store/sqlite_bodies.py",
     "store/sqlite_checksums.py",
+    "store/sqlite_packs.py",
+    "store/sqlite_records.py",
     "store/sqlite_writes.py",
 ]
 

@@ -21,6 +21,8 @@ from trunkline.cli.config.settings import Settings
 from trunkline.cli.errors import CommandError
 from trunkline.cli.server.modes import EMULATOR_KEY, Mode
 from trunkline.cli.server.node import run_node
+from trunkline.store.sqlite_bodies import read_bodies
+from trunkline.store.sqlite_records import copy_from
 
 
 async def test_a_running_namespace_arrives_whole_and_clients_need_no_change(tmp_path):
@@ -48,12 +50,14 @@ async def test_a_running_namespace_arrives_whole_and_clients_need_no_change(tmp_
 
 async def test_every_row_of_every_store_arrives(sample, tmp_path):
     await restore(sample.file, data=tmp_path / "new")
-    queries = [f"SELECT * FROM {table}" for table in ("bodies", "seen", "session_states", "marks")]
+    queries = [f"SELECT * FROM {table}" for table in ("seen", "session_states", "marks")]
     queries += ["SELECT * FROM copies WHERE payload IS NULL", "SELECT * FROM tallies"]
 
     def rows(folder, index):
         with closing(sqlite3.connect(folder / f"store-{index}.db")) as db:
-            return [sorted(db.execute(query)) for query in queries]
+            tables = [sorted(db.execute(query)) for query in queries]
+            ids = [copy_from(row).body_id for row in db.execute("SELECT * FROM copies")]
+            return tables, read_bodies(lambda *query: db.execute(*query).fetchall(), ids)
 
     for index in range(4):
         assert rows(tmp_path / "new", index) == rows(sample.folder, index)

@@ -253,7 +253,7 @@ async def test_a_deleted_queue_leaves_nothing_behind(bus):
     await bus.admin.delete("q")
     await bus.queue("q")
     assert await bus.take("q") == []
-    await eventually(lambda: bus.rows("copies") + bus.rows("bodies") + bus.rows("tallies") == 0)
+    await eventually(lambda: bus.rows("copies") + bus.rows("packs") + bus.rows("tallies") == 0)
 
 
 async def test_only_what_is_really_idle_is_deleted(bus):
@@ -283,8 +283,8 @@ async def test_a_damaged_body_is_never_delivered_and_other_stores_serve_on(bus):
     await bus.send("q", "pay 100")
     await bus.stop()
     with sqlite3.connect(bus.folder / f"store-{store}.db") as db:
-        [data] = db.execute("SELECT data FROM bodies").fetchone()
-        db.execute("UPDATE bodies SET data = ?", [data.replace(b"100", b"900")])
+        [data] = db.execute("SELECT data FROM packs").fetchone()
+        db.execute("UPDATE packs SET data = ?", [data.replace(b"100", b"900")])
     db.close()
     await bus.start()
     with refused(Fault.BUSY):

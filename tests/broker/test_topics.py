@@ -16,14 +16,14 @@ async def test_copies_share_one_body_which_goes_with_the_last(bus):
     await bus.topic("t")
     a, b = await bus.subscription("t", "a"), await bus.subscription("t", "b")
     await bus.send("t", "m")
-    assert (bus.rows("bodies"), bus.rows("copies")) == (1, 2)
+    assert (bus.rows("packs"), bus.rows("copies")) == (1, 2)
     await bus.settle(a, await bus.take(a), Verdict.ABANDON, mine="a")
     await bus.settle(a, await bus.take(a))
     await bus.restart()
     taken = await bus.take(b)
     assert (texts(taken), decoded(taken[0]).application_properties) == (["m"], {})
     await bus.settle(b, taken)
-    assert bus.rows("bodies") == 0
+    assert bus.rows("packs") == 0
     assert (await bus.counts("t")).size_bytes == 0
 
 

@@ -161,12 +161,10 @@ async def test_salvage_reads_past_broken_pages(tmp_path):
     data = bytearray((folder / "store-0.db").read_bytes())
     pages = [(at, bytes(data[at : at + PAGE_BYTES])) for at in range(0, len(data), PAGE_BYTES)]
     with closing(sqlite3.connect(folder / "store-0.db")) as db:
-        rows = db.execute("SELECT sequence, checksum FROM copies")
-        checksums = {n: crc.to_bytes(4).lstrip(b"\0") for n, crc in rows}  # as SQLite packs it
-    # A copy's row ends with its checksum, which neither its body nor an index has.
+        records = dict(db.execute("SELECT sequence, record FROM copies"))
     spoiled = set()
     for at, page in pages:
-        held = {n for n, crc in checksums.items() if page[0] == 10 and crc in page}
+        held = {n for n, record in records.items() if record in page}
         if held & {200, 205, 1000, 1005}:
             data[at : at + PAGE_BYTES] = bytes(PAGE_BYTES)
             spoiled |= held

@@ -124,7 +124,7 @@ class World:
         for site in self.sites.values():
             for disk in site.database.disks:
                 tallied = "tallies WHERE (messages OR size) AND lane % 16 != 13"  # 13: states
-                if disk.rows("bodies") or disk.rows(tallied):
+                if disk.rows("packs") or disk.rows(tallied):
                     raise Broken(
                         "nothing left", f"an empty store of {site.name} has bodies or counts"
                     )

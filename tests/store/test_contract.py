@@ -187,3 +187,30 @@ async def test_reads_agree_with_a_model(store, seed):
         assert found == [each for each in due if each[0] <= 10][:limit]
         if chance.random() < 0.5:
             assert await store.next_due_ms() == (due[0][0] if due else None)
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_bodies_agree_with_a_model(store, seed):
+    chance = random.Random(seed)
+    model, last = {}, 0
+    for _ in range(60):
+        ids = sorted(model)
+        start = chance.randint(0, len(ids))
+        gone = ids[start : start + chance.randint(0, 150) : chance.choice([1, 1, 2, 7])]
+        sizes = [chance.choice([1, 900, 900, 900, 30_000]) for _ in range(chance.randint(0, 100))]
+        new = {last + number: chance.randbytes(size) for number, size in enumerate(sizes, 1)}
+        last += len(new)
+        gone += [body_id for body_id in new if chance.random() < 0.02]
+        chance.shuffle(gone)
+        added = [copy(16 + (chance.random() < 0.05), body_id, body_id) for body_id in new]
+        await store.commit(changes(bodies=list(new.items()), added=added, freed=gone))
+        model |= new
+        for body_id in gone:
+            del model[body_id]
+        wanted = [body_id for body_id in model if chance.random() < 0.7]
+        assert await store.bodies(wanted) == {body_id: model[body_id] for body_id in wanted}
+        for body_id in gone[:3]:
+            with pytest.raises(StoreError, match=f"body {body_id} is missing"):
+                await store.bodies([body_id])
+    await store.commit(changes(freed=list(model)))
+    assert (await store.summary()).last_body_id == 0

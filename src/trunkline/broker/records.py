@@ -84,7 +84,7 @@ class Changes:
     """A store applies these as if in the order in which they are listed."""
 
     def __init__(self) -> None:
-        self.bodies: list[tuple[int, bytes]] = []  # rising, consecutive ids
+        self.bodies: list[tuple[int, bytes]] = []  # with ids that are not in use
         self.removed: dict[int, list[int]] = {}  # sequence numbers, by lane
         self.added: list[Copy] = []
         self.freed: list[int] = []  # bodies that go

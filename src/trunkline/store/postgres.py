@@ -12,8 +12,14 @@ from trunkline.broker.storage import StoreError, Summary
 from trunkline.store import postgres_schema as schemas
 from trunkline.store.postgres_connection import CALL_TIMEOUT_S, Connection, Database
 from trunkline.store.postgres_heads import NOTHING, Heads
-from trunkline.store.postgres_rows import arguments_for, copies_in, decode_text, encode_text
-from trunkline.store.rows import COPY_COLUMNS, read_bodies, runs
+from trunkline.store.postgres_rows import (
+    arguments_for,
+    bodies_in,
+    copies_in,
+    decode_text,
+    encode_text,
+)
+from trunkline.store.rows import COPY_COLUMNS, runs
 
 STATEMENT_BYTES_MAX = 16 << 20  # of bodies; more go in further statements of the transaction
 
@@ -218,8 +224,8 @@ class PostgresStore:
 
     async def bodies(self, ids: Sequence[int]) -> dict[int, bytes]:
         if len(ranges := runs(list(ids))) == 1:
-            return read_bodies(ids, await self._db.rows(_BODY_RUN, *ranges[0]))
-        return read_bodies(ids, await self._db.rows(_BODIES, ids))
+            return bodies_in(ids, await self._db.rows(_BODY_RUN, *ranges[0]))
+        return bodies_in(ids, await self._db.rows(_BODIES, ids))
 
     async def seen(self, partition: int, keys: Sequence[str], now_ms: int) -> list[tuple[str, int]]:
         rows = await self._db.rows(_SEEN, partition, list(map(encode_text, set(keys))), now_ms)

@@ -1,12 +1,11 @@
 """Records as rows, in the order of columns that both databases use."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, Final
 
 from zlib_ng.zlib_ng import crc32
 
 from trunkline.broker.records import STORED, Copy
-from trunkline.broker.storage import StoreDamaged
 
 COPY_COLUMNS: Final = (
     "lane, sequence, body, size, enqueued_ms, shared, expires_ms, due_ms, ready_ms, deliveries, "
@@ -56,19 +55,6 @@ def read_copies(rows: Iterable[Any]) -> list[Copy]:
 def body_checksum(body_id: int, data: bytes) -> int:
     """It begins from the id, so that one message's body never passes for another's."""
     return crc32(data, body_id & 0xFFFFFFFF)
-
-
-def read_bodies(ids: Sequence[int], rows: Iterable[Any]) -> dict[int, bytes]:
-    """From rows of (id, checksum, data). A damaged or missing body is never passed on."""
-    bodies: dict[int, bytes] = {}
-    for row in rows:
-        if not isinstance(row[2], bytes) or body_checksum(row[0], row[2]) != row[1]:
-            raise StoreDamaged(f"Message body {row[0]} is damaged.")
-        bodies[row[0]] = row[2]
-    for body_id in ids:
-        if body_id not in bodies:
-            raise StoreDamaged(f"Message body {body_id} is missing.")
-    return bodies
 
 
 def runs(numbers: list[int]) -> list[tuple[int, int]]:

@@ -18,10 +18,11 @@ from typing import Any, Self
 from trunkline.broker.records import Changes, Copy, Tally
 from trunkline.broker.storage import Summary
 from trunkline.store import sqlite_files
-from trunkline.store.rows import read_bodies, read_copies
+from trunkline.store.sqlite_bodies import read_bodies
 from trunkline.store.sqlite_checksums import verified
+from trunkline.store.sqlite_records import copy_from
 from trunkline.store.sqlite_room import Room
-from trunkline.store.sqlite_writes import size_of, statements_for
+from trunkline.store.sqlite_writes import apply, size_of
 
 # On a disk this quick, handing a small commit to the thread takes as long as the commit does.
 SMALL_COMMIT_BYTES_MAX = 32 << 10
@@ -33,21 +34,17 @@ sqlite3.register_adapter(type(None), lambda _: None)
 
 _LIST = "(SELECT value FROM json_each(?))"
 _TALLIES = "SELECT * FROM tallies"
-_LAST_BODY = "SELECT coalesce(max(id), 0) FROM bodies"
+_LAST_BODY = "SELECT coalesce(max(last_body), 0) FROM packs"
 _MARKS = "SELECT * FROM marks"
-_COPIES = """
-    SELECT * FROM copies WHERE lane = ? AND sequence > ? ORDER BY sequence LIMIT ?"""
-_SESSION_COPIES = """
-    SELECT * FROM copies INDEXED BY copies_by_session
+_RECORDS = "SELECT lane, sequence, record FROM copies"
+_COPIES = f"{_RECORDS} WHERE lane = ? AND sequence > ? ORDER BY sequence LIMIT ?"
+_SESSION_COPIES = f"""{_RECORDS} INDEXED BY copies_by_session
     WHERE lane = ? AND session = ? AND sequence > ? ORDER BY sequence LIMIT ?"""
-_COPIES_AT = f"""
-    SELECT * FROM copies WHERE lane = ? AND sequence IN {_LIST} ORDER BY sequence"""
-_COPIES_FROM = f"SELECT * FROM copies WHERE origin IN {_LIST} AND origin IS NOT NULL"
-_DUE = """
-    SELECT * FROM copies INDEXED BY copies_by_due
+_COPIES_AT = f"{_RECORDS} WHERE lane = ? AND sequence IN {_LIST} ORDER BY sequence"
+_COPIES_FROM = f"{_RECORDS} WHERE origin IN {_LIST} AND origin IS NOT NULL"
+_DUE = f"""{_RECORDS} INDEXED BY copies_by_due
     WHERE due_ms > 0 AND due_ms <= ? ORDER BY due_ms, lane, sequence LIMIT ?"""
 _NEXT_DUE = "SELECT min(due_ms) FROM copies WHERE due_ms > 0"
-_BODIES = f"SELECT id, checksum, data FROM bodies WHERE id IN {_LIST}"
 _SEEN = f"SELECT key, subject FROM seen WHERE partition_id = ? AND key IN {_LIST} AND until_ms > ?"
 _NEXT_FORGET = "SELECT min(until_ms) FROM seen"
 _FORGET = """
@@ -104,8 +101,7 @@ class SqliteStore:
     async def write(self, changes: Changes) -> None:
         self._begin()
         self._written_bytes += size_of(changes)
-        for sql, values in statements_for(changes):
-            self._rows(sql, values)
+        apply(self._rows, changes)
 
     async def commit(self, changes: Changes) -> None:
         if not changes.is_empty():
@@ -146,7 +142,7 @@ class SqliteStore:
         return next_ms
 
     async def bodies(self, ids: Sequence[int]) -> dict[int, bytes]:
-        return read_bodies(ids, self._rows(_BODIES, (json.dumps(ids),)))
+        return read_bodies(self._rows, list(ids))
 
     async def seen(self, partition: int, keys: Sequence[str], now_ms: int) -> list[tuple[str, int]]:
         return self._rows(_SEEN, (partition, json.dumps(keys), now_ms))
@@ -196,7 +192,7 @@ class SqliteStore:
             raise sqlite_files.store_error(self._path, error) from error
 
     def _copies(self, sql: str, values: Sequence[Any]) -> list[Copy]:
-        return read_copies(verified(self._rows(sql, values), "a message"))
+        return [copy_from(row) for row in self._rows(sql, values)]
 
     def _column(self, sql: str, values: Sequence[Any]) -> list[Any]:
         return [row[0] for row in self._rows(sql, values)]

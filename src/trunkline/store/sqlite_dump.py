@@ -8,11 +8,11 @@ from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing, 
 from pathlib import Path
 from typing import Any
 
-from trunkline.broker.storage import StoreError
-from trunkline.store import sqlite_files
+from trunkline.broker.storage import StoreDamaged, StoreError
+from trunkline.store import sqlite_checksums, sqlite_files, sqlite_records
 from trunkline.store.dump import COLUMNS, PAGE_BYTES_MAX, PAGE_ROWS_MAX, Report, Row
-from trunkline.store.rows import body_checksum
-from trunkline.store.sqlite_checksums import is_whole
+from trunkline.store.rows import copy_row
+from trunkline.store.sqlite_packs import Pack, read_pack
 
 # How long some stores stay locked while another finishes a commit. Each try waits longer.
 _PATIENCE_S = [0.005] * 20 + [0.02] * 20 + [0.1] * 10 + [0.5] * 10
@@ -24,6 +24,7 @@ _BACKWARDS = {"seen": "1 DESC, 2 DESC, 3 DESC"}
 _NEXT_COPY = "SELECT * FROM copies WHERE (lane, sequence) > (?, ?) ORDER BY 1, 2 LIMIT 1"
 _PREVIOUS_COPY = """
     SELECT * FROM copies WHERE (lane, sequence) < (?, ?) ORDER BY 1 DESC, 2 DESC LIMIT 1"""
+_PACK = "SELECT * FROM packs WHERE last_body >= ? ORDER BY last_body LIMIT 1"
 _SEQUENCES = 1 << 63
 _POSITION_MAX = _SEQUENCES * _SEQUENCES - 1
 
@@ -139,7 +140,8 @@ class SqliteSnapshot:
         page: list[Row] = []
         size = 0
         for row in self._whole_rows(table) if self.readable else ():
-            page.append(row := row[:width])
+            row = copy_row(sqlite_records.copy_from(row)) if table == "copies" else row[:width]
+            page.append(row)
             size += len(row[-1]) if isinstance(row[-1], bytes) else 0
             if len(page) == PAGE_ROWS_MAX or size > PAGE_BYTES_MAX:
                 yield page
@@ -149,10 +151,14 @@ class SqliteSnapshot:
 
     async def bodies(self, ids: Sequence[int]) -> dict[int, bytes]:
         whole = {}
+        pack = Pack(0, b"", b"")
         for body_id in ids:
-            match self._first("SELECT checksum, data FROM bodies WHERE id = ?", (body_id,)):
-                case [checksum, bytes(data)] if checksum == body_checksum(body_id, data):
-                    whole[body_id] = data
+            with suppress(StoreDamaged):
+                if not pack.first <= body_id <= pack.last and (
+                    row := self._first(_PACK, (body_id,))
+                ):
+                    pack = read_pack(*row)
+                whole[body_id] = pack.body(body_id)
         return whole
 
     async def has_large_bodies(self) -> bool:
@@ -186,7 +192,7 @@ class SqliteSnapshot:
         while True:
             landing = min(position + step, _POSITION_MAX)
             row = self._first(_NEXT_COPY, divmod(landing, _SEQUENCES))
-            found = row if row and is_whole(row) and _position(row) > landing else None
+            found = row if row and _is_sound("copies", row) and _position(row) > landing else None
             if row is not None and found is None and landing < _POSITION_MAX:
                 step = 2 * step or 1
                 continue
@@ -198,8 +204,8 @@ class SqliteSnapshot:
             position, step = _position(found), 0
 
     def _copies_before(self, position: int, floor: int) -> Iterator[Row]:
-        while (row := self._first(_PREVIOUS_COPY, divmod(position, _SEQUENCES))) and is_whole(row):
-            if not floor < _position(row) < position:
+        while row := self._first(_PREVIOUS_COPY, divmod(position, _SEQUENCES)):
+            if not (_is_sound("copies", row) and floor < _position(row) < position):
                 break
             position = _position(row)
             yield row
@@ -219,7 +225,7 @@ class SqliteSnapshot:
 def _is_sound(table: str, row: Any) -> bool:
     if table == "seen":  # it has no checksum
         return list(map(type, row)) == [int, str, int, int]
-    return is_whole(row)
+    return sqlite_records.is_whole(row) if table == "copies" else sqlite_checksums.is_whole(row)
 
 
 def _position(copy: Row) -> int:

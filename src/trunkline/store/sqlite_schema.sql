@@ -5,35 +5,28 @@ CREATE TABLE identity (
     store INTEGER NOT NULL
 );
 
--- Apart from the copies, so that a change of state never rewrites a body.
-CREATE TABLE bodies (
-    id INTEGER PRIMARY KEY,
-    checksum INTEGER NOT NULL, -- CRC-32
+-- The bodies: see sqlite_packs.py. Apart from the copies, so that a change of state leaves them be.
+CREATE TABLE packs (
+    last_body INTEGER PRIMARY KEY,
+    directory BLOB NOT NULL,
     data BLOB NOT NULL
 );
 
 CREATE TABLE copies (
     lane INTEGER NOT NULL,
     sequence INTEGER NOT NULL,
-    body INTEGER NOT NULL,
-    size INTEGER NOT NULL,
-    enqueued_ms INTEGER NOT NULL,
-    shared INTEGER NOT NULL DEFAULT 0,
-    expires_ms INTEGER NOT NULL DEFAULT 0,
+    record BLOB NOT NULL, -- see sqlite_records.py
+    -- These repeat parts of the record, for the indexes.
+    shared_body INTEGER,
     due_ms INTEGER NOT NULL DEFAULT 0,
-    ready_ms INTEGER NOT NULL DEFAULT 0,
-    deliveries INTEGER NOT NULL DEFAULT 0,
-    first_sequence INTEGER NOT NULL DEFAULT 0,
     session TEXT,
     origin TEXT,
     payload TEXT,
-    edits BLOB,
-    checksum INTEGER NOT NULL, -- see sqlite_checksums.py
     PRIMARY KEY (lane, sequence)
 ) WITHOUT ROWID;
 
 -- All partial, so that a plain message pays for none of them.
-CREATE INDEX copies_by_body ON copies (body) WHERE shared;
+CREATE INDEX copies_by_body ON copies (shared_body) WHERE shared_body IS NOT NULL;
 CREATE INDEX copies_by_due ON copies (due_ms) WHERE due_ms > 0;
 CREATE INDEX copies_by_session ON copies (lane, session, sequence) WHERE session IS NOT NULL;
 CREATE INDEX copies_by_origin ON copies (origin) WHERE origin IS NOT NULL;
