@@ -105,6 +105,17 @@ async def test_completions_reach_the_feed_and_may_overtake_their_copy(bus):
     assert sorted(texts(await bus.take(other))) == ["early", "late"]
 
 
+async def test_retiring_a_split_message_removes_its_parts_and_those_still_to_come(bus):
+    await bus.topic("standby", enable_partitioning=True)
+    standby, other = await bus.subscription("standby", "s"), await bus.subscription("standby", "o")
+    for origin in ("eu/1#0", "eu/1#1", "eu/1#1", "eu/10#0"):
+        await bus.send("standby", message(origin, marks={ORIGIN: origin}))
+    await bus.at(standby).retire(["eu/1"])
+    await bus.send("standby", message("eu/1#2", marks={ORIGIN: "eu/1#2"}))
+    assert texts(await bus.take(standby)) == ["eu/10#0"]
+    assert sorted(texts(await bus.take(other))) == ["eu/1#0", "eu/1#1", "eu/1#2", "eu/10#0"]
+
+
 async def test_no_edit_makes_a_message_that_cannot_be_read_again(bus):
     nulls = Array(type(None), [None] * 200)  # two of these are past the decoder's limit
     await bus.topic("t")

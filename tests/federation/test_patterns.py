@@ -303,3 +303,18 @@ def test_a_region_that_is_away_at_the_start_holds_up_no_other(eu, us, name, topi
             until_count(us, app, 1)
             asia.start()
             assert bodies(take(asia, app, 1)) == ["one"]
+
+
+def test_every_part_of_a_split_message_leaves_the_standby(eu, us, name, topics, file, tmp_path):
+    app = topics()
+    (tmp_path / "lines.py").write_text(
+        "from trunkline.federation import Message\n"
+        "def split(message):\n"
+        "    return [Message(line) for line in message.body.split()]\n"
+    )
+    with Runner(file(between("active-passive") + 'steps = [{ call = "lines:split" }]')) as runner:
+        runner.until("running")
+        send(eu, name, ["a b c", "d", "e f"])
+        until_count(us, app, 6)
+        settle(eu, app, 2, "complete_message")
+        assert bodies(take(us, app, 2)) == ["e", "f"]

@@ -4,7 +4,7 @@ from trunkline.amqp.message import Message
 from trunkline.broker import lanes
 from trunkline.broker.copies import new_copy
 from trunkline.broker.edits import Edits, Route
-from trunkline.broker.history import History
+from trunkline.broker.history import History, stored_origin
 from trunkline.broker.incoming import TIME_MS_MAX, Incoming, is_valid_key
 from trunkline.broker.outgoing import post
 from trunkline.broker.partitioning import index_for
@@ -23,7 +23,7 @@ def hold(state: State, queue: Queue, message: Incoming, sequence: int) -> None:
     """Keep a message until its scheduled time. A topic's waits at the topic."""
     copy = new_copy(message, sequence, state.ledger.add_body(message.data), state.now_ms)
     copy.due_ms = max(message.scheduled_ms, state.now_ms)
-    copy.origin = message.origin
+    copy.origin = stored_origin(message.origin)
     if queue.has_sessions:
         copy.session = message.session
     if message.skip:
@@ -43,7 +43,7 @@ def enqueue(state: State, queue: Queue, message: Incoming, history: History | No
     if message.ttl_ms or partition.default_ttl_ms:
         _set_expiry(copy, message.ttl_ms, partition.default_ttl_ms)
     if partition.entity.topic_id is not None:
-        copy.origin = message.origin
+        copy.origin = stored_origin(message.origin)
     _append(state, queue, copy, message.session)
 
 
@@ -83,7 +83,7 @@ def _fan_out(
         copy = new_copy(message, state.next_sequence(partition), body_id, state.now_ms)
         copy.shared = len(targets) > 1
         copy.first_sequence = sequence
-        copy.origin = message.origin
+        copy.origin = stored_origin(message.origin)
         _subscribe(state, topic, partition, copy, message, match)
 
 

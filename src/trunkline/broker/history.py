@@ -6,7 +6,7 @@ from trunkline.broker.incoming import Incoming
 from trunkline.broker.partitioning import is_partitioned
 from trunkline.broker.queues import Partition
 from trunkline.broker.state import State
-from trunkline.servicebus.extensions import ORIGIN_MEMORY_MS
+from trunkline.servicebus.extensions import ORIGIN_MEMORY_MS, PART_MARK
 
 # The subject of a remembered key is this, or the id of a subscription that retired the origin.
 DUPLICATE: Final = 0
@@ -29,6 +29,7 @@ class History:
         keys = [_key(partition, m) for m in messages if detects or m.origin is not None]
         if not keys:
             return None
+        keys += [_whole_key(m.origin) for m in messages if m.origin and PART_MARK in m.origin]
         return History(state, partition, await state.ledger.seen(partition.id, keys, state.now_ms))
 
     def record(self, message: Incoming) -> bool:
@@ -46,7 +47,7 @@ class History:
         return True
 
     def is_retired(self, origin: str, subscription: int) -> bool:
-        return self._has(origin_key(origin), subscription)
+        return self._has(_whole_key(origin), subscription)
 
     def _has(self, key: str, subject: int) -> bool:
         pending = self._state.ledger.changes.seen
@@ -55,6 +56,17 @@ class History:
 
 def origin_key(origin: str) -> str:
     return "o" + origin
+
+
+def stored_origin(origin: str | None) -> str | None:
+    """A part's is without its number, so that one lookup finds all the parts of a message."""
+    if origin is None or PART_MARK not in origin:
+        return origin
+    return origin[: origin.index(PART_MARK) + 1]
+
+
+def _whole_key(origin: str) -> str:
+    return origin_key(origin.partition(PART_MARK)[0])
 
 
 def _key(partition: Partition, message: Incoming) -> str:

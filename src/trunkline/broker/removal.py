@@ -6,7 +6,7 @@ from trunkline.broker.history import origin_key
 from trunkline.broker.locks import held_session, unlock
 from trunkline.broker.receiving import open_queue
 from trunkline.broker.state import State, root_id
-from trunkline.servicebus.extensions import ORIGIN_MEMORY_MS
+from trunkline.servicebus.extensions import ORIGIN_MEMORY_MS, PART_MARK
 
 
 async def delete_batch(state: State, command: DeleteBatch) -> int:
@@ -28,7 +28,9 @@ async def retire(state: State, command: Retire) -> list[str]:
     queue = state.queue(lanes.queue_id(command.partition, lanes.MAIN))
     store = await state.ledger.read()
     found = set()
-    for copy in await store.copies_from(command.origins):
+    # Finding parts is not finding the whole, which is remembered in case more are on their way.
+    parts = [origin + PART_MARK for origin in command.origins]
+    for copy in await store.copies_from(command.origins + parts):
         if lanes.queue_of(copy.lane) != queue.id:
             continue
         found.add(copy.origin or "")

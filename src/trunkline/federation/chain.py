@@ -11,6 +11,7 @@ from trunkline.federation.errors import Rejected, TryAgain, describe
 from trunkline.federation.message import Message
 from trunkline.federation.status import LegStatus
 from trunkline.federation.steps import Step
+from trunkline.servicebus.extensions import PART_MARK
 
 OVERLAP_MAX = 16
 _YIELD_EVERY = 64  # messages, so that steps that only compute do not hold up lock renewal
@@ -101,5 +102,5 @@ async def _through(step: Step, message: Message) -> Sequence[Message]:
     if split or (results and results[0] is not message):
         results = [each.copy() for each in results]
     for number, each in enumerate(results):
-        each.origin = f"{origin}#{number}" if origin and split else origin
+        each.origin = f"{origin}{PART_MARK}{number}" if origin and split else origin
     return results

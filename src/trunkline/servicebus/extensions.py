@@ -20,6 +20,10 @@ SKIP_SUBSCRIPTIONS: Final = "x-trunkline-skip-subscriptions"
 # A $management operation on a subscription: {"origins": [...]} were completed elsewhere.
 RETIRE: Final = "trunkline:retire"
 
+# A step may split a message. A part's origin is then the whole's, this mark, and a number. Each
+# part is stored once, and to retire the whole is to retire them all.
+PART_MARK: Final = "#"
+
 ORIGIN_MEMORY_MS: Final = 7 * 24 * 3_600_000
 ORIGIN_LENGTH_MAX: Final = 256
 
