@@ -16,7 +16,7 @@ from trunkline.client.claims import streams
 from trunkline.client.claims.claim import read_claim
 from trunkline.client.claims.desk import Desk
 from trunkline.client.claims.errors import ClaimError, Reason
-from trunkline.client.claims.keeping import Life
+from trunkline.client.claims.lifetime import Lifetime
 from trunkline.payloads import FolderStore, StoreUnavailable, open_store
 
 EVERYTHING = {"compress": True, "encryption_keys": KEY, "signing_keys": OTHER_KEY}
@@ -262,14 +262,14 @@ def test_an_option_that_would_protect_nothing_is_refused(folder, options):
 @pytest.mark.parametrize(
     ("life", "retention", "expected"),
     [
-        (Life(), None, 14 * DAY),
-        (Life(), 5, 5),
-        (Life(time_to_live_ms=DAY), None, DAY + HOUR),
-        (Life(time_to_live_ms=DAY), 5, DAY + HOUR),
-        (Life(time_to_live_ms=DAY), 3 * DAY, 3 * DAY),
-        (Life(scheduled_ms=90 * DAY, time_to_live_ms=DAY), None, 91 * DAY + HOUR),
-        (Life(scheduled_ms=-DAY), 5, 5),
-        (Life(time_to_live_ms=HOUR, held=True), None, 14 * DAY),
+        (Lifetime(), None, 14 * DAY),
+        (Lifetime(), 5, 5),
+        (Lifetime(time_to_live_ms=DAY), None, DAY + HOUR),
+        (Lifetime(time_to_live_ms=DAY), 5, DAY + HOUR),
+        (Lifetime(time_to_live_ms=DAY), 3 * DAY, 3 * DAY),
+        (Lifetime(scheduled_ms=90 * DAY, time_to_live_ms=DAY), None, 91 * DAY + HOUR),
+        (Lifetime(scheduled_ms=-DAY), 5, 5),
+        (Lifetime(time_to_live_ms=HOUR, held=True), None, 14 * DAY),
     ],
 )
 def test_keep_until(life, retention, expected):

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from tests.client.fakes import FakeQueue, FakeSender
 from tests.support.waiting import wait_until
-from trunkline.client import OutboxFullError, StorageError, forwarder, stored_message
+from trunkline.client import OutboxFullError, StorageError
+from trunkline.client.outbox import forwarder, stored_message
 from trunkline.client.sdk import as_message
 
 

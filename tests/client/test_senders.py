@@ -22,7 +22,8 @@ from azure.servicebus.exceptions import (
 from tests.client.fakes import FakeQueue, FakeSender
 from tests.client.forms import AsyncForm
 from tests.support.waiting import wait_until
-from trunkline.client import Outbox, PassiveSender, TooFewAcceptsError, active, aio
+from trunkline.client import Outbox, PassiveSender, TooFewAcceptsError, aio
+from trunkline.client.sending import active
 
 
 @pytest.fixture

@@ -1,53 +1,68 @@
 """For applications: senders and receivers that wrap those of `azure-servicebus`.
 
-Names load on first use, because parts of this package serve commands that run without that SDK.
+Each public class, such as `Outbox`, is a *piece*. Its logic is a *policy*, written once for both
+threads and asyncio. Read `runtime` and `policy` first.
+
+    sync/, aio/        the pieces, file for file: they only pass each call to a policy
+    handlers, pieces   the base classes of both: constructors and properties
+    sending/           the policies of ActiveSender and PassiveSender
+    receiving/         the policies of MergedReceiver and FailoverReceiver
+    outbox/            the policy of Outbox, its tables and its forwarder
+    claims/            the claim check
+    database/          SQLite and PostgreSQL, for the outbox and the record of seen messages
+    lane               calls to the SDK that a caller can stop waiting for
+    sdk                the SDK's messages and errors, private attributes included
+
+The names here are those of `sync`. They load on first use, because commands and federation steps
+use parts of this package without the SDK.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from trunkline.client.active import TooFewAcceptsError as TooFewAcceptsError
-    from trunkline.client.claims.blocking import ClaimCheck as ClaimCheck
-    from trunkline.client.claims.errors import ClaimError as ClaimError
-    from trunkline.client.claims.messages import FileMessage as FileMessage
-    from trunkline.client.claims.payload import Payload as Payload
-    from trunkline.client.database import StorageError as StorageError
-    from trunkline.client.outbox_store import HeldMessage as HeldMessage
-    from trunkline.client.outbox_store import OutboxFullError as OutboxFullError
-    from trunkline.client.outbox_store import OutboxStatus as OutboxStatus
-    from trunkline.client.sync import Acceptance as Acceptance
-    from trunkline.client.sync import ActiveSender as ActiveSender
-    from trunkline.client.sync import FailoverReceiver as FailoverReceiver
-    from trunkline.client.sync import MergedReceiver as MergedReceiver
-    from trunkline.client.sync import Outbox as Outbox
-    from trunkline.client.sync import PassiveSender as PassiveSender
+    from trunkline.client.sync import (
+        Acceptance,
+        ActiveSender,
+        ClaimCheck,
+        ClaimError,
+        FailoverReceiver,
+        FileMessage,
+        HeldMessage,
+        MergedReceiver,
+        Outbox,
+        OutboxFullError,
+        OutboxStatus,
+        PassiveSender,
+        Payload,
+        StorageError,
+        TooFewAcceptsError,
+    )
 
-_MODULES = {
-    "Acceptance": "sync",
-    "ActiveSender": "sync",
-    "ClaimCheck": "claims.blocking",
-    "ClaimError": "claims.errors",
-    "FailoverReceiver": "sync",
-    "FileMessage": "claims.messages",
-    "HeldMessage": "outbox_store",
-    "MergedReceiver": "sync",
-    "Outbox": "sync",
-    "OutboxFullError": "outbox_store",
-    "OutboxStatus": "outbox_store",
-    "PassiveSender": "sync",
-    "Payload": "claims.payload",
-    "StorageError": "database",
-    "TooFewAcceptsError": "active",
-}
-__all__ = list(_MODULES)
+__all__ = [
+    "Acceptance",
+    "ActiveSender",
+    "ClaimCheck",
+    "ClaimError",
+    "FailoverReceiver",
+    "FileMessage",
+    "HeldMessage",
+    "MergedReceiver",
+    "Outbox",
+    "OutboxFullError",
+    "OutboxStatus",
+    "PassiveSender",
+    "Payload",
+    "StorageError",
+    "TooFewAcceptsError",
+]
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     try:
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+        return getattr(import_module(f"{__name__}.sync"), name)
     except ModuleNotFoundError as error:
         if error.name in ("azure", "azure.servicebus"):
             raise ImportError(f"{name} needs: pip install 'trunkline[client]'") from error

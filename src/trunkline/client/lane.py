@@ -13,7 +13,7 @@ from typing import Any
 
 from azure.servicebus.exceptions import OperationTimeoutError
 
-from trunkline.client.faces import ReceiverFace, SenderFace
+from trunkline.client.handlers import ReceiverBase, SenderBase
 from trunkline.client.runtime import Runtime, Signal
 from trunkline.client.sdk import closed_error
 
@@ -108,7 +108,7 @@ class Lane:
         """Drops what is queued, and ends by closing the handler, or with `last`."""
         if not self._closed:
             self.drop(closed_error())
-            patient = self.idle and isinstance(handler, SenderFace | ReceiverFace)
+            patient = self.idle and isinstance(handler, SenderBase | ReceiverBase)
             wait_s = CLOSE_WAIT_FOR_PIECE_S if patient else CLOSE_WAIT_S - self.busy_s
             self._give_up_at = time.monotonic() + wait_s
             self.submit(last or (lambda: self._runtime.call(handler.close)))

@@ -6,19 +6,20 @@ from typing import Any, ClassVar, TypedDict, Unpack
 
 from azure.servicebus import ServiceBusReceivedMessage
 
-from trunkline.client import merged
-from trunkline.client.active import Acceptance, ActivePolicy
 from trunkline.client.database import Location
-from trunkline.client.faces import ReceiverFace, SenderFace
-from trunkline.client.failover import SWEEP_EVERY_S, FailoverPolicy
-from trunkline.client.outbox import MAX_BYTES, OutboxPolicy
-from trunkline.client.passive import FAILOVER_AFTER_S, PassivePolicy
+from trunkline.client.handlers import ReceiverBase, SenderBase
+from trunkline.client.outbox.policy import MAX_BYTES, OutboxPolicy
 from trunkline.client.policy import HoldCallback
+from trunkline.client.receiving.failover import SWEEP_EVERY_S, FailoverPolicy
+from trunkline.client.receiving.keys import Key
+from trunkline.client.receiving.merged import MergedPolicy
+from trunkline.client.receiving.session import SessionBase
 from trunkline.client.runtime import Runtime
-from trunkline.client.session import SessionFace
+from trunkline.client.sending.active import Acceptance, ActivePolicy
+from trunkline.client.sending.passive import FAILOVER_AFTER_S, PassivePolicy
 
 
-class ActiveFace(SenderFace[ActivePolicy]):
+class ActiveSenderBase(SenderBase[ActivePolicy]):
     _runtime: ClassVar[Runtime]
     _acceptance_type: ClassVar[type[Acceptance]]
 
@@ -26,7 +27,7 @@ class ActiveFace(SenderFace[ActivePolicy]):
         super().__init__(ActivePolicy(self._runtime, senders, min_accepts, self._acceptance_type))
 
 
-class PassiveFace(SenderFace[PassivePolicy]):
+class PassiveSenderBase(SenderBase[PassivePolicy]):
     _runtime: ClassVar[Runtime]
 
     def __init__(self, senders: Iterable[Any], *, failover_after: float = FAILOVER_AFTER_S) -> None:
@@ -38,7 +39,7 @@ class PassiveFace(SenderFace[PassivePolicy]):
         return self._policy.roles[0]
 
 
-class OutboxFace(SenderFace[OutboxPolicy]):
+class OutboxBase(SenderBase[OutboxPolicy]):
     _runtime: ClassVar[Runtime]
 
     def __init__(
@@ -56,7 +57,7 @@ class OutboxFace(SenderFace[OutboxPolicy]):
 
 
 class MergeOptions(TypedDict, total=False):
-    key: merged.Key
+    key: Key
     scope: str
     retention: timedelta
     lease: float
@@ -64,14 +65,14 @@ class MergeOptions(TypedDict, total=False):
     max_wait_time: float
 
 
-class MergedFace(ReceiverFace[merged.MergedPolicy]):
+class MergedReceiverBase(ReceiverBase[MergedPolicy]):
     _runtime: ClassVar[Runtime]
-    _session_type: ClassVar[type[SessionFace]]
+    _session_type: ClassVar[type[SessionBase]]
 
     def __init__(
         self, receivers: Iterable[Any], seen: Location, **options: Unpack[MergeOptions]
     ) -> None:
-        super().__init__(merged.MergedPolicy(self._runtime, receivers, seen, **options))
+        super().__init__(MergedPolicy(self._runtime, receivers, seen, **options))
 
     @property
     def unavailable(self) -> dict[int, Exception]:
@@ -94,7 +95,7 @@ class MergedFace(ReceiverFace[merged.MergedPolicy]):
         return self._policy.source_of(message).index
 
 
-class FailoverFace(MergedFace):
+class FailoverReceiverBase(MergedReceiverBase):
     _policy: FailoverPolicy
 
     def __init__(

@@ -1,8 +1,8 @@
 """What a sender and a receiver are, to the code that decides what they do.
 
-A policy holds the logic, written against a `Runtime`. The classes in `blocking.py` and
-`aio/handlers.py` give it the SDK's sync and async faces. What a policy wraps is the SDK's own
-sender or receiver or another such face, which is why the pieces stack.
+A policy holds the logic, written against a `Runtime`. `sync/handlers.py` and `aio/handlers.py`
+give it the methods of the SDK's senders and receivers. What a policy wraps is the SDK's own handler
+or another piece, which is why the pieces stack.
 """
 
 from abc import ABC, abstractmethod

@@ -15,7 +15,7 @@ from trunkline.client.claims import foreign
 from trunkline.client.claims.claim import PROPERTY, read_claim
 from trunkline.client.claims.desk import Desk
 from trunkline.client.claims.errors import ClaimError
-from trunkline.client.claims.reading import looks_like_a_claim
+from trunkline.client.claims.references import looks_like_a_claim
 from trunkline.payloads import PayloadMissing, PayloadStore
 
 WORDS = [

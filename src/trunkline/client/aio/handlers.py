@@ -6,11 +6,11 @@ from typing import Any, Self
 
 from azure.servicebus import ServiceBusMessageBatch, ServiceBusReceivedMessage
 
-from trunkline.client.faces import R, ReceiverFace, S, SenderFace, as_numbers
+from trunkline.client.handlers import R, ReceiverBase, S, SenderBase, as_numbers
 from trunkline.client.sdk import BATCH_BYTES_MAX, Batch, Sendable
 
 
-class Sender(SenderFace[S]):
+class Sender(SenderBase[S]):
     async def send_messages(self, message: Sendable, **options: Any) -> Any:
         return await self._policy.send(message, **options)
 
@@ -40,7 +40,7 @@ class Sender(SenderFace[S]):
         await self.close()
 
 
-class Receiver(ReceiverFace[R]):
+class Receiver(ReceiverBase[R]):
     async def receive_messages(
         self, max_message_count: int | None = 1, max_wait_time: float | None = None
     ) -> list[ServiceBusReceivedMessage]:

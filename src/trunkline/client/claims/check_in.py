@@ -10,9 +10,9 @@ from trunkline.client.claims import streams
 from trunkline.client.claims.claim import AES_GCM, GZIP, MEMBER, Claim
 from trunkline.client.claims.documents import dump
 from trunkline.client.claims.errors import ClaimError
-from trunkline.client.claims.keeping import Life
+from trunkline.client.claims.lifetime import Lifetime
 from trunkline.client.claims.payload import Payload, read_head
-from trunkline.client.claims.reading import looks_like_a_claim
+from trunkline.client.claims.references import looks_like_a_claim
 from trunkline.client.claims.settings import Settings
 from trunkline.client.claims.shelf import Shelf
 from trunkline.payloads import StoreUnavailable
@@ -53,7 +53,7 @@ class CheckIn:
             return claim_bytes
         return claim_bytes + min(settings.above, payload.size * 3 // 2 + 64)
 
-    def claim(self, payload: Payload, life: Life, *, external: bool = False) -> Claim | None:
+    def claim(self, payload: Payload, life: Lifetime, *, external: bool = False) -> Claim | None:
         """None if the body should be sent as it is. What a claim names is durably stored."""
         settings = self._settings
         if external or settings.always:
@@ -69,11 +69,11 @@ class CheckIn:
             return self._pack(payload, life, external=False)
         return None
 
-    def wrap(self, payload: Payload, life: Life) -> Claim:
+    def wrap(self, payload: Payload, life: Lifetime) -> Claim:
         """A claim for a body that could have done without one."""
         return self._pack(payload, life, external=False)
 
-    def keep(self, claim: Claim, life: Life) -> bool:
+    def keep(self, claim: Claim, life: Lifetime) -> bool:
         """Extends the keep-until time once half its slack is used. False if the payload is gone."""
         settings, now_ms = self._settings, self._settings.now_ms()
         recorded_ms = max(claim.keep_until_ms or 0, self._extended_until.get(claim.id, 0))
@@ -90,7 +90,12 @@ class CheckIn:
         return True
 
     def _pack(
-        self, payload: Payload, life: Life, *, external: bool, rest: dict[str, Any] | None = None
+        self,
+        payload: Payload,
+        life: Lifetime,
+        *,
+        external: bool,
+        rest: dict[str, Any] | None = None,
     ) -> Claim:
         settings = self._settings
         claim_id = secrets.token_hex(16)

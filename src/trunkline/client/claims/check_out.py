@@ -11,7 +11,7 @@ from trunkline.client.claims.errors import ClaimError, Reason
 from trunkline.client.claims.event_log import EventLog
 from trunkline.client.claims.foreign import Blob
 from trunkline.client.claims.payload import Payload
-from trunkline.client.claims.reading import Reference, references_in, text_properties
+from trunkline.client.claims.references import Reference, references_in, text_properties
 from trunkline.client.claims.settings import Settings
 from trunkline.client.claims.shelf import Shelf, payload_key
 from trunkline.payloads import PayloadChanged, PayloadMissing, PayloadStore, StoreUnavailable

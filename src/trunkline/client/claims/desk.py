@@ -8,7 +8,7 @@ from typing import Any
 from trunkline.client.claims.check_in import CheckIn
 from trunkline.client.claims.check_out import CheckOut
 from trunkline.client.claims.errors import ClaimError, Reason
-from trunkline.client.claims.keeping import Life
+from trunkline.client.claims.lifetime import Lifetime
 from trunkline.client.claims.payload import Payload, Source
 from trunkline.client.claims.settings import Settings
 from trunkline.payloads import StoreLike
@@ -25,8 +25,8 @@ class Desk:
     def check_in(self, source: Source) -> bytes:
         """Stores bytes or a file as the options say, and returns the claim to publish."""
         payload, when = Payload.of(source), self.settings.when
-        claim = self.sending.claim(payload, Life(), external=bool(when and when(source)))
-        return (claim or self.sending.wrap(payload, Life())).to_body()
+        claim = self.sending.claim(payload, Lifetime(), external=bool(when and when(source)))
+        return (claim or self.sending.wrap(payload, Lifetime())).to_body()
 
     def check_out(
         self, body: bytes | str, properties: Mapping[Any, Any] | None = None

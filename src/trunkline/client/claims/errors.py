@@ -1,3 +1,5 @@
+"""The ways in which a claim or its payload can be at fault."""
+
 from enum import StrEnum
 
 

@@ -16,9 +16,9 @@ from azure.servicebus.amqp import AmqpMessageBodyType
 from trunkline.client import sdk
 from trunkline.client.claims.claim import PROPERTY, Claim
 from trunkline.client.claims.errors import ClaimError
-from trunkline.client.claims.keeping import Life
+from trunkline.client.claims.lifetime import Lifetime
 from trunkline.client.claims.payload import Payload
-from trunkline.client.claims.reading import text_properties
+from trunkline.client.claims.references import text_properties
 
 
 class FileMessage(ServiceBusMessage):
@@ -93,12 +93,12 @@ def with_claim(message: ServiceBusMessage, claim: Claim) -> ServiceBusMessage:
     return _marked(message, claim.to_body(), claim.id)
 
 
-def life_of(message: ServiceBusMessage, when: datetime | None, *, held: bool) -> Life:
+def life_of(message: ServiceBusMessage, when: datetime | None, *, held: bool) -> Lifetime:
     when = when or message.scheduled_enqueue_time_utc
     if when and when.tzinfo is None:
         when = when.replace(tzinfo=UTC)  # As the SDK takes it.
     lives = message.time_to_live
-    return Life(
+    return Lifetime(
         int(when.timestamp() * 1000) if when else None,
         lives // timedelta(milliseconds=1) if lives else None,
         held,

@@ -22,8 +22,8 @@ from trunkline.client.claims.desk import Desk
 from trunkline.client.claims.errors import ClaimError
 from trunkline.client.claims.foreign import Blob
 from trunkline.client.claims.payload import Payload
-from trunkline.client.claims.reading import Reference
-from trunkline.client.faces import ReceiverFace
+from trunkline.client.claims.references import Reference
+from trunkline.client.handlers import ReceiverBase
 from trunkline.client.policy import ReceiverPolicy, Settlement
 from trunkline.client.runtime import Runtime
 from trunkline.payloads import StoreUnavailable
@@ -261,7 +261,7 @@ class ClaimReceiverPolicy(ReceiverPolicy):
 
 
 def _skipped(receiver: Any) -> bool:
-    return isinstance(receiver, ReceiverFace) and bool(receiver._policy.skipped_messages)
+    return isinstance(receiver, ReceiverBase) and bool(receiver._policy.skipped_messages)
 
 
 def _reads_dead_letters(source: Any) -> bool:

@@ -11,8 +11,8 @@ from trunkline.client.claims import messages
 from trunkline.client.claims.claim import read_claim
 from trunkline.client.claims.desk import Desk
 from trunkline.client.claims.errors import ClaimError, Reason
-from trunkline.client.faces import SenderFace
-from trunkline.client.outbox import OutboxPolicy
+from trunkline.client.handlers import SenderBase
+from trunkline.client.outbox.policy import OutboxPolicy
 from trunkline.client.policy import SenderPolicy
 from trunkline.client.runtime import Runtime
 
@@ -84,7 +84,7 @@ class ClaimSenderPolicy(SenderPolicy):
 
 
 def _has_outbox(policy: SenderPolicy) -> bool:
-    below = (sender._policy for sender in policy.senders if isinstance(sender, SenderFace))
+    below = (sender._policy for sender in policy.senders if isinstance(sender, SenderBase))
     return isinstance(policy, OutboxPolicy) or any(map(_has_outbox, below))
 
 

@@ -10,12 +10,12 @@ from typing import Annotated, Any, Self
 
 from pydantic import ByteSize, Field, PrivateAttr, ValidationInfo, model_validator
 
-from trunkline.client.claims import reading
 from trunkline.client.claims.claim import PROPERTY, Claim
 from trunkline.client.claims.desk import Desk
 from trunkline.client.claims.errors import ClaimError
-from trunkline.client.claims.keeping import Life
+from trunkline.client.claims.lifetime import Lifetime
 from trunkline.client.claims.payload import Payload
+from trunkline.client.claims.references import PROPERTIES
 from trunkline.client.claims.settings import ABOVE_BYTES
 from trunkline.client.claims.shelf import Shelf
 from trunkline.federation.errors import Rejected, TryAgain
@@ -104,7 +104,7 @@ class CheckOut(_ClaimStep):
         for payload in receiving.fetch(references):
             each = message.copy()
             each.body = payload.read()
-            for name in reading.PROPERTIES:
+            for name in PROPERTIES:
                 each.properties.pop(name, None)
             if not isinstance(payload.origin, Claim | None):
                 each.properties["trunkline-blob-url"] = payload.origin.url
@@ -156,7 +156,7 @@ def _duration(milliseconds: int | None) -> timedelta | None:
     return None if milliseconds is None else timedelta(milliseconds=milliseconds)
 
 
-def _life(message: Message) -> Life:
+def _life(message: Message) -> Lifetime:
     """Counts as held, like an outbox's: the target may be away for long after this step."""
     scheduled = message.amqp.annotations.get("x-opt-scheduled-enqueue-time")
-    return Life(scheduled if isinstance(scheduled, int) else None, message.ttl_ms, held=True)
+    return Lifetime(scheduled if isinstance(scheduled, int) else None, message.ttl_ms, held=True)

@@ -16,7 +16,7 @@ from azure.servicebus.exceptions import MessageSizeExceededError
 
 from trunkline.client.database import StorageError
 from trunkline.client.lane import Lane, describe
-from trunkline.client.outbox_store import PAGE_COUNT_MAX, HeldMessage, OutboxStore
+from trunkline.client.outbox.store import PAGE_COUNT_MAX, HeldMessage, OutboxStore
 from trunkline.client.policy import HoldCallback
 from trunkline.client.runtime import Runtime
 from trunkline.client.sdk import as_sendable, body_bytes, is_message_fault, transmit
@@ -195,7 +195,10 @@ class Forwarder:
         if set_aside:
             log.error(
                 "The outbox %r set aside message %r at position %d: %s",
-                *(self._store.name, held.message.message_id, held.position, reason),
+                self._store.name,
+                held.message.message_id,
+                held.position,
+                reason,
             )
 
     def _review(self) -> None:

@@ -20,7 +20,7 @@ from trunkline.client.sdk import (
     is_message_fault,
     transmit,
 )
-from trunkline.client.sending import TIMEOUT_S, MultiSenderPolicy, SequenceNumber
+from trunkline.client.sending.multi import TIMEOUT_S, MultiSenderPolicy, SequenceNumber
 
 # How far one namespace may lag behind. Past this it slows the caller, or, if stalled, is left out.
 BACKLOG_BYTES_MAX = 32 * 1024 * 1024

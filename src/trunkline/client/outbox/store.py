@@ -13,8 +13,8 @@ from typing import Any
 from azure.servicebus import ServiceBusMessage
 from azure.servicebus.exceptions import ServiceBusQuotaExceededError
 
-from trunkline.client import stored_message
 from trunkline.client.database import Database, Execute, Location, marks, open_prepared
+from trunkline.client.outbox import stored_message
 from trunkline.client.runtime import run
 
 VERSION = 1
@@ -95,7 +95,11 @@ class OutboxStore:
             await execute(
                 "INSERT INTO trunkline_outbox (outbox, size, stored_ms, unfinished, message)"
                 " VALUES (?, ?, ?, ?, ?)",
-                *(self.name, len(message), now_ms, int(unfinished), message),
+                self.name,
+                len(message),
+                now_ms,
+                int(unfinished),
+                message,
             )
 
     def page(
@@ -105,7 +109,10 @@ class OutboxStore:
         sizes = self.database.execute(
             "SELECT position, size FROM trunkline_outbox"
             " WHERE outbox = ? AND set_aside = ? AND position > ? ORDER BY position LIMIT ?",
-            *(self.name, int(set_aside), after, count_max),
+            self.name,
+            int(set_aside),
+            after,
+            count_max,
         )
         positions: list[int] = []
         total = 0
@@ -129,7 +136,9 @@ class OutboxStore:
                 "DELETE FROM trunkline_outbox"
                 f" WHERE position IN ({marks(len(positions))}) AND outbox = ? AND set_aside >= ?"
                 " RETURNING size",
-                *(*positions, self.name, int(set_aside)),
+                *positions,
+                self.name,
+                int(set_aside),
             )
             run(self._account(self.database.execute_here, -sum(size for (size,) in sizes)))
         return len(sizes)
@@ -138,7 +147,8 @@ class OutboxStore:
         self.database.execute(
             "UPDATE trunkline_outbox SET error = ?, set_aside = ? WHERE position = ?",
             error[:ERROR_LENGTH_MAX].replace("\0", "").encode(errors="replace").decode(),
-            *(int(set_aside), position),
+            int(set_aside),
+            position,
         )
 
     def retry(self, positions: Sequence[int] | None) -> int:
@@ -183,7 +193,9 @@ class OutboxStore:
         if self.database.one_writer and await execute(
             "UPDATE trunkline_outbox_usage SET size = size + ?"
             " WHERE outbox = ? AND size <= ? RETURNING 1",
-            *(size, self.name, bytes_max - size),
+            size,
+            self.name,
+            bytes_max - size,
         ):
             return
         used = await self._used(execute)
@@ -198,7 +210,8 @@ class OutboxStore:
         # With concurrent writers, one shared row would make applications' transactions queue.
         if self.database.one_writer and await execute(
             "UPDATE trunkline_outbox_usage SET size = size + ? WHERE outbox = ? RETURNING 1",
-            *(size, self.name),
+            size,
+            self.name,
         ):
             return
         await execute("INSERT INTO trunkline_outbox_usage VALUES (?, ?)", self.name, size)

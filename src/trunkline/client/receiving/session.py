@@ -5,15 +5,19 @@ from typing import Any
 
 from azure.servicebus.exceptions import ServiceBusError
 
-from trunkline.client.source import Source
+from trunkline.client.receiving.source import Source
 
 
-class SessionFace:
+class SessionBase:
     def __init__(self, sources: list[Source]) -> None:
         self._sources = sources
 
     @property
     def session_id(self) -> str:
+        return self._common_id()
+
+    def _common_id(self) -> str:
+        """Raises if there is none, as with NEXT_AVAILABLE_SESSION in several namespaces."""
         ids = {source.receiver.session.session_id for source in self._sources}
         if len(ids) > 1 or (len(self._sources) > 1 and type(next(iter(ids))) is not str):
             raise ValueError("The namespaces may hold different sessions: use session_of(message).")
@@ -26,11 +30,11 @@ class SessionFace:
         return min(filter(None, (session.locked_until_utc for session in sessions)), default=None)
 
     async def _get_state(self, **options: Any) -> Any:
-        _ = self.session_id
+        self._common_id()
         return (await self._ask("get_state", first_only=True, **options))[0]
 
     async def _set_state(self, state: str | bytes | bytearray | None, **options: Any) -> None:
-        _ = self.session_id
+        self._common_id()
         await self._ask("set_state", state, **options)
 
     async def _renew_lock(self, **options: Any) -> datetime:

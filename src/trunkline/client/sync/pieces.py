@@ -6,12 +6,16 @@ from typing import Any, Self
 
 from azure.servicebus import ServiceBusReceivedMessage
 
-from trunkline.client import active, merged, outbox, passive, pieces
-from trunkline.client.blocking import Receiver, Sender
-from trunkline.client.outbox_store import HeldMessage, OutboxStatus
+from trunkline.client import pieces
+from trunkline.client.outbox.policy import OutboxPolicy
+from trunkline.client.outbox.store import HeldMessage, OutboxStatus
+from trunkline.client.receiving.merged import MergedPolicy
+from trunkline.client.receiving.session import SessionBase
 from trunkline.client.runtime import THREADS, run
 from trunkline.client.sdk import Sendable
-from trunkline.client.session import SessionFace
+from trunkline.client.sending import active
+from trunkline.client.sending.passive import PassivePolicy
+from trunkline.client.sync.handlers import Receiver, Sender
 
 
 class Acceptance(active.Acceptance):
@@ -21,7 +25,7 @@ class Acceptance(active.Acceptance):
         return self
 
 
-class ActiveSender(pieces.ActiveFace, Sender[active.ActivePolicy]):
+class ActiveSender(pieces.ActiveSenderBase, Sender[active.ActivePolicy]):
     """Sends each message to every namespace under one id, and waits for `min_accepts` of them."""
 
     _runtime = THREADS
@@ -31,13 +35,13 @@ class ActiveSender(pieces.ActiveFace, Sender[active.ActivePolicy]):
         return super().send_messages(message, **options)  # type: ignore[no-any-return]
 
 
-class PassiveSender(pieces.PassiveFace, Sender[passive.PassivePolicy]):
+class PassiveSender(pieces.PassiveSenderBase, Sender[PassivePolicy]):
     """Sends to one namespace. If that is unavailable, sends to a backup, which takes its role."""
 
     _runtime = THREADS
 
 
-class Outbox(pieces.OutboxFace, Sender[outbox.OutboxPolicy]):
+class Outbox(pieces.OutboxBase, Sender[OutboxPolicy]):
     """Stores each message in SQLite or PostgreSQL, and forwards in order in the background.
 
     With `send_messages(message, transaction=connection)` it is stored if, and when, that
@@ -66,7 +70,7 @@ class Outbox(pieces.OutboxFace, Sender[outbox.OutboxPolicy]):
         return run(self._policy.discard(positions))
 
 
-class Session(SessionFace):
+class Session(SessionBase):
     def get_state(self, **options: Any) -> Any:
         """From the first namespace that answers."""
         return run(self._get_state(**options))
@@ -79,7 +83,7 @@ class Session(SessionFace):
         return run(self._renew_lock(**options))
 
 
-class MergedReceiver(pieces.MergedFace, Receiver[merged.MergedPolicy]):
+class MergedReceiver(pieces.MergedReceiverBase, Receiver[MergedPolicy]):
     """Receives from every namespace, and leaves out copies of what has been completed."""
 
     _runtime = THREADS
@@ -90,5 +94,5 @@ class MergedReceiver(pieces.MergedFace, Receiver[merged.MergedPolicy]):
         return run(self._policy.record(message, connection))
 
 
-class FailoverReceiver(pieces.FailoverFace, MergedReceiver):
+class FailoverReceiver(pieces.FailoverReceiverBase, MergedReceiver):
     """Receives from the primary, and from the standby while the primary is down."""

@@ -1,4 +1,4 @@
-"""The part of the SDK's interface that is the same in its sync and async forms."""
+"""What a sender or receiver has in both its sync and its async form."""
 
 from collections.abc import Iterable
 from typing import Any, Generic, TypeVar
@@ -9,7 +9,7 @@ S = TypeVar("S", bound=SenderPolicy)
 R = TypeVar("R", bound=ReceiverPolicy)
 
 
-class SenderFace(Generic[S]):
+class SenderBase(Generic[S]):
     def __init__(self, policy: S) -> None:
         self._policy = policy
 
@@ -40,7 +40,7 @@ class SenderFace(Generic[S]):
         self._policy.on_hold(callback)
 
 
-class ReceiverFace(Generic[R]):
+class ReceiverBase(Generic[R]):
     def __init__(self, policy: R) -> None:
         self._policy = policy
 

@@ -57,7 +57,9 @@ class SeenRecord:
                     SET owner = excluded.owner, expires_ms = excluded.expires_ms
                     WHERE held.owner = excluded.owner OR held.expires_ms < {self._now}
                     RETURNING key""",
-                    *(self._owner, self._lease_ms, *chunk),
+                    self._owner,
+                    self._lease_ms,
+                    *chunk,
                 )
             if not self._database.one_writer:
                 seen |= self.seen(ours)  # Its last holder may have completed it since we looked.
@@ -110,7 +112,8 @@ class SeenRecord:
         for chunk in _chunks(keys):
             self._database.execute(
                 f"DELETE FROM trunkline_reserved WHERE owner = ? AND key IN ({marks(len(chunk))})",
-                *(self._owner, *chunk),
+                self._owner,
+                *chunk,
             )
 
     def _keys(self, statement: str, *parameters: Any) -> set[bytes]:

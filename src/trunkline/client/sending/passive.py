@@ -24,7 +24,7 @@ from trunkline.client.sdk import (
     is_message_fault,
     transmit,
 )
-from trunkline.client.sending import MultiSenderPolicy, SequenceNumber
+from trunkline.client.sending.multi import MultiSenderPolicy, SequenceNumber
 
 FAILOVER_AFTER_S = 3.0
 LAST_RESORT_FACTOR = 3

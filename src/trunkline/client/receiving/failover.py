@@ -7,9 +7,10 @@ from datetime import UTC, datetime
 from typing import Any
 
 from trunkline.client.database import Location
-from trunkline.client.merged import MergedPolicy, Message
+from trunkline.client.receiving.copies import Message
+from trunkline.client.receiving.merged import MergedPolicy
+from trunkline.client.receiving.source import Source
 from trunkline.client.runtime import Runtime
-from trunkline.client.source import Source
 
 SWEEP_EVERY_S = 10.0
 

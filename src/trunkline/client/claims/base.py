@@ -9,7 +9,7 @@ from trunkline.client.claims.sender import keep
 from trunkline.payloads import StoreLike
 
 
-class ClaimCheckFace:
+class ClaimCheckBase:
     """`store` is a folder or a store's URL. docs/reference/claim-check.md lists the options."""
 
     def __init__(self, store: StoreLike, **options: Any) -> None:

@@ -1,4 +1,4 @@
-"""A durable queue in front of a sender."""
+"""What an application does with an outbox: send, flush, inspect and close."""
 
 import math
 import time
@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
-from trunkline.client import stored_message
 from trunkline.client.database import Location, StorageError
-from trunkline.client.forwarder import POLL_S, Forwarder
-from trunkline.client.outbox_store import HeldMessage, OutboxStatus, OutboxStore, open_outboxes
+from trunkline.client.outbox import stored_message
+from trunkline.client.outbox.forwarder import POLL_S, Forwarder
+from trunkline.client.outbox.store import HeldMessage, OutboxStatus, OutboxStore, open_outboxes
 from trunkline.client.policy import HoldCallback, SenderPolicy
 from trunkline.client.runtime import Runtime
 from trunkline.client.sdk import Sendable, as_messages, closed_error, snapshot

@@ -10,7 +10,7 @@ _MARGIN_MS = 3600 * 1000
 
 
 @dataclass(frozen=True, slots=True)
-class Life:
+class Lifetime:
     """What a message says about how long it may be needed."""
 
     scheduled_ms: int | None = None

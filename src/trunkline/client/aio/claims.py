@@ -8,7 +8,7 @@ from typing import Any
 from azure.servicebus import ServiceBusMessageBatch
 
 from trunkline.client.aio.handlers import Receiver, Sender
-from trunkline.client.claims.faces import ClaimCheckFace, Delegating
+from trunkline.client.claims.base import ClaimCheckBase, Delegating
 from trunkline.client.claims.payload import Payload, Source
 from trunkline.client.claims.receiver import ClaimReceiverPolicy
 from trunkline.client.claims.sender import ClaimSenderPolicy
@@ -26,7 +26,7 @@ class ClaimReceiver(Receiver[ClaimReceiverPolicy], Delegating):
     """A receive that is cancelled keeps its messages for the next one."""
 
 
-class ClaimCheck(ClaimCheckFace):
+class ClaimCheck(ClaimCheckBase):
     """The async form of `trunkline.client.ClaimCheck`."""
 
     def sender(self, sender: Any) -> ClaimSender:

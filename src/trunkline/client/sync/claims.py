@@ -6,12 +6,12 @@ from typing import Any
 
 from azure.servicebus import ServiceBusMessageBatch
 
-from trunkline.client.blocking import Receiver, Sender
-from trunkline.client.claims.faces import ClaimCheckFace, Delegating
+from trunkline.client.claims.base import ClaimCheckBase, Delegating
 from trunkline.client.claims.payload import Payload, Source
 from trunkline.client.claims.receiver import ClaimReceiverPolicy
 from trunkline.client.claims.sender import ClaimSenderPolicy
 from trunkline.client.runtime import THREADS
+from trunkline.client.sync.handlers import Receiver, Sender
 
 
 class ClaimSender(Sender[ClaimSenderPolicy], Delegating):
@@ -23,7 +23,7 @@ class ClaimReceiver(Receiver[ClaimReceiverPolicy], Delegating):
     """Each message has `payload`, `payloads`, `claim_body` and `claim_error` besides its own."""
 
 
-class ClaimCheck(ClaimCheckFace):
+class ClaimCheck(ClaimCheckBase):
     """Sends payloads through a store, and claims to them through the broker."""
 
     def sender(self, sender: Any) -> ClaimSender:

@@ -1,0 +1,4 @@
+"""Sending to several namespaces: to all (`active`), or to one at a time (`passive`).
+
+`multi` has what the two share.
+"""

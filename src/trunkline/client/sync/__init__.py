@@ -1,0 +1,35 @@
+"""The sync forms, which wrap the senders and receivers of `azure.servicebus`."""
+
+from trunkline.client.claims.errors import ClaimError
+from trunkline.client.claims.messages import FileMessage
+from trunkline.client.claims.payload import Payload
+from trunkline.client.database import StorageError
+from trunkline.client.outbox.store import HeldMessage, OutboxFullError, OutboxStatus
+from trunkline.client.sending.active import TooFewAcceptsError
+from trunkline.client.sync.claims import ClaimCheck
+from trunkline.client.sync.pieces import (
+    Acceptance,
+    ActiveSender,
+    FailoverReceiver,
+    MergedReceiver,
+    Outbox,
+    PassiveSender,
+)
+
+__all__ = [
+    "Acceptance",
+    "ActiveSender",
+    "ClaimCheck",
+    "ClaimError",
+    "FailoverReceiver",
+    "FileMessage",
+    "HeldMessage",
+    "MergedReceiver",
+    "Outbox",
+    "OutboxFullError",
+    "OutboxStatus",
+    "PassiveSender",
+    "Payload",
+    "StorageError",
+    "TooFewAcceptsError",
+]
