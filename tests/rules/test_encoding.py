@@ -55,6 +55,8 @@ def test_correlation_rule():
         {"sql-filter": "a = 1"},
         {"sql-filter": {"expression": 1}},
         {"correlation-filter": {"properties": {1: 2}}},
+        {"correlation-filter": {"properties": {"": 2}}},
+        {"correlation-filter": {"properties": {"\0": 1, "\1": 2}}},
     ],
 )
 def test_malformed_request_is_refused(description):

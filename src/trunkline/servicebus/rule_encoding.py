@@ -5,6 +5,7 @@ from dataclasses import fields
 from typing import Any, Final
 
 from trunkline.amqp.types import Described, Int, Timestamp, UInt, ULong
+from trunkline.servicebus.atom_xml import escape
 from trunkline.servicebus.dotnet_values import to_amqp
 from trunkline.servicebus.errors import BusError, Fault
 from trunkline.servicebus.rule_descriptions import (
@@ -58,6 +59,9 @@ def _decode_filter(description: Mapping[Any, Any]) -> Filter:
     properties = _map(correlation, "properties") or {}
     if not all(isinstance(key, str) for key in properties):
         raise _malformed("has a correlation property whose name is not a string")
+    # The rule must be readable over Atom too, where all control characters look alike.
+    if "" in properties or len(set(map(escape, properties))) < len(properties):
+        raise _malformed("has a correlation property without a name of its own")
     texts = {name: _text(correlation, name.replace("_", "-")) for name in _CORRELATION_FIELDS}
     return CorrelationFilter(
         **texts, properties={str(key): _portable(value) for key, value in properties.items()}

@@ -13,6 +13,7 @@ from trunkline.amqp.encoder import encode_map
 from trunkline.amqp.errors import DecodeError
 from trunkline.amqp.message import Header, Message, Properties, read_value, value_body
 from trunkline.broker.catalogue import Entity
+from trunkline.broker.entity_checks import check_rule_name
 from trunkline.rules import Router, validate
 from trunkline.rules.facts import SYSTEM_PROPERTIES
 from trunkline.servicebus import atom
@@ -96,6 +97,7 @@ def check(data):
 def check_rule(rule, message):
     """A valid rule can be stored, listed over both protocols, and run."""
     try:
+        check_rule_name(rule.name)
         validate(rule)
     except BusError as error:
         error.description.encode()
