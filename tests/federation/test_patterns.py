@@ -123,6 +123,16 @@ def test_what_the_target_refuses_is_dead_lettered_alone(eu, us, name, file):
     }
 
 
+def test_a_dead_letter_that_is_moved_does_not_expire(eu, us, name, queues, file):
+    queues()
+    send(eu, name, [ServiceBusMessage("late", time_to_live=dt.timedelta(hours=1))])
+    settle(eu, name, 1, "dead_letter_message")
+    with Runner(file('from = "eu/@/$DeadLetterQueue"\nto = "us/@"')):
+        (letter,) = take(us, name, 1)
+    assert (str(letter), letter.time_to_live) == ("late", None)
+    assert not letter.raw_amqp_message.properties.absolute_expiry_time
+
+
 def test_many_sessions_go_between_partitioned_queues_and_two_runners(eu, us, name, queues, file):
     queues(requires_session=True, enable_partitioning=True)
     expected = {f"s{s}": [str(n) for n in range(30)] for s in range(8)}

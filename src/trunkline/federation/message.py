@@ -167,3 +167,5 @@ class Message:
     @ttl_ms.setter
     def ttl_ms(self, value: int | None) -> None:
         self.amqp.header = replace(self.amqp.header or sections.Header(durable=True), ttl=value)
+        if self.amqp.properties:  # SDKs and some brokers would go by this instead
+            self.amqp.properties.absolute_expiry_time = None

@@ -1,5 +1,6 @@
 """Takes from each source, and gives to every target or to those that the routes choose."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -8,11 +9,13 @@ from pydantic import Field
 from trunkline.federation.connectors import Reading, Source
 from trunkline.federation.errors import SetupError
 from trunkline.federation.flow import Destination, Flow
+from trunkline.federation.message import Message
 from trunkline.federation.patterns.routing import Route, Routing, compile_where
 from trunkline.federation.patterns.task import Leg, Scope, Task, TaskTable
 from trunkline.federation.place import Place
 from trunkline.federation.provision import Provisioner
 from trunkline.federation.settings import OneOrMore, Settings
+from trunkline.federation.steps import Step
 from trunkline.servicebus.addresses import SubQueue, parse_address
 from trunkline.servicebus.entities import Kind
 from trunkline.servicebus.rule_descriptions import BooleanFilter, Rule
@@ -69,6 +72,14 @@ class Move(Task):
         ]
 
 
+class _NeverExpiring(Step):
+    """A dead letter does not expire where it is, so it must not at the target either."""
+
+    async def apply(self, message: Message) -> Sequence[Message]:
+        message.ttl_ms = None
+        return [message]
+
+
 class _MoveLeg(Leg):
     task: Move
 
@@ -109,6 +120,7 @@ class _MoveLeg(Leg):
         if ordered is None:
             # Without session locks at the source, only a single reader keeps sessions in order.
             ordered = source != self.source or (needs_sessions and not self._has_sessions)
+        dead = source.on_bus and parse_address(source.path).sub_queue is not SubQueue.MAIN
         lease = None
         if self._home and (ordered or source.connector.needs_memory):
             lease = await self.task.lease(provisioner, source, self._home)
@@ -119,7 +131,7 @@ class _MoveLeg(Leg):
         return Flow(
             open_source,
             [destination for _, destination in self.task.targets.values()],
-            self.task.steps,
+            [_NeverExpiring(), *self.task.steps] if dead else self.task.steps,
             self.task.routing,
             await self.task.dead_letter_destination(provisioner, source, self._home),
             ordered,
