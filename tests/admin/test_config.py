@@ -7,6 +7,7 @@ import pytest
 
 from trunkline.cli.config.emulator import read_emulator_config
 from trunkline.cli.config.file import read_config
+from trunkline.cli.config.settings import Settings
 from trunkline.cli.errors import CommandError
 from trunkline.servicebus.entities import AuthorizationRule, EntityDescription, Kind, Right, Status
 from trunkline.servicebus.rule_descriptions import CorrelationFilter, Rule, SqlAction, SqlFilter
@@ -175,6 +176,12 @@ async def test_a_mistake_in_the_emulators_file(node, apply, old, new, complaint)
     with pytest.raises(CommandError, match=f"Config.json: .*{complaint}"):
         await apply(EMULATOR_SAMPLE.read_text().replace(old, new), "Config.json")
     assert not node.catalogue.entities()
+
+
+def test_only_the_flags_that_were_given_override_the_file():
+    file = Settings(ports=(1,), peer_port=2, allow_plain_text=True, host="::")
+    merged = file.with_flags(ports=[0], peer_port=0, allow_plain_text=False, host=None, store=[])
+    assert merged == Settings(ports=(0,), peer_port=0, allow_plain_text=True, host="::")
 
 
 def test_a_start_without_a_file_does_not_import_pydantic():

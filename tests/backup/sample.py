@@ -7,8 +7,7 @@ from tests.remote.support import bodies, take
 from tests.support.waiting import eventually
 from trunkline.amqp.message import Header, Message, Properties, data_body, read_data
 from trunkline.cli.config.settings import Settings
-from trunkline.cli.server.node import run_node
-from trunkline.cli.server.opening import open_as_set
+from trunkline.cli.server.node import open_namespace, run_node
 from trunkline.remote.administration import RemoteAdministration
 from trunkline.remote.connection import RemoteConnection
 from trunkline.remote.endpoint import Endpoint
@@ -83,7 +82,7 @@ async def serving(folder, clock=None, **settings):
     """A server in this process, which starts much sooner than one of its own, and a client."""
     settings = Settings(data=folder, ports=(0,), **settings)
     async with (
-        run_node(settings, clock, opener=open_as_set) as node,
+        run_node(settings, clock, opener=open_namespace) as node,
         connected(node.connection.text()) as client,
     ):
         client.node = node

@@ -12,7 +12,7 @@ from azure.servicebus.amqp import AmqpAnnotatedMessage
 from tests.support.server import TRUNKLINE, environment
 from tests.support.waiting import wait_until
 from trunkline.amqp.message import Message, value_body
-from trunkline.cli.commands.message_input import parse_properties, parse_time_ms
+from trunkline.cli.commands.values import parse_properties, parse_time_ms
 from trunkline.cli.errors import CommandError
 from trunkline.servicebus.message_json import describe
 

@@ -7,7 +7,8 @@ from types import SimpleNamespace
 
 from aiohttp import web as aioweb
 
-from trunkline.cli.server.certificates import AUTHORITY_FILE, ensure_authority
+from trunkline.cli.folder import AUTHORITY_FILE
+from trunkline.cli.server.certificates import ensure_authority
 from trunkline.gateway import web, websocket
 from trunkline.gateway.listener import Listener, is_loopback
 from trunkline.gateway.ports import addresses_for, open_port

@@ -6,7 +6,8 @@ import time
 import pytest
 
 from tests.gateway.doorway import doorway
-from trunkline.cli.server.certificates import AUTHORITY_FILE, ensure_authority, save_authority
+from trunkline.cli.folder import AUTHORITY_FILE
+from trunkline.cli.server.certificates import ensure_authority, save_authority
 from trunkline.gateway.certificates import CertificateAuthority, certificate_name
 from trunkline.gateway.tls_identity import TlsIdentity
 

@@ -1,13 +1,15 @@
-"""Tables and JSON for the terminal. Whatever a user or peer wrote stays text."""
+"""Tables, JSON and questions on the terminal. Whatever a user or peer wrote stays text."""
 
 import json
+import os
+import stat
 import sys
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 
-JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
+from trunkline.cli.errors import CommandError
 
 # One long cell must not push the following columns of every other row off the screen.
 _PADDING_MAX = 40
@@ -18,6 +20,10 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
 
 
 def counted(count: int, noun: str) -> str:
@@ -31,7 +37,7 @@ def cell(value: Any) -> str:
 
 
 class Table:
-    """Rows may come in several lots. No cell is ever cut short."""
+    """Can be printed page by page, with the headings once. No cell is ever cut short."""
 
     def __init__(self, *headings: str) -> None:
         self._unprinted = [list(headings)] if any(headings) else []
@@ -57,6 +63,44 @@ def print_json(value: Any) -> None:
     write(json.dumps(value, indent=2) + "\n")
 
 
+def sync_output() -> None:
+    """If standard output is a file, put what was written on the disk."""
+    if stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode):
+        os.fsync(sys.stdout.fileno())
+
+
+def print_list(columns: Sequence[str], items: list[dict[str, Any]], as_json: bool) -> None:
+    """JSON has every field, and the table only these columns."""
+    if as_json:
+        print_json(items)
+    else:
+        table = Table(*(column.upper() for column in columns))
+        write(table.lines([[item[column] for column in columns] for item in items]))
+
+
+def print_fields(item: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print_json(item)
+    else:
+        write(Table("", "").lines(list(item.items())))
+
+
+def print_result(item: dict[str, Any], sentence: str, as_json: bool) -> None:
+    if as_json:
+        print_json(item)
+    else:
+        write(printable(sentence) + "\n")
+
+
 def tell(text: str) -> None:
     """A remark for the person, kept out of the output that a program may be reading."""
     typer.echo(printable(text), err=True)
+
+
+def confirm(question: str, yes: bool, verb: str = "deleted") -> None:
+    try:
+        if yes or typer.confirm(printable(question), err=True):
+            return
+    except typer.Abort:
+        tell("")
+    raise CommandError(f"Nothing was {verb}. In a script, pass --yes.")

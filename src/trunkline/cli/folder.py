@@ -1,4 +1,7 @@
-"""The data folder: private to its owner, and used by one server at a time."""
+"""The data folder: where it is and what it holds.
+
+It is private to its owner, and used by one server at a time.
+"""
 
 import fcntl
 import os
@@ -9,8 +12,42 @@ from typing import Self
 
 from trunkline.cli.errors import CommandError
 from trunkline.payloads.folder import sync_folder
+from trunkline.servicebus.connection_string import ConnectionString
 
+# The namespace. Its stores, store-N.db, lie beside the catalogue.
+CATALOGUE_FILE = "catalogue.db"
+PAYLOAD_FOLDER = "payloads"  # large bodies, unless --payloads names another place
+PAYLOADS_URL_FILE = "payloads.url"  # that other place
+# Credentials.
+CONNECTION_STRING_FILE = "connection-string"  # written once the server is ready
+AUTHORITY_FILE = "ca-private.pem"  # the certificate authority's key and certificate
+CA_FILE = "ca.pem"  # the certificate alone, for clients
+GIVEN_KEY_FILE = "given-key.sha256"  # a digest of each TRUNKLINE_KEY that was ever applied
+# A folder with one of these serves that purpose alone.
+CLUSTER_MARK = "cluster"
+EMULATOR_MARK = "emulator"
+TESTING_MARK = "testing"
+# Housekeeping.
+RESERVE_FILE = "trunkline.reserve"
 _LOCK_FILE = "trunkline.lock"
+
+
+def data_folder(given: Path | None = None) -> Path:
+    if named := given or os.environ.get("TRUNKLINE_DATA"):
+        if Path(named).parts[:1] in [("postgres:",), ("postgresql:",)]:
+            raise CommandError("--data names a folder. A database's URL goes to --store.")
+        return Path(named).expanduser().absolute()
+    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "trunkline"
+
+
+def recorded_connection(folder: Path) -> ConnectionString:
+    try:
+        return ConnectionString.parse((folder / CONNECTION_STRING_FILE).read_text("utf-8-sig"))
+    except FileNotFoundError:
+        raise CommandError(
+            f"No server has run on {folder}. Start one with `trunkline serve`, "
+            "name its folder with --data, or set TRUNKLINE_CONNECTION_STRING."
+        ) from None
 
 
 class DataFolder:

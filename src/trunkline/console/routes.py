@@ -13,7 +13,6 @@ from trunkline.console.logins import Logins
 from trunkline.console.monitor import Monitor
 from trunkline.console.runners import Runners
 from trunkline.console.views_api import Views
-from trunkline.gateway import metrics
 from trunkline.gateway.amqp.server import AmqpGateway
 from trunkline.servicebus.entities import Right
 
@@ -25,12 +24,12 @@ def routes(gateway: AmqpGateway, exits: AsyncExitStack) -> list[web.RouteDef]:
     monitor, runners = Monitor(namespace), Runners()
     exits.callback(monitor.close)
 
-    async def health(call: Call) -> dict[str, Any]:
+    async def cluster(call: Call) -> dict[str, Any]:
         call.require("", Right.MANAGE)
-        return asdict(cluster_status(namespace)) | {
-            "connections": len(gateway.clients),
-            "tasks": runners.tasks(),
-        }
+        return asdict(cluster_status(namespace))
+
+    async def health(call: Call) -> dict[str, Any]:
+        return await cluster(call) | {"connections": len(gateway.clients), "tasks": runners.tasks()}
 
     return [
         *pages.routes(),
@@ -40,6 +39,6 @@ def routes(gateway: AmqpGateway, exits: AsyncExitStack) -> list[web.RouteDef]:
         *messages_api.routes(api),
         *holds_api.routes(api),
         *runners.routes(api),
+        api.route("GET", "cluster", cluster),
         api.route("GET", "health", health),
-        *metrics.routes(gateway),
     ]

@@ -1,1 +1,18 @@
-"""Service Bus on the wire: the listener, authentication, AMQP links and the HTTP APIs."""
+"""Service Bus on the wire.
+
+Getting in:
+
+    ports, listener             the sockets, and telling protocols apart by their first bytes
+    tls                         TLS over a connection whose first bytes were already read
+    tls_identity, certificates  the certificate that is shown, and the authority that issues it
+    plain_text                  refusing a remote client that has no TLS
+    auth, oidc                  who may do what, by key or by JSON web token
+
+The protocols:
+
+    amqp/, websocket            AMQP, on a socket or in a WebSocket
+    web                         the HTTP server, which the following are routes of
+    runtime_api, http_messages  sending and receiving
+    admin_api, admin_keys       entities and rules as Atom, and keys as JSON
+    metrics                     for Prometheus
+"""

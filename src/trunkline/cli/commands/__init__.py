@@ -1,1 +1,14 @@
-"""One module for each command or group of commands."""
+"""The commands. `cli.main` lists them, and imports only the one that runs.
+
+    Commands                                Helped by
+    serve, federate, relay
+    connection_string, keys, certificates
+    entities, rules                         entity_options, rule_options
+    send, receive                           message_input, message_output, message_files
+    operations, holds                       message_output, walk_bar
+    console, cluster
+    backup, check                           backup_shared
+    outbox, claims
+
+`options` has the options that several commands take, and `values` reads what is typed into them.
+"""

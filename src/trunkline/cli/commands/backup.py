@@ -20,11 +20,12 @@ from trunkline.cli.commands.backup_shared import (
     summary,
     working,
 )
+from trunkline.cli.commands.options import DataOption
 from trunkline.cli.config.settings import Settings
 from trunkline.cli.display import tell
 from trunkline.cli.errors import CommandError
+from trunkline.cli.folder import data_folder
 from trunkline.cli.server.backup_places import open_source, restore_databases, restore_folder
-from trunkline.cli.target import DataOption, data_folder
 from trunkline.payloads.folder import sync_folder
 from trunkline.servicebus.atom_xml import to_datetime
 

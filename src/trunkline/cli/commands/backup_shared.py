@@ -5,9 +5,8 @@ import signal
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from rich import progress as bars
@@ -41,9 +40,8 @@ def place_of(
     config: Path | None, data: Path | None, payloads: str | None, store: list[str] | None = None
 ) -> Settings:
     """Where a namespace is, by the same rules as for `serve`."""
-    settings = read_config(config).settings.relative_to(config.parent) if config else Settings()
-    flags: dict[str, Any] = {"data": data, "payloads": payloads, "store": tuple(store or ())}
-    return replace(settings, **{name: value for name, value in flags.items() if value})
+    settings = read_config(config).settings if config else Settings()
+    return settings.with_flags(data=data, payloads=payloads, store=store)
 
 
 @contextmanager

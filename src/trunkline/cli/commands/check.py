@@ -16,12 +16,12 @@ from trunkline.cli.commands.backup_shared import (
     summary,
     working,
 )
+from trunkline.cli.commands.options import DataOption
 from trunkline.cli.config.settings import Settings
 from trunkline.cli.display import printable
 from trunkline.cli.errors import CommandError
-from trunkline.cli.folder import DataFolder
+from trunkline.cli.folder import DataFolder, data_folder
 from trunkline.cli.server.backup_places import open_source, require_namespace, restore_folder
-from trunkline.cli.target import DataOption, data_folder
 
 REPEATS_SHOWN_MAX = 20
 

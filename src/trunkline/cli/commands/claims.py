@@ -8,8 +8,9 @@ from typing import Annotated
 
 import typer
 
+from trunkline.cli.commands.options import CaFileOption, DataOption
 from trunkline.cli.errors import CommandError
-from trunkline.cli.target import CaFileOption, DataOption, find_target
+from trunkline.cli.target import find_target
 from trunkline.client.claims import sweep as sweeping
 from trunkline.client.claims.namespaces import NamespaceMessages, NamespaceUnreadable
 from trunkline.payloads import StoreUnavailable, open_store
@@ -48,8 +49,7 @@ def sweep(
     """Remove payloads that are past their keep-until time and that no message refers to."""
     endpoints = [_named_by(variable, ca_file) for variable in variables or ()]
     if data or not endpoints:
-        target = find_target(data, ca_file)
-        endpoints.append(Endpoint.from_connection_string(target.connection, target.ca_file))
+        endpoints.append(find_target(data, ca_file).endpoint())
     namespaces = [NamespaceMessages(endpoint) for endpoint in endpoints]
     try:
         opened = open_store(store)

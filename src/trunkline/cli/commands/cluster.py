@@ -1,21 +1,20 @@
 """`trunkline cluster`: the nodes of a namespace, asked of one of them."""
 
-import asyncio
 import json
 from typing import Any
 
 import typer
 
-from trunkline.cli.display import JsonOption, Table, print_json, write
+from trunkline.cli.commands.options import CaFileOption, DataOption, JsonOption
+from trunkline.cli.display import Table, print_json, write
 from trunkline.cli.errors import CommandError
-from trunkline.cli.target import CaFileOption, DataOption, Target, find_target
-from trunkline.remote.administration import RemoteAdministration
-from trunkline.remote.endpoint import Endpoint
+from trunkline.cli.target import find_target
+from trunkline.remote.operator import RemoteOperator
 
 app = typer.Typer(help="Look at the nodes of a cluster.")
 
 
-class RemoteCluster(RemoteAdministration):
+class RemoteCluster(RemoteOperator):
     async def status(self) -> Any:
         try:
             return json.loads(await self._call("GET", "$trunkline/cluster"))
@@ -28,19 +27,13 @@ def status(
     as_json: JsonOption = False, data: DataOption = None, ca_file: CaFileOption = None
 ) -> None:
     """Show the nodes, the databases, and each store with its owner, as one node sees them."""
-    facts = asyncio.run(_ask(find_target(data, ca_file)))
+    facts = find_target(data, ca_file).call(RemoteCluster, RemoteCluster.status)
     if as_json:
         print_json(facts)
     elif facts["databases"]:
         write("\n".join([_nodes(facts), _databases(facts), _stores(facts)]))
     else:
         write(f"This is a single server, with its stores in its data folder.\n\n{_stores(facts)}")
-
-
-async def _ask(target: Target) -> Any:
-    endpoint = Endpoint.from_connection_string(target.connection, target.ca_file)
-    async with RemoteCluster(endpoint) as remote:
-        return await remote.status()
 
 
 def _nodes(facts: Any) -> str:

@@ -1,6 +1,5 @@
 """`trunkline console` and `trunkline metrics-token`."""
 
-import asyncio
 import time
 import webbrowser
 from dataclasses import replace
@@ -8,12 +7,11 @@ from typing import Annotated
 
 import typer
 
-from trunkline.cli.commands.message_input import parse_duration_ms
+from trunkline.cli.commands.options import CaFileOption, DataOption
+from trunkline.cli.commands.values import parse_duration_ms
 from trunkline.cli.display import printable, tell, write
 from trunkline.cli.errors import CommandError
-from trunkline.cli.target import CaFileOption, DataOption, find_target
-from trunkline.remote.endpoint import Endpoint
-from trunkline.remote.operator import RemoteOperator
+from trunkline.cli.target import Target, find_target
 
 _LOGIN_LIFE_S = 12 * 3600
 _METRICS = "$trunkline/metrics"
@@ -31,14 +29,9 @@ def console(
     connection = target.connection
     # The login lasts as long as this token does.
     token = connection.token(connection.entity_path or "", int(time.time()) + _LOGIN_LIFE_S)
-    signed = replace(connection, key_name=None, key=None, signature=token)
-
-    async def new_link() -> str:
-        endpoint = Endpoint.from_connection_string(signed, target.ca_file)
-        async with RemoteOperator(endpoint) as operator:
-            return str((await operator.ask("login/link", {}))["path"])
-
-    link = printable(f"{connection.http_url}/{asyncio.run(new_link()).lstrip('/')}")
+    signed = Target(replace(connection, key_name=None, key=None, signature=token), target.ca_file)
+    made = signed.operate(lambda operator: operator.ask("login/link", {}))
+    link = printable(f"{connection.http_url}/{str(made['path']).lstrip('/')}")
     write(link + "\n")
     tell("The link works once, within two minutes.")
     if open_browser and not webbrowser.open(link):
@@ -54,5 +47,5 @@ def metrics_token(
     if connection.key is None:
         raise CommandError("That needs a connection string with a key, not with a signature.")
     expires_s = int(time.time()) + parse_duration_ms("--life", life) // 1000
-    # Prometheus puts the scheme before it.
+    # Prometheus itself adds the leading "SharedAccessSignature".
     write(connection.token(_METRICS, expires_s).partition(" ")[2] + "\n")

@@ -8,23 +8,21 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from trunkline.cli.config import fields as config_fields
-from trunkline.cli.config.fields import Properties, fold
+from trunkline.cli.config import fields
+from trunkline.cli.config.fields import Properties
 from trunkline.cli.durations import duration_text
 from trunkline.cli.errors import CommandError
 from trunkline.servicebus.atom import EntityRecord
-from trunkline.servicebus.atom_entities import FIELD_OF_ELEMENT
 from trunkline.servicebus.entities import EntityDescription, Kind
 from trunkline.servicebus.message_json import time_text
 
 F = TypeVar("F", bound=Callable[..., None])
 
 _MODELS: dict[Kind, type[Properties]] = {
-    Kind.QUEUE: config_fields.QueueProperties,
-    Kind.TOPIC: config_fields.TopicProperties,
-    Kind.SUBSCRIPTION: config_fields.SubscriptionProperties,
+    Kind.QUEUE: fields.QueueProperties,
+    Kind.TOPIC: fields.TopicProperties,
+    Kind.SUBSCRIPTION: fields.SubscriptionProperties,
 }
-_FIELDS = {fold(element): field for element, field in FIELD_OF_ELEMENT.items()}
 _NEVER_WHEN_UNSET = ("default_ttl_ms", "auto_delete_on_idle_ms")
 
 
@@ -50,10 +48,10 @@ def changed_description(
 ) -> EntityDescription:
     """An empty value puts a setting back to its default."""
     new = new_description(old.kind, path, settings)
-    fields = [_field(name) for name, value in settings.items() if value is not None]
-    if not fields:
+    named = [_field(name) for name, value in settings.items() if value is not None]
+    if not named:
         raise CommandError("Name at least one setting to change. --help lists them.")
-    return replace(old, **{field: getattr(new, field) for field in fields})
+    return replace(old, **{field: getattr(new, field) for field in named})
 
 
 def describe(record: EntityRecord) -> dict[str, Any]:
@@ -79,7 +77,7 @@ def describe(record: EntityRecord) -> dict[str, Any]:
 
 
 def _field(name: str) -> str:
-    return _FIELDS[fold(name)]
+    return fields.DESCRIPTION_FIELDS[fields.fold(name)]
 
 
 def _flag(name: str) -> str:
@@ -102,7 +100,7 @@ def _option(kind: Kind, name: str) -> inspect.Parameter:
 
 
 def _validated(kind: Kind, path: str, settings: dict[str, Any]) -> Properties:
-    return config_fields.validate(
+    return fields.validate(
         _MODELS[kind], settings, Path(path), lambda place: _flag(str(place[0])) if place else ""
     )
 

@@ -5,15 +5,19 @@ from typing import Annotated
 
 import typer
 
-from trunkline.cli.commands.operating import EntityArgument, operate
-from trunkline.cli.display import JsonOption, Table, print_json, printable, tell, write
+from trunkline.cli.commands.options import (
+    CaFileOption,
+    DataOption,
+    EntityArgument,
+    JsonOption,
+    SessionOption,
+)
+from trunkline.cli.display import Table, print_result, tell, write
 from trunkline.cli.errors import CommandError
-from trunkline.cli.target import CaFileOption, DataOption
+from trunkline.cli.target import find_target
 from trunkline.remote.operator import Json, RemoteOperator
 
 _PAGE = 200
-
-SessionOption = Annotated[str | None, typer.Option("--session", metavar="ID", help="One session.")]
 
 
 def sessions(
@@ -36,7 +40,7 @@ def sessions(
             else:
                 write(table.lines([*map(_row, reply["sessions"])]))
 
-    operate(data, ca_file, run)
+    find_target(data, ca_file).operate(run)
 
 
 def unlock(
@@ -53,12 +57,10 @@ def unlock(
     if (sequence is None) == (session is None):
         raise CommandError("Give either a sequence number or --session.")
     request = {"entity": entity, "sequence_number": sequence, "session": session}
-    operate(data, ca_file, lambda operator: operator.ask("unlock", request))
-    if as_json:
-        print_json({name: value for name, value in request.items() if value is not None})
-        return
+    find_target(data, ca_file).operate(lambda operator: operator.ask("unlock", request))
     what = f"message {sequence}" if session is None else f"session {session}"
-    write(printable(f"Broke the lock on {what}.") + "\n")
+    given = {name: value for name, value in request.items() if value is not None}
+    print_result(given, f"Broke the lock on {what}.", as_json)
 
 
 def _row(facts: Json) -> list[object]:

@@ -1,19 +1,15 @@
 """`trunkline key`: the namespace's own keys, changed through the running server."""
 
-import asyncio
-from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import typer
 
+from trunkline.cli.commands.options import CaFileOption, DataOption
 from trunkline.cli.errors import CommandError
-from trunkline.cli.target import CaFileOption, DataOption, Target, find_target
-from trunkline.remote.endpoint import Endpoint
+from trunkline.cli.target import Target, find_target
 from trunkline.remote.keys import RemoteKeys
 from trunkline.servicebus.entities import AuthorizationRule, Right
-
-T = TypeVar("T")
 
 app = typer.Typer(help="List, create, rotate and delete the keys of a namespace.")
 
@@ -29,7 +25,7 @@ def list_keys(
     ca_file: CaFileOption = None,
 ) -> None:
     """Print each key's name and rights."""
-    keys = _call(find_target(data, ca_file), RemoteKeys.keys)
+    keys = find_target(data, ca_file).call(RemoteKeys, RemoteKeys.keys)
     width = max((len(key.name) for key in keys), default=0)
     for key in keys:
         rights = ",".join(right for right in Right if right in key.rights)
@@ -56,7 +52,7 @@ def create(
     if unknown := [right for right in wanted if right not in tuple(Right)]:
         raise CommandError(f"--rights takes send, listen and manage, not {unknown[0].lower()!r}.")
     target = find_target(data, ca_file)
-    key = _call(target, lambda remote: remote.add_key(name, map(Right, wanted)))
+    key = target.call(RemoteKeys, lambda remote: remote.add_key(name, map(Right, wanted)))
     _print_connection_string(target, key)
 
 
@@ -74,25 +70,16 @@ def rotate(
     The old primary becomes the secondary, and works until the next rotation.
     """
     target = find_target(data, ca_file)
-    key = _call(target, lambda remote: remote.rotate_key(name, revoke))
+    key = target.call(RemoteKeys, lambda remote: remote.rotate_key(name, revoke))
     _print_connection_string(target, key)
 
 
 @app.command()
 def delete(name: Name, data: DataOption = None, ca_file: CaFileOption = None) -> None:
     """Delete a key, which ends the access that it gave. The last one with Manage must stay."""
-    _call(find_target(data, ca_file), lambda remote: remote.remove_key(name))
+    find_target(data, ca_file).call(RemoteKeys, lambda remote: remote.remove_key(name))
 
 
 def _print_connection_string(target: Target, key: AuthorizationRule) -> None:
     own = replace(target.connection, key_name=key.name, key=key.primary_key, signature=None)
     typer.echo(own.text())
-
-
-def _call(target: Target, request: Callable[[RemoteKeys], Awaitable[T]]) -> T:
-    async def call() -> T:
-        endpoint = Endpoint.from_connection_string(target.connection, target.ca_file)
-        async with RemoteKeys(endpoint) as remote:
-            return await request(remote)
-
-    return asyncio.run(call())

@@ -3,8 +3,6 @@
 import asyncio
 import contextlib
 import os
-import stat
-import sys
 from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
 from pathlib import Path
@@ -14,12 +12,12 @@ from rich import progress
 from rich.console import Console
 
 from trunkline.amqp.message import Message
-from trunkline.cli.display import printable, write
+from trunkline.cli.display import printable, sync_output, write
 from trunkline.cli.errors import CommandError
 from trunkline.client.claims.claim import MEMBER, PROPERTY
 from trunkline.client.claims.desk import Desk
 from trunkline.client.claims.errors import ClaimError
-from trunkline.client.claims.keeping import Life
+from trunkline.client.claims.lifetime import Lifetime
 from trunkline.client.claims.payload import Payload
 from trunkline.payloads import StoreUnavailable
 from trunkline.remote.errors import RemoteError
@@ -78,7 +76,7 @@ class Transfer:
 async def check_in(store: str, file: Path, template: Message) -> tuple[Message, bytes]:
     """The message and body to send: a claim, or the file's own bytes if it is small."""
     transfer = Transfer(store)
-    life = Life(
+    life = Lifetime(
         template.annotations.get(annotations.SCHEDULED_ENQUEUE_TIME),
         template.header.ttl if template.header else None,
     )
@@ -166,8 +164,7 @@ class Saver:
             for chunk in payload.chunks():
                 write(chunk)
             write(b"\n" if self._several or siblings > 1 else b"")
-            if stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode):
-                os.fsync(sys.stdout.fileno())
+            sync_output()
             return
         if path.is_dir():
             path /= name

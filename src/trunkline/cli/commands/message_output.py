@@ -1,13 +1,14 @@
-"""How `receive` and `peek` write messages out."""
+"""How `receive`, `peek` and `search` write messages out."""
 
 import json
 import sys
 from collections.abc import Sequence
 from typing import Any
 
-from trunkline.cli.display import Table, printable
+from trunkline.cli.display import Table, printable_lines
 from trunkline.cli.errors import CommandError
 from trunkline.remote.received import Received
+from trunkline.servicebus.annotations import DEAD_LETTER_REASON
 from trunkline.servicebus.message_json import bare_body, body_of, describe
 
 
@@ -41,5 +42,38 @@ def _bare_body(message: Received, separator: bytes) -> bytes:
     data = bare_body(message.payload)
     if not sys.stdout.isatty():
         return data + separator
-    lines = data.decode(errors="backslashreplace").split("\n")
-    return "".join(printable(line) + "\n" for line in lines).encode()
+    return printable_lines(data.decode(errors="backslashreplace")).encode() + b"\n"
+
+
+class SearchView:
+    def __init__(self, as_json: bool, as_csv: bool) -> None:
+        self._as_json = as_json
+        self._needs_heading = as_csv
+        self._table = Table("SEQUENCE", "STATE", "ENQUEUED", "ID", "SESSION", "REASON", "BODY")
+
+    def render(self, reply: dict[str, Any]) -> str:
+        if "csv" in reply:
+            text: str = reply["csv"]["heading"] * self._needs_heading + reply["csv"]["rows"]
+            self._needs_heading = False
+            return printable_lines(text.replace("\r\n", "\n")) if sys.stdout.isatty() else text
+        if self._as_json:
+            return "".join(json.dumps(record) + "\n" for record in reply["messages"])
+        return (
+            self._table.lines([*map(_search_row, reply["messages"])]) if reply["messages"] else ""
+        )
+
+
+def _search_row(record: dict[str, Any]) -> list[object]:
+    body = f"({record['size']:,} bytes)"
+    if "body_omitted" not in record:
+        key, body = body_of(record)
+        body = f"base64:{body}" if key.endswith("base64") else body
+        body = f"{body}..." if "body_cut" in record else body
+    held = "locked" if "locked_until" in record else "retrying" if "retry_time" in record else ""
+    return [
+        record["sequence_number"],
+        f"{record['state']},{held}".removesuffix(","),
+        *map(record.get, ("enqueued_time", "message_id", "session_id")),
+        record.get("properties", {}).get(DEAD_LETTER_REASON),
+        body,
+    ]

@@ -1,7 +1,6 @@
 """`trunkline search`, `redrive`, `purge` and `message`."""
 
 import base64
-import json
 import sys
 from collections import Counter
 from enum import StrEnum
@@ -11,16 +10,32 @@ from typing import Annotated
 
 import typer
 
-from trunkline.cli.commands import message_input
-from trunkline.cli.commands.operating import Bar, EntityArgument, YesOption, confirm, operate
-from trunkline.cli.display import JsonOption, Table, counted, print_json, printable, tell, write
+from trunkline.cli.commands.message_output import SearchView
+from trunkline.cli.commands.options import (
+    CaFileOption,
+    DataOption,
+    EntityArgument,
+    JsonOption,
+    SessionOption,
+    SqlOption,
+    YesOption,
+)
+from trunkline.cli.commands.values import parse_properties
+from trunkline.cli.commands.walk_bar import WalkBar
+from trunkline.cli.display import (
+    Table,
+    confirm,
+    counted,
+    print_json,
+    printable_lines,
+    tell,
+    write,
+)
 from trunkline.cli.errors import CommandError
-from trunkline.cli.target import CaFileOption, DataOption
+from trunkline.cli.target import find_target
 from trunkline.remote.operator import Json, RemoteOperator
 from trunkline.servicebus.addresses import SubQueue, parse_address
-from trunkline.servicebus.annotations import DEAD_LETTER_REASON
 from trunkline.servicebus.errors import BusError
-from trunkline.servicebus.message_json import body_of
 
 _PAGE = 500
 _PREVIEW = 200
@@ -41,11 +56,7 @@ StatesOption = Annotated[
     typer.Option("--state", case_sensitive=False, help="Only this state. Repeat for more."),
 ]
 DeadOption = Annotated[bool, typer.Option("--dead-letter", help="Like --state dead-lettered.")]
-SqlOption = Annotated[
-    Text, typer.Option("--sql", metavar="FILTER", help='A SQL filter, such as "total > 100".')
-]
 TextOption = Annotated[Text, typer.Option("--text", help="Text in the body, in any letter case.")]
-SessionOption = Annotated[Text, typer.Option("--session", metavar="ID", help="One session.")]
 ReasonOption = Annotated[Text, typer.Option("--reason", help="The exact dead-letter reason.")]
 Sequence = Annotated[int, typer.Argument(metavar="SEQUENCE_NUMBER", min=0, max=2**63 - 1)]
 
@@ -82,16 +93,18 @@ def search(
     request = _request(entity, states, dead_letter, default)
     request |= {"text": text, "sql": sql, "session": session, "reason": reason}
     if total or by_reason:
-        tally = operate(data, ca_file, partial(_count, request=request | {"by_reason": by_reason}))
+        tally = find_target(data, ca_file).operate(
+            partial(_count, request=request | {"by_reason": by_reason})
+        )
         _print_count(tally, by_reason, as_json)
         return
     limit = count or (None if everything else 50)
-    view = _View(as_json, as_csv)
+    view = SearchView(as_json, as_csv)
     request |= {"csv": as_csv, "preview": None if as_json or as_csv else _PREVIEW}
 
     async def run(operator: RemoteOperator) -> tuple[int, bool]:
         shown = 0
-        with Bar("Searching") as bar:
+        with WalkBar("Searching") as bar:
             async for reply in operator.legs("search", request, limit, _PAGE):
                 bar.note(reply)
                 shown += reply["matched"]
@@ -99,7 +112,7 @@ def search(
                     bar.make_way(partial(write, output))
         return shown, reply["cursor"] is not None
 
-    shown, has_more = operate(data, ca_file, run)
+    shown, has_more = find_target(data, ca_file).operate(run)
     if not shown:
         tell(f"No message in {entity} matches.")
     elif has_more and count is None:
@@ -132,7 +145,7 @@ def purge(
             confirm(f"Delete {what} from {request['entity']} for good?", yes)
         return await _change(operator, "purge", request, tally, "Deleting")
 
-    _report("deleted", operate(data, ca_file, run), as_json)
+    _report("deleted", find_target(data, ca_file).operate(run), as_json)
 
 
 def redrive(
@@ -172,8 +185,7 @@ def redrive(
         raise CommandError("--set-body is for one message. Name it with --sequence.")
     edit = {
         "body_base64": set_body and _read_body(set_body),
-        "properties": message_input.parse_properties("--set-property", set_properties or [])
-        or None,
+        "properties": parse_properties("--set-property", set_properties or []) or None,
         "remove_properties": remove_properties or None,
         "subject": set_subject,
         "content_type": set_content_type,
@@ -192,7 +204,7 @@ def redrive(
         edited = request | {"edit": edit or None}
         return await _change(operator, "redrive", edited, tally, "Redriving")
 
-    _report("redriven", operate(data, ca_file, run), as_json)
+    _report("redriven", find_target(data, ca_file).operate(run), as_json)
 
 
 @message.command()
@@ -209,9 +221,11 @@ def export(
         raise CommandError("Choose either --body or --amqp.")
     form = "body" if body else "amqp" if amqp else "json"
     request = {"entity": entity, "sequence_number": sequence, "format": form}
-    exported = operate(data, ca_file, lambda operator: operator.fetch("export", request))
+    exported = find_target(data, ca_file).operate(
+        lambda operator: operator.fetch("export", request)
+    )
     write(
-        _for_terminal(exported.decode(errors="backslashreplace"))
+        printable_lines(exported.decode(errors="backslashreplace"))
         if sys.stdout.isatty()
         else exported
     )
@@ -238,7 +252,7 @@ def delete(
         only = request | {"states": [state]}
         return await _change(operator, "purge", only, {"matched": 1, "start": None}, "Deleting")
 
-    _report("deleted", operate(data, ca_file, run), as_json)
+    _report("deleted", find_target(data, ca_file).operate(run), as_json)
 
 
 def _request(entity: str, states: list[State] | None, dead: bool, default: list[State]) -> Json:
@@ -253,7 +267,7 @@ def _request(entity: str, states: list[State] | None, dead: bool, default: list[
 
 async def _count(operator: RemoteOperator, request: Json) -> Json:
     matched, reasons = 0, Counter[str]()
-    with Bar("Counting") as bar:
+    with WalkBar("Counting") as bar:
         async for reply in operator.legs("count", request):
             bar.note(reply)
             matched += reply["matched"]
@@ -264,11 +278,11 @@ async def _count(operator: RemoteOperator, request: Json) -> Json:
 async def _change(
     operator: RemoteOperator, operation: str, request: Json, tally: Json, doing: str
 ) -> Json:
-    """No further than the count went, and no more messages than it found."""
+    """It touches no message that came after the count, and no more than the user agreed to."""
     done, left = 0, Counter[str]()
     request = request | {"cursor": tally["start"]}
     try:
-        with Bar(doing) as bar:
+        with WalkBar(doing) as bar:
             async for reply in operator.legs(operation, request, tally["matched"]):
                 bar.note(reply)
                 done += reply["matched"]
@@ -301,42 +315,6 @@ def _print_count(tally: Json, by_reason: bool, as_json: bool) -> None:
         write(Table("MESSAGES", "REASON").lines(rows))
     else:
         write(f"{tally['matched']}\n")
-
-
-class _View:
-    def __init__(self, as_json: bool, as_csv: bool) -> None:
-        self._as_json = as_json
-        self._needs_heading = as_csv
-        self._table = Table("SEQUENCE", "STATE", "ENQUEUED", "ID", "SESSION", "REASON", "BODY")
-
-    def render(self, reply: Json) -> str:
-        if "csv" in reply:
-            text: str = reply["csv"]["heading"] * self._needs_heading + reply["csv"]["rows"]
-            self._needs_heading = False
-            return _for_terminal(text.replace("\r\n", "\n")) if sys.stdout.isatty() else text
-        if self._as_json:
-            return "".join(json.dumps(record) + "\n" for record in reply["messages"])
-        return self._table.lines([*map(_row, reply["messages"])]) if reply["messages"] else ""
-
-
-def _row(record: Json) -> list[object]:
-    body = f"({record['size']:,} bytes)"
-    if "body_omitted" not in record:
-        key, body = body_of(record)
-        body = f"base64:{body}" if key.endswith("base64") else body
-        body = f"{body}..." if "body_cut" in record else body
-    held = "locked" if "locked_until" in record else "retrying" if "retry_time" in record else ""
-    return [
-        record["sequence_number"],
-        f"{record['state']},{held}".removesuffix(","),
-        *map(record.get, ("enqueued_time", "message_id", "session_id")),
-        record.get("properties", {}).get(DEAD_LETTER_REASON),
-        body,
-    ]
-
-
-def _for_terminal(text: str) -> str:
-    return "\n".join(map(printable, text.split("\n")))
 
 
 def _read_body(file: Path) -> str:

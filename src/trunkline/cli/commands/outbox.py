@@ -1,7 +1,6 @@
 """`trunkline outbox`: see what an application's outbox holds, and get it moving."""
 
 import contextlib
-import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,14 +8,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from trunkline.cli.commands.operating import YesOption, confirm
-from trunkline.cli.display import counted
+from trunkline.cli.commands.options import CaFileOption, DataOption, JsonOption, YesOption
+from trunkline.cli.display import confirm, counted, print_json
 from trunkline.cli.errors import CommandError
-from trunkline.cli.target import CaFileOption, DataOption, find_target
+from trunkline.cli.target import find_target
 from trunkline.client.database import StorageError, open_database
 
 if TYPE_CHECKING:
-    from trunkline.client.outbox_store import OutboxStore
+    from trunkline.client.outbox.store import OutboxStore
 
 app = typer.Typer(help="Show, retry and flush the messages in an application's outbox.")
 
@@ -41,13 +40,13 @@ def show(
     database: DatabaseArgument,
     name: NameOption = None,
     limit: Annotated[int, typer.Option(min=0, max=500, help="Messages to list of each kind.")] = 10,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Show what is waiting, what was set aside, and why."""
     with _outboxes(database, name) as stores:
         reports = [_report(store, limit) for store in stores]
     if as_json:
-        typer.echo(json.dumps(reports, indent=2))
+        print_json(reports)
         return
     if not reports:
         typer.echo("Nothing has been sent through this outbox yet.")
@@ -127,7 +126,7 @@ def _forward(
 ) -> None:
     from azure.servicebus import ServiceBusClient
 
-    from trunkline.client.sync import Outbox
+    from trunkline.client import Outbox
 
     target = find_target(data, ca)
     client = ServiceBusClient.from_connection_string(
@@ -150,7 +149,7 @@ def _forward(
 @contextlib.contextmanager
 def _outboxes(location: str, name: str | None) -> Iterator[list["OutboxStore"]]:
     try:
-        from trunkline.client.outbox_store import OutboxStore, open_outboxes, outbox_names
+        from trunkline.client.outbox.store import OutboxStore, open_outboxes, outbox_names
     except ImportError:
         raise CommandError("This needs: pip install 'trunkline[client]'") from None
     try:

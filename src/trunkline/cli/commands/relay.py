@@ -7,25 +7,29 @@ import socket
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 import typer
 import uvloop
 
-from trunkline.cli.commands.operating import YesOption, confirm
-from trunkline.cli.display import JsonOption, Table, print_json, printable, write
+from trunkline.cli.commands.options import CaFileOption, DataOption, JsonOption, YesOption
+from trunkline.cli.display import (
+    confirm,
+    print_list,
+    print_result,
+    printable,
+    write,
+)
 from trunkline.cli.errors import CommandError
 from trunkline.cli.logs import configure_logs
-from trunkline.cli.target import CaFileOption, DataOption, Target, find_target
+from trunkline.cli.target import Target, find_target
 from trunkline.relay import Caller, Listener, RelayError, carry_http, carry_tcp
 from trunkline.remote.administration import RemoteAdministration
 from trunkline.remote.endpoint import Endpoint
 from trunkline.servicebus.atom import EntityRecord
 from trunkline.servicebus.connection_string import ConnectionString
 from trunkline.servicebus.entities import EntityDescription, Kind
-
-T = TypeVar("T")
 
 SECOND_VARIABLE = "TRUNKLINE_SECOND_CONNECTION_STRING"
 
@@ -64,8 +68,8 @@ def create(
 ) -> None:
     """Create a hybrid connection."""
     wanted = EntityDescription(Kind.HYBRID_CONNECTION, requires_client_authorization=not anonymous)
-    record = _administer(data, ca_file, lambda admin: admin.create(name, wanted))
-    _report(record, "Created", as_json)
+    record = find_target(data, ca_file).administer(lambda admin: admin.create(name, wanted))
+    print_result(_describe(record), f"Created hybrid connection {record.name}.", as_json)
 
 
 @app.command("list")
@@ -73,12 +77,8 @@ def list_all(
     as_json: JsonOption = False, data: DataOption = None, ca_file: CaFileOption = None
 ) -> None:
     """List the hybrid connections, with their listeners."""
-    records = _administer(data, ca_file, RemoteAdministration.hybrid_connections)
-    items = [_describe(record) for record in records]
-    if as_json:
-        print_json(items)
-    else:
-        write(Table("NAME", "LISTENERS", "ANONYMOUS").lines([[*each.values()] for each in items]))
+    records = find_target(data, ca_file).administer(RemoteAdministration.hybrid_connections)
+    print_list(("name", "listeners", "anonymous"), [*map(_describe, records)], as_json)
 
 
 @app.command()
@@ -90,12 +90,13 @@ def delete(
     ca_file: CaFileOption = None,
 ) -> None:
     """Delete a hybrid connection, and end its connections. Asks first."""
-    record = _administer(data, ca_file, lambda admin: admin.get(name))
+    target = find_target(data, ca_file)
+    record = target.administer(lambda admin: admin.get(name))
     if record.description.kind is not Kind.HYBRID_CONNECTION:
         raise CommandError(f"{name} is a {record.description.kind}, not a hybrid connection.")
     confirm(f"Delete hybrid connection {name}, and end its connections?", yes)
-    _administer(data, ca_file, lambda admin: admin.delete(name))
-    _report(record, "Deleted", as_json)
+    target.administer(lambda admin: admin.delete(name))
+    print_result(_describe(record), f"Deleted hybrid connection {record.name}.", as_json)
 
 
 @app.command()
@@ -196,7 +197,7 @@ def _endpoints(
         targets.append(find_target(second_data, second_ca_file))
     elif text := os.environ.get(SECOND_VARIABLE):
         targets.append(Target(ConnectionString.parse(text), second_ca_file))
-    return [Endpoint.from_connection_string(each.connection, each.ca_file) for each in targets]
+    return [each.endpoint() for each in targets]
 
 
 def _address(text: str, what: str) -> tuple[str, int]:
@@ -216,28 +217,9 @@ def _service_url(text: str) -> tuple[str, int]:
     raise CommandError("SERVICE's URL needs a host, and takes no user, query or fragment.")
 
 
-def _administer(
-    data: Path | None, ca_file: Path | None, request: Callable[[RemoteAdministration], Awaitable[T]]
-) -> T:
-    async def call() -> T:
-        async with RemoteAdministration(endpoint) as administration:
-            return await request(administration)
-
-    target = find_target(data, ca_file)
-    endpoint = Endpoint.from_connection_string(target.connection, target.ca_file)
-    return asyncio.run(call())
-
-
 def _describe(record: EntityRecord) -> dict[str, Any]:
     return {
         "name": record.name,
         "listeners": record.listener_count,
         "anonymous": not record.description.requires_client_authorization,
     }
-
-
-def _report(record: EntityRecord, done: str, as_json: bool) -> None:
-    if as_json:
-        print_json(_describe(record))
-    else:
-        write(printable(f"{done} hybrid connection {record.name}.") + "\n")

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from trunkline.cli.commands.message_input import parse_properties
+from trunkline.cli.commands.values import parse_properties
 from trunkline.cli.config.fields import fold
 from trunkline.cli.errors import CommandError
 from trunkline.servicebus.message_json import jsonable
@@ -19,9 +19,6 @@ from trunkline.servicebus.rule_descriptions import (
     SqlFilter,
 )
 
-SqlOption = Annotated[
-    str | None, typer.Option("--sql", metavar="FILTER", help='A SQL filter, such as "total > 100".')
-]
 MatchOption = Annotated[
     list[str] | None,
     typer.Option(

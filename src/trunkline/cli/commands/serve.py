@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
+from trunkline.cli.commands.options import DataOption, HostnamesOption
 from trunkline.cli.config.settings import PARTITIONS_MAX, STORES_MAX, LogFormat, LogLevel
-from trunkline.cli.target import DataOption, HostnamesOption
 
 
 def _file(help: str) -> Any:
@@ -120,14 +120,14 @@ def serve(
 
     flags = {
         "data": data,
-        "ports": tuple(ports or ()),
+        "ports": ports,
         "host": host,
-        "hostnames": tuple(hostnames or ()),
+        "hostnames": hostnames,
         "allow_plain_text": allow_plain_text,
         "stores": stores,
         "partitions": partitions,
         "payloads": payloads,
-        "store": tuple(store or ()),
+        "store": store,
         "peer_port": peer_port,
         "advertise": advertise,
         "tls_cert": tls_cert,
@@ -135,5 +135,4 @@ def serve(
         "log_format": log_format,
         "log_level": log_level,
     }
-    given = {name: value for name, value in flags.items() if value}
-    run_process(given, config, emulator, testing=testing, until_eof=until_eof)
+    run_process(flags, config, emulator, testing=testing, until_eof=until_eof)

@@ -30,6 +30,10 @@ def fold(name: str) -> str:
     return name.lower().replace("_", "").replace("-", "")
 
 
+# By the folded name of each setting: the field of EntityDescription that holds it.
+DESCRIPTION_FIELDS = {fold(element): field for element, field in FIELD_OF_ELEMENT.items()}
+
+
 def one_of(*choices: str) -> BeforeValidator:
     """Accepts any letter case."""
     known = {fold(choice): choice for choice in choices}
@@ -104,16 +108,13 @@ class Properties(Table):
         self, where: str, path: str, rules: tuple[Rule, ...] | None = None, **defaults: Any
     ) -> Declaration:
         stated = {
-            _DESCRIPTION_FIELDS[fold(name)]: getattr(self, name)
+            DESCRIPTION_FIELDS[fold(name)]: getattr(self, name)
             for name in self.model_fields_set
-            if fold(name) in _DESCRIPTION_FIELDS
+            if fold(name) in DESCRIPTION_FIELDS
         }
         defaults["support_ordering"] = not stated.get("enable_partitioning")
         description = EntityDescription(self.kind, **defaults | stated)
         return Declaration(where, path, description, stated.get("status"), rules)
-
-
-_DESCRIPTION_FIELDS = {fold(element): field for element, field in FIELD_OF_ELEMENT.items()}
 
 
 class _Messaging(Properties):

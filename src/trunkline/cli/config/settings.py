@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from trunkline.servicebus.entities import Right
 
@@ -65,6 +65,15 @@ class Settings(_Table):
             raise ValueError(f"An entity has from 1 to {PARTITIONS_MAX} partitions.")
         if self.host is not None and not self.host.strip():
             raise ValueError("The host is empty. To listen on every address, say 0.0.0.0.")
+
+    def with_flags(self, **flags: Any) -> Self:
+        """A flag that was given overrides the file. One that is None, empty or off was not."""
+        given: dict[str, Any] = {
+            name: tuple(value) if isinstance(value, list) else value
+            for name, value in flags.items()
+            if value or (value == 0 and value is not False)
+        }
+        return replace(self, **given)
 
     def relative_to(self, folder: Path) -> Self:
         """A file's paths start from the file, wherever the server is started."""

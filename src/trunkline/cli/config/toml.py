@@ -86,7 +86,8 @@ def to_config(path: Path, document: object) -> Config:
     file = fields.validate(_File, document, path, _locate)
     premium = file.namespace.tier == "premium"
     declarations = tuple(_declarations(file, premium))
-    return Config(path, file.server, file.namespace.name, premium, declarations, _respell)
+    settings = file.server.relative_to(path.parent)
+    return Config(path, settings, file.namespace.name, premium, declarations, _respell)
 
 
 def _declarations(file: _File, premium: bool) -> Iterator[Declaration]:

@@ -11,18 +11,25 @@ from trunkline.backup.reading import read_namespace
 from trunkline.broker.catalogue import Catalogue, CatalogueStore
 from trunkline.cli.config.settings import Settings
 from trunkline.cli.errors import CommandError
-from trunkline.cli.folder import DataFolder, write_file
+from trunkline.cli.folder import (
+    CATALOGUE_FILE,
+    CLUSTER_MARK,
+    EMULATOR_MARK,
+    GIVEN_KEY_FILE,
+    PAYLOAD_FOLDER,
+    DataFolder,
+    data_folder,
+    write_file,
+)
 from trunkline.cli.server.certificates import load_authority, save_authority
 from trunkline.cli.server.cluster_authority import SHARED_NAME as SHARED_AUTHORITY
-from trunkline.cli.server.cluster_opening import databases_at
-from trunkline.cli.server.local import PAYLOAD_FOLDER
-from trunkline.cli.server.modes import EMULATOR_MARK, Mode
-from trunkline.cli.server.opening import CATALOGUE_FILE, CLUSTER_MARK, GIVEN_KEY_FILE
+from trunkline.cli.server.cluster_opening import GIVEN_KEY_PREFIX, databases_at
+from trunkline.cli.server.modes import Mode
+from trunkline.cli.server.opening import named_payload_store
 from trunkline.cli.server.payload_home import settle_payload_home
-from trunkline.cli.target import data_folder
 from trunkline.cluster.payloads import UnsharedPayloads, shared_payloads
 from trunkline.gateway.certificates import CertificateAuthority
-from trunkline.payloads import PayloadStore, open_store
+from trunkline.payloads import open_store
 from trunkline.payloads.folder import sync_folder
 from trunkline.store import postgres_dump
 from trunkline.store.catalogue_postgres import PostgresCatalogueStore
@@ -30,8 +37,6 @@ from trunkline.store.catalogue_sqlite import SqliteCatalogueStore
 from trunkline.store.dump import Report
 from trunkline.store.postgres_connection import Database
 from trunkline.store.postgres_namespace import ensure_stores
-
-_GIVEN_KEY_PREFIX = "given-key-"  # of a name that a cluster shares
 
 
 @asynccontextmanager
@@ -42,7 +47,7 @@ async def open_source(
     report_catalogue: Callable[[str], None] | None = None,
 ) -> AsyncIterator[Source]:
     """Damage to a store, or to the catalogue, is an error unless there is a way to report it."""
-    payloads = _payload_store(place)
+    payloads = named_payload_store(place)
     catalogue_store: CatalogueStore
     stores: Path | list[Database]
     if place.store:
@@ -82,7 +87,7 @@ async def restore_folder(source: Source, place: Settings) -> Totals:
         save_authority(folder.path, CertificateAuthority.load(credentials.authority))
         if credentials.given_keys:
             write_file(folder.path / GIVEN_KEY_FILE, "\n".join(credentials.given_keys).encode())
-        payloads = _payload_store(place) or open_store(folder.path / PAYLOAD_FOLDER)
+        payloads = named_payload_store(place) or open_store(folder.path / PAYLOAD_FOLDER)
         settle_payload_home(folder.path, source.identity.incarnation, payloads)
         return await restoring.restore_files(source, folder.path / CATALOGUE_FILE, payloads)
 
@@ -91,8 +96,8 @@ async def restore_databases(source: Source, place: Settings) -> Totals:
     credentials = source.credentials
     if credentials.is_emulator:
         raise CommandError("This is the emulator's backup. Its key is public, so no --store.")
-    databases, payloads = databases_at(place.store), _payload_store(place)
-    shared = {_GIVEN_KEY_PREFIX + digest: b"" for digest in credentials.given_keys}
+    databases, payloads = databases_at(place.store), named_payload_store(place)
+    shared = {GIVEN_KEY_PREFIX + digest: b"" for digest in credentials.given_keys}
     shared[SHARED_AUTHORITY] = credentials.authority
     totals = await restoring.restore_databases(source, databases, shared, payloads)
     # As a first node would, so that none can start with other databases or other payloads.
@@ -131,13 +136,6 @@ def _new_folder(path: Path) -> Iterator[DataFolder]:
             raise
 
 
-def _payload_store(place: Settings) -> PayloadStore | None:
-    try:
-        return open_store(place.payloads) if place.payloads else None
-    except ValueError as error:
-        raise CommandError(f"--payloads: {error}") from None
-
-
 def _folder_credentials(folder: Path) -> Credentials:
     given = folder / GIVEN_KEY_FILE
     return Credentials(
@@ -154,6 +152,6 @@ async def _shared_credentials(database: Database) -> Credentials:
             f"PostgreSQL at {database.name} holds no namespace's catalogue. "
             "Give the nodes' --store values, in the same order."
         )
-    given = [name for name in shared if name.startswith(_GIVEN_KEY_PREFIX)]
-    digests = tuple(name.removeprefix(_GIVEN_KEY_PREFIX) for name in given)
+    given = [name for name in shared if name.startswith(GIVEN_KEY_PREFIX)]
+    digests = tuple(name.removeprefix(GIVEN_KEY_PREFIX) for name in given)
     return Credentials(shared[SHARED_AUTHORITY], digests)

@@ -1,35 +1,11 @@
-"""The certificate authority's files in the data folder, and the command that replaces them."""
+"""The certificate authority's files in the data folder."""
 
 from collections.abc import Iterable
 from pathlib import Path
 
-import typer
-
 from trunkline.cli.errors import CommandError
-from trunkline.cli.folder import write_file
-from trunkline.cli.target import CA_FILE, DataOption, HostnamesOption, data_folder
+from trunkline.cli.folder import AUTHORITY_FILE, CA_FILE, write_file
 from trunkline.gateway.certificates import LOCAL_NAMES, CertificateAuthority, certificate_name
-
-AUTHORITY_FILE = "ca-private.pem"  # the key and the certificate; ca.pem is a copy of the latter
-
-
-def reissue_certificates(hostnames: HostnamesOption = None, data: DataOption = None) -> None:
-    """Replace the certificate authority, when the server's names change or its key has leaked.
-
-    The new one is for localhost and the names given, or for the same names if none is given.
-    Every client then needs the new ca.pem. A running server takes it up by itself.
-    """
-    folder = data_folder(data)
-    if not (folder / AUTHORITY_FILE).exists():
-        raise CommandError(
-            f"{folder} has no certificates yet. `trunkline serve --hostname NAME` makes them."
-        )
-    authority = CertificateAuthority.create(
-        checked_names(hostnames or load_authority(folder).names)
-    )
-    save_authority(folder, authority)
-    typer.echo(f"The certificates are now for: {', '.join(authority.names)}")
-    typer.echo(f"Give clients the new {folder / CA_FILE}")
 
 
 def ensure_authority(folder: Path, names: Iterable[str]) -> None:

@@ -11,9 +11,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-from trunkline.cli.folder import write_file
-from trunkline.cli.server.certificates import AUTHORITY_FILE, save_authority
-from trunkline.cli.server.opening import CLUSTER_MARK
+from trunkline.cli.folder import AUTHORITY_FILE, CLUSTER_MARK, write_file
+from trunkline.cli.server.certificates import save_authority
 from trunkline.gateway.certificates import CertificateAuthority
 from trunkline.servicebus.errors import BusError
 from trunkline.store.catalogue_postgres import PostgresCatalogueStore

@@ -1,25 +1,26 @@
 """Opening a namespace in PostgreSQL, as one node of a cluster."""
 
-import hashlib
 import ipaddress
 import socket
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from urllib.parse import urlsplit
 
-from trunkline.broker.catalogue import Catalogue
 from trunkline.broker.namespace import Namespace
 from trunkline.broker.storage import StoreError
 from trunkline.cli.config.settings import Settings
 from trunkline.cli.errors import CommandError
+from trunkline.cli.folder import CATALOGUE_FILE
 from trunkline.cli.server.cluster_authority import shared_authority
-from trunkline.cli.server.opening import CATALOGUE_FILE, Opening
+from trunkline.cli.server.opening import Opening, named_payload_store
 from trunkline.cluster.payloads import UnsharedPayloads, shared_payloads
 from trunkline.cluster.tls import PeerTls, new_peer_key
 from trunkline.gateway.ports import addresses_for, open_port
 from trunkline.store.catalogue_postgres import PostgresCatalogueStore
 from trunkline.store.postgres_connection import Database
 from trunkline.store.postgres_namespace import ensure_stores
+
+GIVEN_KEY_PREFIX = "given-key-"  # with a digest, the name of a value that the nodes share
 
 
 def databases_at(urls: Sequence[str]) -> list[Database]:
@@ -58,10 +59,9 @@ async def _join(opening: Opening, databases: list[Database], exits: AsyncExitSta
     address = _advertised(opening.settings, sockets[0])
     store = await PostgresCatalogueStore.open(databases[0])
     exits.push_async_callback(store.close)
-    catalogue = await Catalogue.open(store, opening.new_identity(), [opening.new_root_key()])
-    opening.require_same_shape(catalogue)
+    catalogue = await opening.open_catalogue(store)
     await ensure_stores(databases, catalogue, store)
-    payloads = await shared_payloads(opening.payload_store(), store)
+    payloads = await shared_payloads(named_payload_store(opening.settings), store)
     await exits.enter_async_context(
         shared_authority(opening.folder, opening.certificate_names, catalogue.incarnation, store)
     )
@@ -71,12 +71,9 @@ async def _join(opening: Opening, databases: list[Database], exits: AsyncExitSta
             catalogue, store, databases, payloads, tls, sockets, address, opening.clock
         )
     )
-    if opening.key is not None:
-        # Once for the whole cluster, or a new node would bring back a key that was rotated out.
-        record = f"given-key-{hashlib.sha256(opening.key.encode()).hexdigest()}"
-        if await store.shared(record) is None:
-            await opening.put_given_key(namespace)
-            await store.share(record, b"")
+    if opening.key_digest and await store.shared(GIVEN_KEY_PREFIX + opening.key_digest) is None:
+        await opening.put_given_key(namespace)
+        await store.share(GIVEN_KEY_PREFIX + opening.key_digest, b"")
     return namespace
 
 

@@ -2,37 +2,64 @@
 
 import asyncio
 import sqlite3
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Protocol
 
 from trunkline.broker.broker import Broker
 from trunkline.broker.catalogue import Catalogue, CatalogueStore
 from trunkline.broker.clock import Clock
-from trunkline.broker.commands import BrokerPort
 from trunkline.broker.courier import Courier
 from trunkline.broker.janitor import janitor
 from trunkline.broker.namespace import Namespace
-from trunkline.broker.storage import Store, StoreError
+from trunkline.broker.storage import StoreError
 from trunkline.cli.errors import CommandError
+from trunkline.cli.folder import (
+    CATALOGUE_FILE,
+    CLUSTER_MARK,
+    GIVEN_KEY_FILE,
+    PAYLOAD_FOLDER,
+    write_file,
+)
+from trunkline.cli.server.certificates import ensure_authority
+from trunkline.cli.server.opening import MakeBroker, Opening, named_payload_store
+from trunkline.cli.server.payload_home import settle_payload_home
+from trunkline.cli.server.reserve import disk_reserve
 from trunkline.payloads import FolderStore, PayloadStore, StoreUnavailable, open_store
 from trunkline.store import sqlite_files
+from trunkline.store.catalogue_sqlite import SqliteCatalogueStore
 from trunkline.store.sqlite import SqliteStore
 
-PAYLOAD_FOLDER = "payloads"
 
-
-class LocalBroker(BrokerPort, Protocol):
-    index: int
-
-    async def start(self) -> None: ...
-
-    async def stop(self) -> None: ...
-
-
-MakeBroker = Callable[[int, Callable[[], Awaitable[Store]], Catalogue, Clock], LocalBroker]
+@asynccontextmanager
+async def open_local(opening: Opening) -> AsyncIterator[Namespace]:
+    folder = opening.folder
+    if opening.settings.peer_port or opening.settings.advertise:
+        raise CommandError("--peer-port and --advertise are for a cluster's nodes: give --store.")
+    if (folder / CLUSTER_MARK).exists():
+        raise CommandError(
+            f"{folder} belongs to a node of a cluster. Give its --store, or for a "
+            "namespace of its own choose another folder with --data."
+        )
+    async with AsyncExitStack() as exits:
+        await exits.enter_async_context(disk_reserve(folder))
+        ensure_authority(folder, opening.certificate_names)
+        store = await SqliteCatalogueStore.open(folder / CATALOGUE_FILE)
+        exits.push_async_callback(store.close)
+        if await store.identity() is None and sqlite_files.store_path(folder, 0).exists():
+            raise CommandError(
+                f"{folder} has stores but no catalogue: it was lost, or a restore was "
+                "interrupted. Restore a backup into a new folder."
+            )
+        catalogue = await opening.open_catalogue(store)
+        payloads = named_payload_store(opening.settings)
+        settle_payload_home(folder, catalogue.incarnation, payloads)
+        namespace = await exits.enter_async_context(
+            local_namespace(folder, catalogue, store, opening.clock, payloads, opening.make_broker)
+        )
+        await _apply_given_key(opening, namespace)
+        yield namespace
 
 
 @asynccontextmanager
@@ -47,7 +74,7 @@ async def local_namespace(
     if payload_store is None:
         (folder / PAYLOAD_FOLDER).mkdir(mode=0o700, exist_ok=True)
         payload_store = open_store(folder / PAYLOAD_FOLDER)
-    # Only at first: later, an empty folder is a disk that is not mounted, or a loss.
+    # Only for a new namespace. Later, a missing folder means an unmounted disk, or a loss.
     if isinstance(payload_store, FolderStore) and catalogue.next_entity_id == 1:
         try:
             payload_store.create()
@@ -70,7 +97,7 @@ async def local_namespace(
 
 
 def _prepare(path: Path, catalogue: Catalogue, index: int) -> None:
-    """Only a namespace that never had an entity gets new stores: in any other one was lost."""
+    """Creates the store only if the namespace never had an entity. Otherwise it was lost."""
     try:
         if catalogue.next_entity_id == 1:
             sqlite_files.create(path, catalogue.incarnation, index)
@@ -82,3 +109,11 @@ def _prepare(path: Path, catalogue: Catalogue, index: int) -> None:
             sqlite_files.connect(path, catalogue.incarnation, index).close()
         except sqlite_files.NewerFormatError as error:
             raise CommandError(str(error)) from None
+
+
+async def _apply_given_key(opening: Opening, namespace: Namespace) -> None:
+    record = opening.folder / GIVEN_KEY_FILE
+    seen = record.read_text().split() if record.exists() else []
+    if opening.key_digest and opening.key_digest not in seen:
+        await opening.put_given_key(namespace)
+        write_file(record, "\n".join([*seen, opening.key_digest]).encode())

@@ -4,13 +4,11 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from trunkline.cli.errors import CommandError
-from trunkline.cli.folder import DataFolder, write_file
+from trunkline.cli.folder import EMULATOR_MARK, TESTING_MARK, DataFolder, write_file
 
 EMULATOR_KEY = "SAS_KEY_VALUE"  # published by Microsoft, so known to everybody
 EMULATOR_PORT = 5300
 KEY_LENGTH_MIN = 16
-EMULATOR_MARK = "emulator"
-TESTING_MARK = "testing"
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,9 @@ Leaving the block stops it in the reverse order: no new connections, then the op
 stores last, so that whatever was promised to a client is on disk.
 """
 
-import errno
-import ipaddress
 import logging
-import os
-import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -26,23 +22,27 @@ from trunkline.broker.clock import Clock
 from trunkline.broker.namespace import Namespace
 from trunkline.cli.config.settings import OidcSettings, Settings
 from trunkline.cli.errors import CommandError
-from trunkline.cli.folder import DataFolder, write_file
-from trunkline.cli.server import cluster_routes
-from trunkline.cli.server.certificates import AUTHORITY_FILE, checked_names, require_names
+from trunkline.cli.folder import (
+    AUTHORITY_FILE,
+    CA_FILE,
+    CONNECTION_STRING_FILE,
+    DataFolder,
+    data_folder,
+    write_file,
+)
+from trunkline.cli.server.certificates import checked_names, require_names
+from trunkline.cli.server.listening import implied_names, listening_addresses, open_ports
+from trunkline.cli.server.local import open_local
 from trunkline.cli.server.modes import Mode
-from trunkline.cli.server.opening import Opener, Opening, open_as_set
-from trunkline.cli.target import CA_FILE, CONNECTION_STRING_FILE, data_folder
+from trunkline.cli.server.opening import Opener, Opening
 from trunkline.console import routes as console_routes
-from trunkline.gateway import admin_api, runtime_api, web, websocket
+from trunkline.gateway import admin_api, metrics, runtime_api, web, websocket
 from trunkline.gateway.amqp.server import AmqpGateway
 from trunkline.gateway.auth import Authority, Issuer
 from trunkline.gateway.listener import Listener, PlainTextRule, is_loopback
-from trunkline.gateway.ports import addresses_for, open_port
 from trunkline.gateway.tls_identity import TlsIdentity
 from trunkline.relay.server.front import Relay
 from trunkline.servicebus.connection_string import (
-    AMQP_PORT,
-    AMQPS_PORT,
     ROOT_KEY_NAME,
     ConnectionString,
 )
@@ -85,12 +85,21 @@ class Node:
         )
 
 
+def open_namespace(opening: Opening) -> AbstractAsyncContextManager[Namespace]:
+    """In PostgreSQL if the settings name a store, or else in the data folder."""
+    if not opening.settings.store:
+        return open_local(opening)
+    from trunkline.cli.server.cluster_opening import open_cluster  # most servers never need it
+
+    return open_cluster(opening)
+
+
 def routes(node: Node) -> list[aioweb.RouteDef]:
     """The first match wins, and the administration API matches everything."""
     relay = Relay(node.namespace, node.authority, node.exits)
     return [
         *websocket.routes(node.gateway.protocol),
-        *cluster_routes.routes(node.namespace, node.authority),
+        *metrics.routes(node.gateway),
         *console_routes.routes(node.gateway, node.exits),
         *relay.routes(
             *runtime_api.routes(node.namespace, node.authority),
@@ -105,22 +114,22 @@ async def run_node(
     clock: Clock | None = None,
     mode: Mode | None = None,
     *,
-    opener: Opener = open_as_set,
+    opener: Opener = open_namespace,
     prepare: Callable[[Namespace], Awaitable[object]] | None = None,
     is_local: PlainTextRule = is_loopback,
 ) -> AsyncIterator[Node]:
     """`prepare` runs on the open namespace before any client is let in."""
     clock, mode = clock or Clock(), mode or Mode()
     hostnames = checked_names(settings.hostnames)
-    addresses = _addresses(settings.host)
+    addresses = listening_addresses(settings.host)
     issuer = _issuer(settings.oidc, clock) if settings.oidc else None
     plain_text_from = (lambda _: True) if settings.allow_plain_text else is_local
     kit = _test_kit() if mode.is_testing else None
     async with AsyncExitStack() as exits:
         folder = exits.enter_context(DataFolder(data_folder(settings.data)))
-        sockets = [exits.enter_context(each) for each in _open_ports(addresses, settings, mode)]
+        sockets = [exits.enter_context(each) for each in open_ports(addresses, settings, mode)]
         mode.claim(folder)
-        new_names = [*hostnames, *_implied_names(settings.host, addresses)]
+        new_names = [*hostnames, *implied_names(settings.host, addresses)]
         opening = Opening(folder.path, settings, clock, new_names, mode.namespace_name, mode.key)
         if kit:  # tokens keep the real clock, or each advance would expire them
             opening = replace(opening, clock=kit.clock, make_broker=kit.make_port)
@@ -161,59 +170,12 @@ def _record_connection(node: Node) -> None:
 
 
 def _follow_keys(node: Node, old: Entity | None, new: Entity | None) -> None:
-    if old or new:
+    if old or new:  # an entity changed, not the keys
         return
     try:
         _record_connection(node)
     except OSError as error:  # the change of keys is committed, and must not seem to have failed
         _log.error("connection_string.not_written", extra={"reason": str(error)})
-
-
-def _addresses(host: str | None) -> list[str]:
-    try:
-        return addresses_for(host)
-    except (socket.gaierror, UnicodeError):
-        raise CommandError(f"--host {host} is not an address of this machine.") from None
-
-
-def _open_ports(addresses: list[str], settings: Settings, mode: Mode) -> list[socket.socket]:
-    reachable = not all(map(is_loopback, addresses))
-    ports = settings.ports or ((AMQP_PORT, AMQPS_PORT) if reachable else (AMQP_PORT,))
-    sockets: list[socket.socket] = []
-    for port in dict.fromkeys([*ports, *mode.extra_ports]):
-        try:
-            sockets += open_port(addresses, port)
-        except OSError as error:
-            if settings.ports and port not in settings.ports:
-                # Whoever chooses ports may be running several emulators side by side.
-                _log.warning("port.skipped", extra={"port": port, "reason": error.strerror})
-                continue
-            for each in sockets:
-                each.close()
-            raise CommandError(_why_not(error, port, settings.host)) from None
-    return sockets
-
-
-def _why_not(error: OSError, port: int, host: str | None) -> str:
-    if error.errno == errno.EADDRINUSE:
-        return f"Port {port} is in use. Stop what listens there, or choose another with --port."
-    if error.errno == errno.EADDRNOTAVAIL:
-        return f"--host {host} is not an address of this machine."
-    return f"Cannot listen on port {port}: {os.strerror(error.errno or errno.EIO)}."
-
-
-def _implied_names(host: str | None, addresses: list[str]) -> list[str]:
-    """What clients will probably call a server that was given no --hostname."""
-    names = [each for each in addresses if not ipaddress.ip_address(each).is_unspecified]
-    if host and host not in addresses:
-        names.append(host)
-    if not all(map(is_loopback, addresses)):
-        names.append(socket.gethostname())
-    usable = []
-    for name in names:
-        with suppress(CommandError):
-            usable += checked_names([name])
-    return usable
 
 
 def _tls_identity(folder: Path, settings: Settings) -> TlsIdentity:

@@ -3,16 +3,16 @@
 from pathlib import Path
 
 from trunkline.cli.errors import CommandError
-from trunkline.cli.folder import write_file
-from trunkline.cli.server.local import PAYLOAD_FOLDER
+from trunkline.cli.folder import PAYLOAD_FOLDER, PAYLOADS_URL_FILE, write_file
 from trunkline.payloads import FolderStore, PayloadStore
-
-_RECORD = "payloads.url"  # absent while the bodies are in the data folder, which may be moved
 
 
 def settle_payload_home(folder: Path, incarnation: str, given: PayloadStore | None) -> None:
-    """Records the store at its first use, and refuses another from then on."""
-    record, own = folder / _RECORD, FolderStore(folder / PAYLOAD_FOLDER)
+    """Records the store at its first use, and refuses another from then on.
+
+    The folder's own store is not recorded, so that the folder can be moved.
+    """
+    record, own = folder / PAYLOADS_URL_FILE, FolderStore(folder / PAYLOAD_FOLDER)
     url = (given or own).url
     if record.exists():
         if (recorded := record.read_text().strip()) != url:

@@ -28,7 +28,7 @@ from trunkline.cli.server.modes import EMULATOR_PORT, Mode
 from trunkline.cli.server.node import run_node
 from trunkline.cli.server.welcome import EMULATOR_READY, welcome
 
-# A batch makes thousands of objects that are gone by the next, without the collector.
+# A batch makes thousands of objects that reference counting frees. Collecting them is wasted work.
 _YOUNG_OBJECTS_MAX = 20_000
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _OPEN_FILES_WANTED = (1_048_576, 65_536, 10_240)  # macOS grants less than its hard limit says
@@ -45,10 +45,10 @@ def run_process(
     until_eof: bool = False,
 ) -> None:
     configs = [read_config(config_file)] if config_file else []
-    settings = configs[0].settings.relative_to(configs[0].path.parent) if configs else Settings()
+    settings = configs[0].settings if configs else Settings()
     if testing:  # the file may be a real server's, used here for its entities
         settings = replace(settings, data=None, payloads=None)
-    settings = replace(settings, **flags)
+    settings = settings.with_flags(**flags)
     configure_logs(settings.log_format, settings.log_level)
     os.umask(0o077)
     _raise_open_files_limit()
@@ -80,7 +80,7 @@ async def _serve(settings: Settings, mode: Mode, configs: Sequence[Config]) -> N
             await config.apply(namespace.administration)
 
     def stop() -> None:
-        for each in _STOP_SIGNALS:  # a second signal ends the process, which loses nothing either
+        for each in _STOP_SIGNALS:  # a second signal kills the process at once, which is safe too
             loop.remove_signal_handler(each)
             signal.signal(each, signal.SIG_DFL)
         if ready:
@@ -119,7 +119,7 @@ def _stop_at_eof() -> None:
 
 
 def _tell_systemd(state: bytes) -> None:
-    """Under `Type=notify`, units that come after this one wait for the word."""
+    """Under `Type=notify`, the units that depend on this one wait for this notice."""
     if address := os.environ.get("NOTIFY_SOCKET"):
         with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notice:
             notice.sendto(state, "\0" + address[1:] if address.startswith("@") else address)

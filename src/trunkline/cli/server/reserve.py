@@ -12,9 +12,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
+from trunkline.cli.folder import RESERVE_FILE
 from trunkline.store.sqlite_room import DISK_BYTES_MIN, ROOM_BYTES_MIN
 
-RESERVE_FILE = "trunkline.reserve"
 # Within these, it grows with the stores: their journals need no more room than that.
 _BYTES_MIN, _BYTES_MAX = 1 << 20, DISK_BYTES_MIN
 _GROW_EVERY_S = 10

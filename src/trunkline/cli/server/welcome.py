@@ -6,8 +6,8 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+from trunkline.cli.folder import data_folder
 from trunkline.cli.server.node import Node
-from trunkline.cli.target import data_folder
 from trunkline.gateway.certificates import LOCAL_NAMES
 from trunkline.gateway.listener import is_loopback
 from trunkline.servicebus.connection_string import AMQPS_PORT

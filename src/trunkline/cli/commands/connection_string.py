@@ -1,0 +1,11 @@
+"""`trunkline connection-string`."""
+
+import typer
+
+from trunkline.cli.commands.options import DataOption
+from trunkline.cli.folder import data_folder, recorded_connection
+
+
+def connection_string(data: DataOption = None) -> None:
+    """Print the connection string of the server on a data folder, with its root key."""
+    typer.echo(recorded_connection(data_folder(data)).text())

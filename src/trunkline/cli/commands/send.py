@@ -1,0 +1,190 @@
+"""`trunkline send`."""
+
+import asyncio
+import os
+import sys
+import uuid
+from collections.abc import AsyncIterator
+from contextlib import nullcontext
+from dataclasses import replace
+from itertools import chain, islice, repeat
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from trunkline.amqp.errors import EncodeError
+from trunkline.amqp.message import Header, Message, Properties, data_body
+from trunkline.amqp.types import Timestamp
+from trunkline.cli.commands import message_input
+from trunkline.cli.commands.options import (
+    CaFileOption,
+    ClaimStoreOption,
+    DataOption,
+    JsonOption,
+    SessionOption,
+    entity_names,
+)
+from trunkline.cli.commands.values import parse_duration_ms, parse_properties, parse_time_ms
+from trunkline.cli.display import counted, print_result
+from trunkline.cli.errors import CommandError
+from trunkline.cli.target import Target, find_target
+from trunkline.remote.connection import RemoteConnection
+from trunkline.remote.errors import OutcomeUnknown, RemoteError
+from trunkline.remote.sender import RemoteSender
+from trunkline.servicebus import annotations
+
+_SEND_WINDOW = 1000
+_SEND_WINDOW_BYTES = 4 * 1024 * 1024
+_TTL_MS_MAX = 2**32 - 1  # what an AMQP header holds
+_BODY_BYTES_MAX = 100 * 1024 * 1024  # if the peer states no limit
+
+Text = str | None
+
+
+def send(
+    entity: Annotated[
+        str, typer.Argument(metavar="ENTITY", help="A queue or topic.", autocompletion=entity_names)
+    ],
+    body: Annotated[
+        Text, typer.Argument(metavar="[BODY]", help="Default: --file, else standard input.")
+    ] = None,
+    file: Annotated[
+        Path | None, typer.Option(exists=True, dir_okay=False, help="Read the body from a file.")
+    ] = None,
+    lines: Annotated[
+        bool, typer.Option("--lines", help="Send each line of the input as its own message.")
+    ] = False,
+    count: Annotated[int, typer.Option(min=1, help="Send each body this many times.")] = 1,
+    properties: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--property",
+            "-p",
+            metavar="NAME=TEXT",
+            help="An application property. NAME:=5 gives a number, true or false. Repeat for more.",
+        ),
+    ] = None,
+    subject: Text = None,
+    content_type: Text = None,
+    message_id: Annotated[Text, typer.Option(help="Default: a new one for each message.")] = None,
+    correlation_id: Text = None,
+    session: SessionOption = None,
+    partition_key: Text = None,
+    to: Text = None,
+    reply_to: Text = None,
+    ttl: Annotated[Text, typer.Option(metavar="DURATION", help="Time to live, as in 90s.")] = None,
+    schedule: Annotated[
+        Text, typer.Option(metavar="WHEN", help="Deliver later: 10m, or 2030-01-31T09:00Z.")
+    ] = None,
+    claim_store: ClaimStoreOption = None,
+    as_json: JsonOption = False,
+    data: DataOption = None,
+    ca_file: CaFileOption = None,
+) -> None:
+    """Send messages to a queue or topic."""
+    if body is not None and (file is not None or lines):
+        raise CommandError("Give either a body, or input by --file or --lines.")
+    if body is None and file is None and not lines and sys.stdin.isatty():
+        raise CommandError("Give a body, name a --file, or pipe the body in.")
+    ttl_ms = None if ttl is None else parse_duration_ms("--ttl", ttl)
+    if ttl_ms is not None and not 0 < ttl_ms <= _TTL_MS_MAX:
+        raise CommandError("--ttl must be between 1ms and 49d.")
+    template = Message(
+        header=Header(durable=True, ttl=ttl_ms),
+        properties=Properties(
+            message_id=message_id,
+            to=to,
+            subject=subject,
+            reply_to=reply_to,
+            correlation_id=correlation_id,
+            content_type=content_type,
+            group_id=session,
+        ),
+        application_properties=parse_properties("--property", properties or []),
+    )
+    if partition_key is not None:
+        template.annotations[annotations.PARTITION_KEY] = partition_key
+    if schedule is not None:
+        due_ms = parse_time_ms("--schedule", schedule)
+        template.annotations[annotations.SCHEDULED_ENQUEUE_TIME] = Timestamp(due_ms)
+    try:
+        template.encode()
+    except EncodeError:
+        raise CommandError("Properties and ids must be valid UTF-8 text.") from None
+
+    async def run(target: Target) -> int:
+        message, given = template, None if body is None else os.fsencode(body)
+        if claim_store and file and not lines:
+            from trunkline.cli.commands.message_files import check_in
+
+            # A wrong name should show before the upload, which an idle link might not outlast.
+            async with await RemoteConnection.open(target.endpoint()) as bus:
+                await bus.sender(entity)
+            message, given = await check_in(claim_store, file, template)
+        async with await RemoteConnection.open(target.endpoint()) as bus:
+            sender = await bus.sender(entity)
+            bodies = _bodies(given, file, lines, sender.message_bytes_max or _BODY_BYTES_MAX)
+            return await _send_all(sender, message, bodies, count)
+
+    sent = asyncio.run(run(find_target(data, ca_file)))
+    verb = "Sent" if schedule is None else "Scheduled"
+    sentence = f"{verb} {counted(sent, 'message')} to {entity}."
+    print_result({"entity": entity, "sent": sent}, sentence, as_json)
+
+
+async def _bodies(
+    body: bytes | None, file: Path | None, lines: bool, bytes_max: int
+) -> AsyncIterator[list[bytes]]:
+    if body is not None:
+        yield [body]
+        return
+    with file.open("rb") if file else nullcontext(sys.stdin.buffer) as stream:
+        if lines:
+            async for lot in message_input.read_lines(stream, bytes_max):
+                yield lot
+        else:
+            yield [await message_input.read_whole(stream, bytes_max)]
+
+
+async def _send_all(
+    sender: RemoteSender, template: Message, bodies: AsyncIterator[list[bytes]], copies: int
+) -> int:
+    sent = 0
+    try:
+        async for lot in bodies:
+            window = min(_SEND_WINDOW, _SEND_WINDOW_BYTES // max([1, *map(len, lot)]) + 1)
+            unsent = chain.from_iterable(repeat(body, copies) for body in lot)
+            while messages := [_encode(template, body) for body in islice(unsent, window)]:
+                outcomes = await sender.send(messages)
+                if any(outcomes):
+                    raise _partly_sent(sent, outcomes)
+                sent += len(messages)
+    except CommandError as error:
+        if sent and not isinstance(error, _PartlySent):
+            raise CommandError(f"{error} Sent before that: {counted(sent, 'message')}.") from None
+        raise
+    return sent
+
+
+class _PartlySent(CommandError):
+    pass
+
+
+def _partly_sent(before: int, outcomes: list[RemoteError | None]) -> CommandError:
+    index, error = next((index, error) for index, error in enumerate(outcomes) if error)
+    unknown = sum(isinstance(outcome, OutcomeUnknown) for outcome in outcomes)
+    sent = before + outcomes.count(None)
+    text = str(error)
+    if before + len(outcomes) > 1:
+        text = f"Message {before + index + 1:,} failed: {text} Sent: {counted(sent, 'message')}."
+    if unknown:
+        text += f" The outcome of {counted(unknown, 'message')} is unknown."
+    return _PartlySent(text)
+
+
+def _encode(template: Message, body: bytes) -> bytes:
+    properties = template.properties or Properties()
+    if properties.message_id is None:
+        properties = replace(properties, message_id=uuid.uuid4().hex)
+    return replace(template, properties=properties, body=data_body(body)).encode()
