@@ -6,9 +6,10 @@ import os
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import AbstractAsyncContextManager, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -23,20 +24,15 @@ from tests.support.cluster import Cluster
 from tests.support.postgres import Postgres
 from tests.support.usage import cpu_s
 from trunkline.broker.broker import Broker
-from trunkline.broker.catalogue import Catalogue
 from trunkline.broker.namespace import Namespace
 from trunkline.broker.records import Changes
 from trunkline.broker.storage import Store
 from trunkline.cli.config.settings import Settings
-from trunkline.cli.server.certificates import ensure_authority
+from trunkline.cli.server.local import open_local
 from trunkline.cli.server.node import run_node
 from trunkline.cli.server.opening import Opening
-from trunkline.payloads import open_store
 from trunkline.servicebus.connection_string import ROOT_KEY_NAME
 from trunkline.servicebus.entities import EntityDescription, Kind
-from trunkline.store import sqlite_files
-from trunkline.store.catalogue_sqlite import SqliteCatalogueStore
-from trunkline.store.sqlite import SqliteStore
 
 WINDOW = 1000
 STORE_RATE = 2000  # messages a second; low enough that the processor is never the limit
@@ -141,23 +137,14 @@ class ThrottledStore:
         await asyncio.sleep(done_s - time.monotonic())
 
 
-@asynccontextmanager
-async def _open_throttled(opening: Opening) -> AsyncIterator[Namespace]:
-    async def open_one(index: int) -> Any:
-        path = sqlite_files.store_path(opening.folder, index)
-        sqlite_files.create(path, catalogue.incarnation, index)
-        return ThrottledStore(await SqliteStore.open(path, catalogue.incarnation, index))
+def _open_throttled(opening: Opening) -> AbstractAsyncContextManager[Namespace]:
+    def make_broker(index: int, open_store: Callable[[], Awaitable[Store]], *rest: Any) -> Broker:
+        async def open_slowly() -> Any:
+            return ThrottledStore(await open_store())
 
-    ensure_authority(opening.folder, [])
-    async with AsyncExitStack() as exits:
-        store = await SqliteCatalogueStore.open(opening.folder / "catalogue.db")
-        exits.push_async_callback(store.close)
-        catalogue = await Catalogue.open(store, opening.new_identity(), [opening.new_root_key()])
-        brokers = [Broker(i, partial(open_one, i), catalogue, opening.clock) for i in range(4)]
-        for broker in brokers:
-            await broker.start()
-            exits.push_async_callback(broker.stop)
-        yield Namespace(catalogue, store, brokers, open_store(opening.folder), opening.clock)
+        return Broker(index, open_slowly, *rest)
+
+    return open_local(replace(opening, make_broker=make_broker))
 
 
 @contextmanager
