@@ -2,14 +2,13 @@
 
 import re
 import signal
-import subprocess
 import urllib.request
 from pathlib import Path
 
 from azure.servicebus import NEXT_AVAILABLE_SESSION, ServiceBusMessage
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.server import TRUNKLINE, environment, run_trunkline
+from tests.support.server import Process, run_trunkline
 from tests.support.waiting import DEADLINE_S, wait_until
 
 
@@ -33,14 +32,10 @@ def federate(file, *args, **options):
     return run_trunkline("federate", file, *args, **options)
 
 
-class Runner:
+class Runner(Process):
     def __init__(self, file, name="runner", env=None):
+        super().__init__(file.with_name(f"{name}.log"), env or {})
         self.file = file
-        self.env = env or {}
-        self.log_file = file.with_name(f"{name}.log")
-
-    def __enter__(self):
-        return self.start()
 
     def __exit__(self, failure, *_):
         status = self.stop()
@@ -48,35 +43,13 @@ class Runner:
         assert failure or status in (0, -signal.SIGKILL)
 
     def start(self):
-        with self.log_file.open("ab") as log:
-            self._log_start = log.tell()
-            self.process = subprocess.Popen(
-                [*TRUNKLINE, "federate", self.file, "--metrics", "0"],
-                env=environment(**self.env),
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-            )
-        try:
-            self.port = wait_until(self._metrics_port, what="the runner to start")
-        except BaseException:
-            self.kill()
-            raise
+        earlier = self.log_file.stat().st_size if self.log_file.exists() else 0
+
+        def served():
+            return re.search(rb"metrics.served.* port=(\d+)", self.log_file.read_bytes()[earlier:])
+
+        self.port = int(self._launch(["federate", self.file, "--metrics", 0], served)[1])
         return self
-
-    def stop(self):
-        self.process.terminate()
-        try:
-            return self.process.wait(DEADLINE_S)
-        finally:
-            self.kill()
-
-    def kill(self):
-        self.process.kill()
-        self.process.wait()
-
-    def log(self):
-        return self.log_file.read_text()
 
     def samples(self, metric, **labels):
         with urllib.request.urlopen(f"http://127.0.0.1:{self.port}/metrics") as response:
@@ -93,13 +66,6 @@ class Runner:
         """Waits until every leg with those labels is in that state."""
         wait_until(lambda: set(self.samples("state", state=state, **labels)) == {1}, what=state)
         return self
-
-    def _metrics_port(self):
-        assert self.process.poll() is None, f"The runner ended:\n{self.log()}"
-        found = re.search(
-            rb"metrics.served.* port=(\d+)", self.log_file.read_bytes()[self._log_start :]
-        )
-        return found and int(found[1])
 
 
 def _split(path):

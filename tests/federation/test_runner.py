@@ -8,9 +8,10 @@ import pytest
 
 from tests.federation.memory import WORLDS, World
 from tests.support.waiting import eventually
-from trunkline.federation import Message, backoff, outlet, runner, window
+from trunkline.federation import Message, outlet, runner, window
 from trunkline.federation.config import load
 from trunkline.federation.runner import Runner
+from trunkline.remote import backoff
 
 MOVE = 'from = "m/in"\nto = "m/out"\n'
 
@@ -228,13 +229,6 @@ async def test_a_dead_letter_that_is_refused_too_goes_wrapped(world, running):
         await drained(world)
     (letter,) = world.queues["rejects"]
     assert letter.content_type == "message/x-amqp" and letter.body.endswith(b"unwelcome")
-
-
-def test_back_off_doubles_up_to_its_cap():
-    pauses = backoff.Backoff()
-    drawn = [pauses.next_s() for _ in range(50)]
-    assert drawn[0] <= backoff.FIRST_S
-    assert all(backoff.LONGEST_S / 2 <= pause <= backoff.LONGEST_S for pause in drawn[10:])
 
 
 @pytest.mark.parametrize(

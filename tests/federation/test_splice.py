@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from trunkline.amqp import message as sections
 from trunkline.amqp.types import Timestamp
 from trunkline.federation import Message
-from trunkline.federation.connectors.amqp import encode, read_delivery
+from trunkline.federation.connectors.amqp_messages import encode, read_delivery
 from trunkline.federation.splice import splice
 from trunkline.remote.received import Received
 

@@ -29,16 +29,12 @@ def run_trunkline(*args, env=None, **options):
     return subprocess.run([*TRUNKLINE, *map(str, args)], env=environment(**env or {}), **options)
 
 
-class Server:
-    """Takes a free port at its first start and keeps it across restarts."""
+class Process:
+    """A `trunkline` command that runs until it is stopped. A subclass's `start` launches it."""
 
-    def __init__(self, folder, *serve_args, env=None, port=0):
-        self.folder = Path(folder)
-        self.serve_args = [str(arg) for arg in serve_args]
-        self.env = {"EMULATOR_HTTP_PORT": "0"} | (env or {})
-        self.port = port
-        self.ca_file = str(self.folder / "ca.pem")
-        self.log_file = self.folder.with_name(f"{self.folder.name}.log")
+    def __init__(self, log_file, env):
+        self.log_file = log_file
+        self.env = env
         self.process = None
 
     def __enter__(self):
@@ -46,30 +42,6 @@ class Server:
 
     def __exit__(self, *_):
         self.stop()
-
-    def start(self):
-        recorded = self.folder / "connection-string"
-        recorded.unlink(missing_ok=True)  # the server writes it when it is ready
-        self.log_file.parent.mkdir(parents=True, exist_ok=True)
-        command = ["serve", "--data", str(self.folder), "--port", str(self.port), *self.serve_args]
-        with self.log_file.open("ab") as log:
-            self.process = subprocess.Popen(
-                [*TRUNKLINE, *command],
-                env=environment(**self.env),
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-            )
-        try:
-            wait_until(lambda: recorded.exists() or not self.running, what="the server to start")
-            assert self.running, f"The server did not start:\n{self.log()}"
-        except BaseException:
-            self.kill()
-            raise
-        self.connection_string = recorded.read_text().strip()
-        self.connection = ConnectionString.parse(self.connection_string)
-        self.port, self.key = self.connection.port, self.connection.key
-        return self
 
     def stop(self, how=signal.SIGTERM):
         """Ask it to stop, and return its exit status."""
@@ -97,12 +69,53 @@ class Server:
     def pid(self):
         return self.process.pid
 
+    def log(self):
+        return self.log_file.read_text()
+
+    def _launch(self, args, ready):
+        """Waits until `ready()` returns something true, and returns that."""
+        self.log_file.parent.mkdir(parents=True, exist_ok=True)
+        with self.log_file.open("ab") as log:
+            self.process = subprocess.Popen(
+                [*TRUNKLINE, *map(str, args)],
+                env=environment(**self.env),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+        try:
+            result = wait_until(lambda: ready() or not self.running, what=f"{args[0]} to start")
+            assert self.running, f"`trunkline {args[0]}` did not start:\n{self.log()}"
+        except BaseException:
+            self.kill()
+            raise
+        return result
+
+
+class Server(Process):
+    """Takes a free port at its first start and keeps it across restarts."""
+
+    def __init__(self, folder, *serve_args, env=None, port=0):
+        self.folder = Path(folder)
+        self.serve_args = [str(arg) for arg in serve_args]
+        self.port = port
+        self.ca_file = str(self.folder / "ca.pem")
+        log_file = self.folder.with_name(f"{self.folder.name}.log")
+        super().__init__(log_file, {"EMULATOR_HTTP_PORT": "0"} | (env or {}))
+
+    def start(self):
+        recorded = self.folder / "connection-string"
+        recorded.unlink(missing_ok=True)  # the server writes it when it is ready
+        command = ["serve", "--data", self.folder, "--port", self.port, *self.serve_args]
+        self._launch(command, recorded.exists)
+        self.connection_string = recorded.read_text().strip()
+        self.connection = ConnectionString.parse(self.connection_string)
+        self.port, self.key = self.connection.port, self.connection.key
+        return self
+
     @property
     def url(self):
         return f"http://localhost:{self.port}"
-
-    def log(self):
-        return self.log_file.read_text()
 
     def token(self, path="", life_s=3600):
         return self.connection.token(path, int(time.time()) + life_s)

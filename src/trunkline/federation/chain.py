@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 
 from trunkline.amqp.errors import EncodeError
-from trunkline.federation.backoff import Backoff
 from trunkline.federation.connectors import Delivery
 from trunkline.federation.errors import Rejected, TryAgain, describe
 from trunkline.federation.message import Message
 from trunkline.federation.status import LegStatus
 from trunkline.federation.steps import Step
+from trunkline.remote.backoff import Backoff
 from trunkline.servicebus.extensions import PART_MARK
 
 OVERLAP_MAX = 16

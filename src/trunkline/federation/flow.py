@@ -8,8 +8,6 @@ from trunkline.federation.lease import Lease
 from trunkline.federation.message import Message
 from trunkline.federation.steps import Step
 
-Condition = Callable[[Message], bool]
-
 
 @dataclass(frozen=True, eq=False)
 class Destination:

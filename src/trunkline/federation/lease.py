@@ -6,8 +6,8 @@ It is the lock on an empty session, so it needs nothing but a namespace, Azure's
 import asyncio
 
 from trunkline.federation.connectors.servicebus import ServiceBus
-from trunkline.federation.connectors.streams import as_id
 from trunkline.federation.errors import TryAgain
+from trunkline.federation.ids import as_id
 from trunkline.remote.operations import Operations
 from trunkline.remote.receiver import RemoteReceiver
 from trunkline.servicebus.entities import EntityDescription, Kind

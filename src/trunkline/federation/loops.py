@@ -22,7 +22,8 @@ def refuse_loops(tasks: Sequence[Task]) -> None:
         replicas = [place(each) for each in task.replicas]
         if len(set(replicas)) < len(replicas):
             raise SetupError(f"{task.field}.between", "other tasks already join these: a loop")
-        joined |= dict.fromkeys(replicas[1:], replicas[0]) if replicas else {}
+        for other in replicas[1:]:
+            joined[other] = replicas[0]
 
     moves: dict[str, dict[str, Task]] = defaultdict(dict)
     for task in tasks:

@@ -10,13 +10,13 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
-from trunkline.federation.backoff import Backoff
 from trunkline.federation.closing import close_quietly
 from trunkline.federation.connectors import Delivery, Failures, Target
 from trunkline.federation.errors import Rejected, TryAgain, describe
 from trunkline.federation.flow import Destination
 from trunkline.federation.message import Message
 from trunkline.federation.status import LegStatus
+from trunkline.remote.backoff import Backoff
 
 SENDS_MAX = 32
 OPEN_TIMEOUT_S = 30

@@ -21,6 +21,7 @@ log = structlog.get_logger()
 
 class Provisioner:
     def __init__(self, acts: bool) -> None:
+        """Unless it `acts`, it only lists the changes."""
         self.acts = acts
         self.changes: dict[str, None] = {}  # in order, each once
         self.unseen: set[str] = set()  # places that the key may not describe
@@ -77,9 +78,8 @@ class Provisioner:
                 )
                 await self._change(f"{verb} rule {_show(rule)} on {place}", put, place.path, rule)
         for name in sorted(have.keys() - wanted.keys()):
-            await self._change(
-                f"remove rule {name} from {place}", admin.remove_rule, place.path, name
-            )
+            text = f"remove rule {name} from {place}"
+            await self._change(text, admin.remove_rule, place.path, name, raced=Fault.NOT_FOUND)
 
     async def update(self, place: Place, present: EntityDescription, **fields: Any) -> None:
         if (wanted := replace(present, **fields)) != present:
@@ -88,13 +88,21 @@ class Provisioner:
             await self._change(f"set {settings} on {place}", update, place.path, wanted, present)
 
     async def delete(self, place: Place) -> None:
-        await self._change(f"delete {place}", place.bus.admin.delete, place.path)
+        delete = place.bus.admin.delete
+        await self._change(f"delete {place}", delete, place.path, raced=Fault.NOT_FOUND)
 
     async def _create(self, place: Place, what: EntityDescription, rule: Rule | None) -> None:
         text = f"create {what.kind} {place}" + (f" with rule {_show(rule)}" if rule else "")
         await self._change(text, place.bus.admin.create, place.path, what, rule)
 
-    async def _change(self, text: str, action: Callable[..., Awaitable[Any]], *args: Any) -> None:
+    async def _change(
+        self,
+        text: str,
+        action: Callable[..., Awaitable[Any]],
+        *args: Any,
+        raced: Fault = Fault.ALREADY_EXISTS,
+    ) -> None:
+        """`raced` is the fault which shows that another runner has just made this change."""
         self.changes[text] = None
         if not self.acts:
             return
@@ -102,9 +110,6 @@ class Provisioner:
             await action(*args)
             log.info("task.provisioned", change=text)
         except BusError as error:
-            raced = (
-                Fault.NOT_FOUND if text.startswith(("remove", "delete")) else Fault.ALREADY_EXISTS
-            )
             if error.fault is not raced:
                 raise
 

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
-from trunkline.federation.backoff import LONGEST_S
 from trunkline.federation.chain import Chain, Outcome
 from trunkline.federation.connectors import Delivery, Source
 from trunkline.federation.errors import Rejected
@@ -18,6 +17,7 @@ from trunkline.federation.message import Message
 from trunkline.federation.outlet import Copy, Outlet, Refusals
 from trunkline.federation.status import LegStatus
 from trunkline.federation.window import Window
+from trunkline.remote.backoff import LONGEST_S
 from trunkline.servicebus.annotations import DEAD_LETTER_DESCRIPTION as DESCRIPTION
 from trunkline.servicebus.annotations import DEAD_LETTER_REASON as REASON
 
@@ -37,7 +37,7 @@ class Pump:
         self._dead_letters = None
         if flow.dead_letters:
             self._dead_letters = Outlet(flow.dead_letters, status, self._dead_letters_answered)
-        self._unanswered: dict[Delivery, int] = {}  # copies
+        self._unanswered: dict[Delivery, int] = {}  # how many of its copies
         self._refused: dict[Delivery, Rejected] = {}
         self._to_complete: list[Delivery] = []
         self._to_dead_letter: list[tuple[Delivery, Rejected]] = []

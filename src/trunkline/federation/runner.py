@@ -10,7 +10,6 @@ from dataclasses import replace
 
 import structlog
 
-from trunkline.federation.backoff import Backoff
 from trunkline.federation.closing import close_quietly
 from trunkline.federation.config import Federation
 from trunkline.federation.connectors import Reading
@@ -22,13 +21,14 @@ from trunkline.federation.patterns.task import Leg
 from trunkline.federation.provision import Provisioner
 from trunkline.federation.pump import FINISH_TIMEOUT_S, Pump
 from trunkline.federation.status import LegStatus, State, TaskStatus
+from trunkline.remote.backoff import Backoff
 
 PLAN_TIMEOUT_S = 10
 PREPARE_TIMEOUT_S = 60
 STANDBY_POLL_S = 1
 REPORT_EVERY_S = 3
 UPKEEP_EVERY_S = 30
-_SETTLED_IN_S = 30  # an attempt that lasted this long was a success, so back-off starts again
+_STABLE_AFTER_S = 30  # an attempt that lasted this long was a success, so back-off starts again
 
 log = structlog.get_logger()
 
@@ -107,6 +107,8 @@ class Runner:
 
 
 class _LegRunner:
+    """Makes one attempt after another: prepare, open the targets, take the lease, and pump."""
+
     def __init__(self, leg: Leg, status: LegStatus, stopping: asyncio.Event) -> None:
         self._leg = leg
         self._status = status
@@ -122,7 +124,7 @@ class _LegRunner:
                 await self._attempt()
             except Exception as error:
                 self._status.failed(self, error)
-                if time.monotonic() - began > _SETTLED_IN_S:
+                if time.monotonic() - began > _STABLE_AFTER_S:
                     backoff.reset()
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._stopping.wait(), backoff.next_s())

@@ -1,4 +1,7 @@
-"""Large bodies in a folder, S3 or Azure Blob Storage."""
+"""Large bodies in a folder, S3 or Azure Blob Storage, for the broker and for claim checks.
+
+`store` has the interface and its promises. `folder` and `cloud` implement it.
+"""
 
 import os
 from typing import Any

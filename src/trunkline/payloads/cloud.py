@@ -109,6 +109,7 @@ class CloudStore(PayloadStore):
     def _reporting(
         self, key: str | None = None, failures: Iterable[BaseException] = ()
     ) -> Iterator[None]:
+        """Translates obstore's errors. `failures` are the caller's own, which obstore wraps."""
         try:
             yield
         except (BaseError, OSError) as error:
@@ -190,6 +191,7 @@ def _upload_options(size: int) -> dict[str, Any]:
 
 
 def _drain(chunks: list[bytes]) -> Iterator[bytes]:
+    """Empties the list as it goes, so that each chunk can be freed once it is sent."""
     chunks.reverse()
     while chunks:
         yield chunks.pop()

@@ -22,11 +22,11 @@ async def dial(
     subprotocols: Sequence[str] = (),
     *,
     timeout_s: float = CONNECT_TIMEOUT_S,
-    watchful: bool = False,
+    ends_on_silence: bool = False,
 ) -> WebSocket:
     """`tls` decides on encryption, whatever the URL says. Errors never quote the URL's secrets."""
     where = urlsplit(url)
-    socket = WebSocket(client=True, watchful=watchful)
+    socket = WebSocket(client=True, ends_on_silence=ends_on_silence)
     handshake = _Handshake(url, headers or {}, subprotocols, socket)
     try:
         async with asyncio.timeout(timeout_s):

@@ -44,9 +44,8 @@ class Request:
 @dataclass
 class Response:
     status: int = 200
-    body: bytes | str | AsyncIterable[bytes] = (
-        b""  # an iterable's `aclose` is called, if it has one
-    )
+    # An iterable's `aclose` is called, if it has one.
+    body: bytes | str | AsyncIterable[bytes] = b""
     headers: Mapping[str, str] = field(default_factory=dict)
     reason: str = ""
 

@@ -108,7 +108,8 @@ class HttpClient:
     async def _while_alive(self, place: Place, work: Awaitable[T]) -> T:
         """A slow service is waited for, but not a namespace whose packets vanish."""
         working = asyncio.ensure_future(work)
-        # The first probe ends after the connect timeout, which has the better news: nothing sent.
+        # The first probe fails just after the request's own connect timeout would. That error is
+        # the more useful one, since it shows that nothing was sent.
         pause_s = self._connect_timeout_s / 4
         try:
             while not (await asyncio.wait([working], timeout=pause_s))[0]:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import random
 import time
 from collections.abc import Sequence
 from typing import Self
@@ -14,9 +13,9 @@ from trunkline.relay.place import Namespace, Place, places, token_headers
 from trunkline.relay.protocol import Message, read_message, send_message
 from trunkline.relay.tasks import Tasks
 from trunkline.relay.websocket import WebSocket
+from trunkline.remote.backoff import Backoff
 from trunkline.remote.endpoint import Token
 
-PAUSE_FIRST_S = 0.1
 PAUSE_LONGEST_S = 5.0
 CLOSE_WAIT_S = 5.0  # for requests that are being handled
 _RENEWAL_PAUSE_MIN_S = 0.5
@@ -86,7 +85,7 @@ class Listener:
         await self.close()
 
     async def _keep_listening(self, place: Place) -> None:
-        pause_s = PAUSE_FIRST_S
+        backoff = Backoff(PAUSE_LONGEST_S)
         while True:
             began_s = time.monotonic()
             try:
@@ -96,9 +95,8 @@ class Listener:
             except (OSError, ValueError) as error:
                 self._report(place, RelayError(str(error)))
             if time.monotonic() - began_s > PAUSE_LONGEST_S:
-                pause_s = PAUSE_FIRST_S
-            await asyncio.sleep(pause_s * random.uniform(0.5, 1))
-            pause_s = min(2 * pause_s, PAUSE_LONGEST_S)
+                backoff.reset()
+            await backoff.pause()
 
     async def _listen(self, place: Place) -> None:
         token = await place.token()

@@ -59,7 +59,12 @@ class Place:
         target = self.target(path)
         url = f"{self.origin}/$hc{target}{'&' if '?' in target else '?'}sb-hc-action={action}"
         return await dial(
-            url, self.tls, headers, subprotocols, timeout_s=timeout_s, watchful=action == "listen"
+            url,
+            self.tls,
+            headers,
+            subprotocols,
+            timeout_s=timeout_s,
+            ends_on_silence=action == "listen",
         )
 
 

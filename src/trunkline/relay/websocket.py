@@ -34,12 +34,12 @@ class Piece(NamedTuple):
 class WebSocket(asyncio.Protocol):
     """A broken connection raises ConnectionError, so that it never looks like a finished one."""
 
-    def __init__(self, *, client: bool, watchful: bool = False) -> None:
-        """A `watchful` one gives up on silence, which elsewhere may only mean a slow reader."""
+    def __init__(self, *, client: bool, ends_on_silence: bool = False) -> None:
+        """`ends_on_silence` is for control channels. Elsewhere silence may mean a slow reader."""
         self.subprotocol: str | None = None
         self.close_code: int | None = None  # what the peer's Close said
         self.close_reason = ""
-        self._watchful = watchful
+        self._ends_on_silence = ends_on_silence
         self._frames = FrameProtocol(client, extensions=[])
         self._loop = asyncio.get_running_loop()
         self._pieces: deque[Piece] = deque()
@@ -224,7 +224,7 @@ class WebSocket(asyncio.Protocol):
 
     def _tick(self) -> None:
         self._timer = self._loop.call_later(PING_S, self._tick)
-        expecting = self._watchful and self._reading and self.close_code is None
+        expecting = self._ends_on_silence and self._reading and self.close_code is None
         if expecting and self._loop.time() - self._heard_s > SILENCE_S:
             self.abort()
         else:

@@ -5,15 +5,14 @@ An answer from the namespace raises BusError. No answer raises Unavailable or Ou
 
 import json
 from collections.abc import Callable
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
 import aiohttp
 from yarl import URL
 
-from trunkline.remote.connection import unreachable
 from trunkline.remote.endpoint import Endpoint
-from trunkline.remote.errors import OutcomeUnknown
+from trunkline.remote.errors import OutcomeUnknown, unreachable
 from trunkline.servicebus import atom
 from trunkline.servicebus.addresses import resource_path
 from trunkline.servicebus.atom import EntityRecord
@@ -106,6 +105,9 @@ class RemoteAdministration:
         headers = {"Content-Type": "application/json"}
         await self._call("PUT", path, json.dumps(document).encode(), headers)
 
+    async def _call_json(self, method: str, path: str, query: str = "") -> Any:
+        return read_json(await self._call(method, path, query=query))
+
     async def _list(self, path: str, parse: Callable[[bytes], list[T]]) -> list[T]:
         items: list[T] = []
         while True:
@@ -174,6 +176,18 @@ class RemoteAdministration:
 
     def _refusal(self, status: int, document: bytes) -> BusError:
         return atom.parse_error(status, document)
+
+
+def read_json(document: bytes) -> Any:
+    """The answer of one of Trunkline's own routes."""
+    try:
+        return json.loads(document)
+    except ValueError:
+        raise not_trunkline() from None
+
+
+def not_trunkline() -> BusError:
+    return BusError(Fault.NOT_IMPLEMENTED, "This works only on a namespace of Trunkline's.")
 
 
 def _rule_path(subscription: str, name: str) -> str:

@@ -8,8 +8,6 @@ Nothing reconnects or retries by itself: only the caller knows what is safe to r
 """
 
 import asyncio
-import os
-import ssl
 import uuid
 from functools import partial
 from typing import Any, Self
@@ -31,7 +29,7 @@ from trunkline.amqp.sasl import SaslClient
 from trunkline.amqp.termini import Source, Target
 from trunkline.amqp.types import UInt
 from trunkline.remote.endpoint import Endpoint
-from trunkline.remote.errors import Refused, RemoteError, Unavailable, from_ending
+from trunkline.remote.errors import Refused, RemoteError, Unavailable, from_ending, unreachable
 from trunkline.remote.operations import Operations
 from trunkline.remote.receiver import RemoteReceiver
 from trunkline.remote.requests import Node, begin
@@ -211,15 +209,3 @@ class RemoteConnection:
         receiver = RemoteReceiver(link, self.timeout_s, prefetch)
         await receiver.wait_attached(self.timeout_s + wait_s)
         return receiver
-
-
-def unreachable(where: str, error: OSError) -> Unavailable:
-    if isinstance(error, ssl.SSLCertVerificationError):
-        reason = f"its certificate is not trusted ({error.verify_message}). Name its CA file"
-    elif isinstance(error, TimeoutError):
-        reason = "it does not answer"
-    elif isinstance(error, ConnectionError) and error.errno:
-        reason = os.strerror(error.errno)
-    else:
-        reason = "the connection was refused" if "Connect call failed" in str(error) else str(error)
-    return Unavailable(Fault.DETACH_FORCED, f"Cannot reach {where}: {reason}.")

@@ -1,5 +1,8 @@
 """The three ways in which a request fails. Each says whether the request can have taken effect."""
 
+import os
+import ssl
+
 from trunkline.amqp.errors import CONNECTION_FORCED, AmqpError
 from trunkline.servicebus.errors import BusError, Fault
 
@@ -49,3 +52,15 @@ def from_ending(kind: type[RemoteError], error: AmqpError | None) -> RemoteError
 
 def timed_out(timeout_s: float) -> AmqpError:
     return AmqpError(Fault.TIMEOUT.condition, f"No answer came within {timeout_s:g} seconds.")
+
+
+def unreachable(where: str, error: OSError) -> Unavailable:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        reason = f"its certificate is not trusted ({error.verify_message}). Name its CA file"
+    elif isinstance(error, TimeoutError):
+        reason = "it does not answer"
+    elif isinstance(error, ConnectionError) and error.errno:
+        reason = os.strerror(error.errno)
+    else:
+        reason = "the connection was refused" if "Connect call failed" in str(error) else str(error)
+    return Unavailable(Fault.DETACH_FORCED, f"Cannot reach {where}: {reason}.")

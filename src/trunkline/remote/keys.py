@@ -1,6 +1,5 @@
 """A client of the routes by which a Trunkline namespace manages its own keys."""
 
-import json
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,15 +12,15 @@ _PATH = "$trunkline/keys"
 
 class RemoteKeys(RemoteAdministration):
     async def keys(self) -> list[AuthorizationRule]:
-        return [_key(plain) for plain in _load(await self._call("GET", _PATH))]
+        return [_key(plain) for plain in await self._call_json("GET", _PATH)]
 
     async def add_key(self, name: str, rights: Iterable[Right]) -> AuthorizationRule:
         query = "".join(f"&right={right}" for right in rights)
-        return _key(_load(await self._call("PUT", _path_of(name), query=query)))
+        return _key(await self._call_json("PUT", _path_of(name), query))
 
     async def rotate_key(self, name: str, revoke: bool = False) -> AuthorizationRule:
         query = "&revoke=true" if revoke else ""
-        return _key(_load(await self._call("POST", f"{_path_of(name)}/rotate", query=query)))
+        return _key(await self._call_json("POST", f"{_path_of(name)}/rotate", query))
 
     async def remove_key(self, name: str) -> None:
         await self._call("DELETE", _path_of(name))
@@ -31,13 +30,6 @@ def _path_of(name: str) -> str:
     if "/" in name:
         raise BusError(Fault.ARGUMENT, f"{name!r} is not a valid name for a key.")
     return f"{_PATH}/{name}"
-
-
-def _load(document: bytes) -> Any:
-    try:
-        return json.loads(document)
-    except ValueError:
-        raise BusError(Fault.NOT_IMPLEMENTED, "That namespace is not Trunkline's.") from None
 
 
 def _key(plain: dict[str, Any]) -> AuthorizationRule:

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 from urllib.parse import quote
 
-from trunkline.remote.administration import RemoteAdministration
+from trunkline.remote.administration import RemoteAdministration, not_trunkline, read_json
 from trunkline.servicebus.errors import BusError, Fault
 
 Json = dict[str, Any]
@@ -15,7 +15,8 @@ _JSON = {"Content-Type": "application/json"}
 
 class RemoteOperator(RemoteAdministration):
     async def ask(self, operation: str, request: Json) -> Json:
-        return _load(await self.fetch(operation, request))
+        reply: Json = read_json(await self.fetch(operation, request))
+        return reply
 
     async def fetch(self, operation: str, request: Json) -> bytes:
         body = json.dumps(request).encode()
@@ -36,7 +37,7 @@ class RemoteOperator(RemoteAdministration):
 
     async def names(self, prefix: str) -> list[str]:
         query = f"&prefix={quote(prefix, safe='')}"
-        names: list[str] = _load(await self._call("GET", "$trunkline/names", query=query))["names"]
+        names: list[str] = (await self._call_json("GET", "$trunkline/names", query))["names"]
         return names
 
     def _refusal(self, status: int, document: bytes) -> BusError:
@@ -44,16 +45,4 @@ class RemoteOperator(RemoteAdministration):
             error = json.loads(document)
             return BusError(Fault[error["code"]], error["error"])
         except (ValueError, KeyError, TypeError):
-            return _not_ours() if status == 404 else super()._refusal(status, document)
-
-
-def _load(document: bytes) -> Json:
-    try:
-        reply: Json = json.loads(document)
-    except ValueError:
-        raise _not_ours() from None
-    return reply
-
-
-def _not_ours() -> BusError:
-    return BusError(Fault.NOT_IMPLEMENTED, "This works only on a namespace of Trunkline's.")
+            return not_trunkline() if status == 404 else super()._refusal(status, document)

@@ -1,10 +1,10 @@
 """Reads every message of a namespace, or fails: a partial answer would get payloads deleted."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from trunkline.remote.administration import RemoteAdministration
+from trunkline.remote.backoff import Backoff
 from trunkline.remote.connection import RemoteConnection
 from trunkline.remote.endpoint import Endpoint
 from trunkline.servicebus.addresses import SubQueue, subscription_path
@@ -14,7 +14,6 @@ from trunkline.servicebus.errors import BusError
 
 _ENTITIES_PER_CONNECTION = 50  # The links to each stay open until the connection ends.
 _ATTEMPTS = 6
-_PAUSE_S_FIRST = 0.05
 
 
 class NamespaceUnreadable(Exception):
@@ -62,8 +61,8 @@ async def _read(
 
     It misses messages on their way to another entity, and a partition whose store is away.
     """
-    record = entity.record
-    for attempt in range(_ATTEMPTS):
+    record, backoff = entity.record, Backoff()
+    for _ in range(_ATTEMPTS):
         seen, refusal = 0, ""
         try:
             for sub_queue in _places(record):
@@ -80,7 +79,7 @@ async def _read(
         if not problem:
             return
         record = after
-        await asyncio.sleep(_PAUSE_S_FIRST * 2**attempt)
+        await backoff.pause()
     raise NamespaceUnreadable(problem)
 
 

@@ -27,10 +27,11 @@ from trunkline.client.handlers import ReceiverBase
 from trunkline.client.policy import ReceiverPolicy, Settlement
 from trunkline.client.runtime import Runtime
 from trunkline.payloads import StoreUnavailable
+from trunkline.remote.backoff import Backoff
 
 log = logging.getLogger("trunkline.client.claims")
 
-_RETRY_S_FIRST, _RETRY_S_MAX = 0.1, 5.0
+_RETRY_S_MAX = 5.0
 _RENEW_S_MIN, _RENEW_S_MAX = 0.5, 10.0
 
 
@@ -162,7 +163,7 @@ class ClaimReceiverPolicy(ReceiverPolicy):
                 )
 
     async def _fetch(self, item: _Held, held: list[_Held]) -> None:
-        started, pause_s = time.monotonic(), _RETRY_S_FIRST
+        started, backoff = time.monotonic(), Backoff(_RETRY_S_MAX)
         while item.references is not None and not item.gone:
             if not item.fetching:
                 item.fetching = True
@@ -178,8 +179,7 @@ class ClaimReceiverPolicy(ReceiverPolicy):
             if impatient or not isinstance(failure, StoreUnavailable):
                 raise failure
             log.warning("Holding message %r: %s", item.message.message_id, failure)
-            await self._wait(held, lambda: False, pause_s)
-            pause_s = min(pause_s * 2, _RETRY_S_MAX)
+            await self._wait(held, lambda: False, backoff.next_s())
 
     async def _download(self, item: _Held, references: list[Reference]) -> None:
         try:

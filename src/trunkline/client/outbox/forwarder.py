@@ -20,12 +20,12 @@ from trunkline.client.outbox.store import PAGE_COUNT_MAX, HeldMessage, OutboxSto
 from trunkline.client.policy import HoldCallback
 from trunkline.client.runtime import Runtime
 from trunkline.client.sdk import as_sendable, body_bytes, is_message_fault, transmit
+from trunkline.remote.backoff import Backoff
 
 # Other processes and the application's transactions add messages without telling us.
 POLL_S = 0.1
 # Under a stream of sends, this pause between pages makes batches of what would go singly.
 GATHER_S = 0.02
-RETRY_PAUSE_MIN_S = 0.1
 RETRY_PAUSE_MAX_S = 5.0
 SEND_TIMEOUT_S = 30.0
 # A large message gets the time that it would need on a link this slow.
@@ -88,7 +88,7 @@ class Forwarder:
             self._cancel()
 
     async def _run(self) -> None:
-        pause_s = 0.0
+        backoff = Backoff(RETRY_PAUSE_MAX_S)
         try:
             while not self._stopping:
                 self._woken = self._hurried = False
@@ -98,16 +98,15 @@ class Forwarder:
                     if not self.failing and not self._stopping:
                         log.warning("The outbox %r must wait: %s", self._store.name, error)
                     self.failing, self._woken, count = True, self._hurried, 0
-                    pause_s = min(max(pause_s * 2, RETRY_PAUSE_MIN_S), RETRY_PAUSE_MAX_S)
+                    pause_s = backoff.next_s()
                 else:
-                    self.failing, pause_s = False, 0.0
+                    self.failing, pause_s = False, POLL_S
+                    backoff.reset()
                 self.changed.notify()
                 if count and self._caught_up:
                     await self.changed.wait_for(lambda: self._hurried or self._stopping, GATHER_S)
                 elif not count:
-                    await self.changed.wait_for(
-                        lambda: self._woken or self._stopping, pause_s or POLL_S
-                    )
+                    await self.changed.wait_for(lambda: self._woken or self._stopping, pause_s)
         finally:
             self._running = False
             self.changed.notify()

@@ -2,6 +2,10 @@
 
 A connector raises when anything is wrong. The runner owns retries: it closes the source or target
 and opens another.
+
+`CONNECTORS` names the module of each system. The others are shared: `amqp_messages`, `headers` and
+`cloud_events` convert messages, `streams` has partitions and positions, `inbox` buffers what a
+library pushes, `rounds` keeps order where messages are answered singly, and `tls` reads CA files.
 """
 
 from abc import ABC, abstractmethod

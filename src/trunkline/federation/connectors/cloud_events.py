@@ -10,9 +10,9 @@ from urllib.parse import unquote
 
 from trunkline.federation import exact_json
 from trunkline.federation.connectors import headers
-from trunkline.federation.connectors.streams import as_id
 from trunkline.federation.errors import Rejected
 from trunkline.federation.history import iso_time
+from trunkline.federation.ids import as_id
 from trunkline.federation.message import Message
 
 STRUCTURED = "application/cloudevents+json"

@@ -12,6 +12,7 @@ from azure.eventhub.aio import EventHubConsumerClient, EventHubProducerClient
 from azure.eventhub.amqp import AmqpMessageBodyType, AmqpMessageProperties
 from pydantic import Field, model_validator
 
+from trunkline.federation.closing import on_failure
 from trunkline.federation.connectors import (
     Connector,
     Delivery,
@@ -24,16 +25,12 @@ from trunkline.federation.connectors import (
     headers,
 )
 from trunkline.federation.connectors.inbox import InboxSource
-from trunkline.federation.connectors.streams import (
-    Watermark,
-    as_id,
-    split_partition,
-    with_sessions,
-)
+from trunkline.federation.connectors.streams import Watermark, split_partition, with_sessions
 from trunkline.federation.connectors.tls import CaFile
 from trunkline.federation.credentials import Credential
 from trunkline.federation.errors import Rejected, TryAgain
 from trunkline.federation.history import record_hop
+from trunkline.federation.ids import as_id
 from trunkline.federation.message import Message
 
 CHECKPOINT_VERSION = 1
@@ -77,7 +74,7 @@ class EventHubs(Connector):
     async def source(self, reading: Reading) -> Source:
         assert reading.memory
         client = self._client(EventHubConsumerClient, reading.path, consumer_group=self.group)
-        try:
+        async with on_failure(client.close):
             done = _read_checkpoint(reading.memory)
             for each, (first, last) in (await _extents(client, reading.path)).items():
                 done.setdefault(each, last if self.start == "latest" else first - 1)
@@ -89,18 +86,12 @@ class EventHubs(Connector):
                     log.error("stream.expired_unread", stream=reading.path, count=missed)
             source = _HubSource(client, self._hub(reading.path), reading, done)
             await source.start()
-        except BaseException:
-            await client.close()
-            raise
         return source
 
     async def target(self, path: str) -> Target:
         client = self._client(EventHubProducerClient, path)
-        try:
+        async with on_failure(client.close):
             await client.create_batch()  # opens the link
-        except BaseException:
-            await client.close()
-            raise
         return _HubTarget(client, split_partition(path)[1])
 
     async def backlog(self, reading: Reading) -> int | None:

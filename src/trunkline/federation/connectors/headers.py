@@ -1,13 +1,14 @@
 """A message's ids and properties as plain named values, for systems with nothing but headers."""
 
+import base64
 import json
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
 from trunkline.amqp.types import Described, Timestamp
-from trunkline.federation.connectors.streams import as_id, as_text
 from trunkline.federation.history import iso_time
+from trunkline.federation.ids import as_id
 from trunkline.federation.message import Message
 
 # Each header, and the attribute of Message that it carries.
@@ -53,7 +54,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, datetime):
         return value.isoformat()
     if isinstance(value, bytes | bytearray):
-        return as_text(bytes(value))
+        return _as_text(bytes(value))
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, int):
@@ -68,3 +69,11 @@ def plain(value: Any) -> Any:
 def text(value: Any) -> str:
     """A plain value as a header's text."""
     return value if isinstance(value, str) else json.dumps(value)
+
+
+def _as_text(raw: bytes) -> str:
+    """Service Bus refuses binary property values."""
+    try:
+        return raw.decode()
+    except UnicodeDecodeError:
+        return f"base64:{base64.b64encode(raw).decode()}"

@@ -14,14 +14,11 @@ from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
 from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment
-from aiokafka.errors import (
-    CommitFailedError,
-    IllegalStateError,
-    KafkaError,
-)
+from aiokafka.errors import CommitFailedError, IllegalStateError, KafkaError
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from pydantic import Field, PrivateAttr, model_validator
 
+from trunkline.federation.closing import on_failure
 from trunkline.federation.connectors import (
     Connector,
     Delivery,
@@ -32,11 +29,12 @@ from trunkline.federation.connectors import (
     Target,
     headers,
 )
-from trunkline.federation.connectors.streams import Watermark, as_id, split_partition, with_sessions
+from trunkline.federation.connectors.streams import Watermark, split_partition, with_sessions
 from trunkline.federation.connectors.tls import CaFile, trusting
 from trunkline.federation.credentials import Credential
 from trunkline.federation.errors import Rejected, TryAgain, describe
 from trunkline.federation.history import record_hop
+from trunkline.federation.ids import as_id
 from trunkline.federation.message import Message
 
 KEY = "x-opt-kafka-key"  # the annotation that keeps a key which is no valid session id
@@ -84,13 +82,10 @@ class Kafka(Connector):
             fetch_max_wait_ms=2000,
         )
         source = _KafkaSource(consumer, reading.needs_sessions)
-        try:
+        async with on_failure(consumer.stop):
             await consumer.start()
             await self._partitions(consumer, reading.path)
             consumer.subscribe([topic], listener=source)
-        except BaseException:
-            await consumer.stop()
-            raise
         return source
 
     async def target(self, path: str) -> Target:
@@ -103,12 +98,9 @@ class Kafka(Connector):
             max_request_size=limit,
             max_batch_size=min(limit, 128 * 1024),
         )
-        try:
+        async with on_failure(producer.stop):
             await producer.start()
             _chosen(path, await producer.partitions_for(topic))
-        except BaseException:
-            await producer.stop()
-            raise
         return _KafkaTarget(producer, path, limit)
 
     async def backlog(self, reading: Reading) -> int | None:

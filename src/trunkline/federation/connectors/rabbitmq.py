@@ -8,6 +8,7 @@ import aio_pika
 from aio_pika.abc import AbstractChannel, AbstractConnection, AbstractIncomingMessage
 from pydantic import Field
 
+from trunkline.federation.closing import on_failure
 from trunkline.federation.connectors import (
     Connector,
     Delivery,
@@ -48,28 +49,22 @@ class RabbitMq(Connector):
 
     async def source(self, reading: Reading) -> Source:
         connection = await self._connect()
-        try:
+        async with on_failure(connection.close):
             channel = await connection.channel()
             await channel.set_qos(prefetch_count=PREFETCH)
             source = _RabbitSource(connection, channel)
             await source.consume(reading.path)
-        except BaseException:
-            await connection.close()
-            raise
         return source
 
     async def target(self, path: str) -> Target:
         connection = await self._connect()
-        try:
+        async with on_failure(connection.close):
             channel = await connection.channel(on_return_raises=True)
             name, slash, key = path.partition("/")
             if slash:
                 return _RabbitTarget(self, connection, await channel.get_exchange(name), key)
             await channel.get_queue(name)
             return _RabbitTarget(self, connection, channel.default_exchange, name)
-        except BaseException:
-            await connection.close()
-            raise
 
     async def backlog(self, reading: Reading) -> int | None:
         async with await self._connect() as connection:

@@ -32,5 +32,6 @@ async def in_rounds(
         for index, error in zip(indexes, await send([messages[i] for i in indexes]), strict=True):
             if error:
                 failures[index] = error
-                trouble = trouble if isinstance(error, Rejected) else error
+                if not isinstance(error, Rejected):
+                    trouble = error
     return failures

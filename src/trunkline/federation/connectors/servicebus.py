@@ -26,7 +26,7 @@ _ADMIN_TIMEOUT_S = 20
 _PATH = re.compile(r"[\w-][\w.~-]*(/[\w-][\w.~-]*)*")
 
 
-class _Line:
+class _LazyConnection:
     """A connection that is opened when it is first needed, and again after it is lost."""
 
     def __init__(self, endpoint: Endpoint) -> None:
@@ -71,12 +71,12 @@ class ServiceBus(Connector):
 
     # Two connections, so that a backlog on its way out never delays the renewal of a lock.
     @cached_property
-    def _reading(self) -> _Line:
-        return _Line(self._endpoint)
+    def _reading(self) -> _LazyConnection:
+        return _LazyConnection(self._endpoint)
 
     @cached_property
-    def _writing(self) -> _Line:
-        return _Line(self._endpoint)
+    def _writing(self) -> _LazyConnection:
+        return _LazyConnection(self._endpoint)
 
     @cached_property
     def admin(self) -> RemoteAdministration:

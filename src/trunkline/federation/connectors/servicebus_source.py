@@ -7,11 +7,12 @@ from functools import partial
 
 import structlog
 
+from trunkline.federation.closing import on_failure
 from trunkline.federation.connectors import Delivery, Memory, Reading, Source
-from trunkline.federation.connectors.amqp import read_delivery
+from trunkline.federation.connectors.amqp_messages import read_delivery
 from trunkline.federation.connectors.inbox import InboxSource
-from trunkline.federation.connectors.streams import as_id
 from trunkline.federation.errors import Rejected
+from trunkline.federation.ids import as_id
 from trunkline.federation.message import Message
 from trunkline.federation.splice import splice
 from trunkline.remote.connection import RemoteConnection
@@ -20,10 +21,7 @@ from trunkline.remote.links import Outcomes
 from trunkline.remote.received import Received
 from trunkline.remote.receiver import RemoteReceiver
 from trunkline.servicebus.addresses import SubQueue, parse_address
-from trunkline.servicebus.annotations import (
-    ENQUEUE_SEQUENCE_NUMBER,
-    SEQUENCE_NUMBER,
-)
+from trunkline.servicebus.annotations import ENQUEUE_SEQUENCE_NUMBER, SEQUENCE_NUMBER
 from trunkline.servicebus.atom import EntityRecord
 from trunkline.servicebus.errors import BusError, Fault
 from trunkline.servicebus.extensions import EXCLUSIVE, ORIGIN_PREFIX, TOPIC_ORIGIN_PREFIX
@@ -56,23 +54,23 @@ async def open_source(
         try:
             receiver = await connection.receiver(reading.path, properties=exclusive)
         except Refused as error:
+            # If we could not look it up, this refusal is how we learn that it has sessions.
             if found or error.fault is not Fault.NOT_ALLOWED:
                 raise
         else:
             source = _MessageSource(entity, receiver)
-            try:
+            async with on_failure(source.close):
                 if reading.memory and not receiver.properties.get(EXCLUSIVE):
                     empty = found is not None and found.counts.total == 0
                     wait_s = 0 if empty else (lock_s if found else LONGEST_LOCK_S) + 1
                     await source.outwait_predecessor(reading.memory, wait_s)
-            except BaseException:
-                await source.close()
-                raise
             return source
     return _SessionSource(entity, await connection.session(reading.path, wait_s=0.05))
 
 
 class _Entity:
+    """What the links to one queue or subscription share."""
+
     def __init__(
         self,
         connection: RemoteConnection,
@@ -205,6 +203,7 @@ class _MessageSource(_LockedSource):
             await asyncio.wait([receiver.ended], timeout=self._entity.renew_every_s)
             if receiver.ended.done():
                 raise receiver.ended.result()
+            # Only those that were here last time too: most are settled long before that.
             now = [*self._link.held, *receiver.prefetched]
             due = [each for each in now if each in before]
             before = set(now)
@@ -220,6 +219,7 @@ class _MessageSource(_LockedSource):
                 await self._entity.operations.renew_locks(tokens, self._link.receiver.link.name)
                 return
             except BusError as error:
+                # One that was settled meanwhile fails the whole request: renew the others again.
                 overtaken = any(each.delivery_id is None for each in unsettled)
                 if error.fault is not Fault.MESSAGE_LOCK_LOST or not overtaken:
                     raise
@@ -248,7 +248,9 @@ class _SessionSource(_LockedSource):
             link = _Link(self._entity, receiver)
             self._links.add(link)
             self._inbox.spawn(self._serve(link))
-        wanted = min(2, _ACCEPTING_MAX - self._accepting) if receiver else int(not self._accepting)
+            wanted = min(2, _ACCEPTING_MAX - self._accepting)
+        else:
+            wanted = 0 if self._accepting else 1  # one search always goes on
         for _ in range(min(wanted, SESSIONS_MAX - len(self._links) - self._accepting)):
             self._accepting += 1
             self._inbox.spawn(self._accept())

@@ -6,7 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from trunkline.federation.connectors import Failures, Target
-from trunkline.federation.connectors.amqp import as_failure, encode
+from trunkline.federation.connectors.amqp_messages import as_failure, encode
 from trunkline.federation.errors import Rejected
 from trunkline.federation.message import Message
 from trunkline.remote.sender import RemoteSender

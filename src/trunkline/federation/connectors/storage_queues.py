@@ -11,7 +11,6 @@ from azure.core.exceptions import HttpResponseError
 from azure.storage.queue.aio import QueueClient
 from pydantic import Field, model_validator
 
-from trunkline.federation.backoff import Backoff
 from trunkline.federation.connectors import (
     Connector,
     Delivery,
@@ -26,6 +25,7 @@ from trunkline.federation.credentials import Credential
 from trunkline.federation.errors import Rejected
 from trunkline.federation.history import record_hop
 from trunkline.federation.message import Message
+from trunkline.remote.backoff import Backoff
 
 ENVELOPE_START = b'{"trunkline-envelope":'
 ENVELOPE_VERSION = 1

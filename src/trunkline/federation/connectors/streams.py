@@ -1,12 +1,10 @@
 """What Kafka and Event Hubs have in common: partitions, keys, and one position for each."""
 
-import base64
-import hashlib
 from collections import deque
 
 from trunkline.federation.connectors import Delivery
+from trunkline.federation.ids import as_id
 
-ID_CHARS_MAX = 128  # Service Bus's limit on message ids and session ids
 _PARTITIONS = "/partitions/"
 
 
@@ -19,26 +17,6 @@ def split_partition(path: str) -> tuple[str, str | None]:
     if not (partition.isascii() and partition.isdigit()):
         raise ValueError("a partition is named as in orders/Partitions/0")
     return name, str(int(partition))
-
-
-def as_id(raw: bytes | str) -> str:
-    """The text itself if Service Bus allows it as an id, and otherwise its digest."""
-    raw = raw.encode() if isinstance(raw, str) else raw
-    try:
-        text = raw.decode()
-        if len(text) <= ID_CHARS_MAX and text.isprintable():
-            return text
-    except UnicodeDecodeError:
-        pass
-    return hashlib.sha256(raw).hexdigest()
-
-
-def as_text(raw: bytes) -> str:
-    """Service Bus refuses binary property values."""
-    try:
-        return raw.decode()
-    except UnicodeDecodeError:
-        return f"base64:{base64.b64encode(raw).decode()}"
 
 
 def with_sessions(deliveries: list[Delivery]) -> list[Delivery]:

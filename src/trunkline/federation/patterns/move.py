@@ -11,16 +11,14 @@ from trunkline.federation.errors import SetupError
 from trunkline.federation.flow import Destination, Flow
 from trunkline.federation.message import Message
 from trunkline.federation.patterns.routing import Route, Routing, compile_where
-from trunkline.federation.patterns.task import Leg, Scope, Task, TaskTable
+from trunkline.federation.patterns.task import EVERYTHING, Leg, Scope, Task, TaskTable
 from trunkline.federation.place import Place
 from trunkline.federation.provision import Provisioner
 from trunkline.federation.settings import OneOrMore, Settings
 from trunkline.federation.steps import Step
 from trunkline.servicebus.addresses import SubQueue, parse_address
 from trunkline.servicebus.entities import Kind
-from trunkline.servicebus.rule_descriptions import BooleanFilter, Rule
 
-EVERYTHING = Rule("federation", BooleanFilter(True))
 ANY_KIND = (Kind.QUEUE, Kind.TOPIC, Kind.SUBSCRIPTION)
 
 Addresses = Annotated[list[str], OneOrMore]

@@ -12,11 +12,10 @@ from typing import Annotated
 from pydantic import Field
 
 from trunkline.federation.connectors import Reading
-from trunkline.federation.connectors.streams import as_id
 from trunkline.federation.flow import Destination, Flow
+from trunkline.federation.ids import as_id
 from trunkline.federation.message import Message
-from trunkline.federation.patterns.move import EVERYTHING
-from trunkline.federation.patterns.task import Leg, Scope, Task, TaskTable
+from trunkline.federation.patterns.task import EVERYTHING, Leg, Scope, Task, TaskTable
 from trunkline.federation.place import Place, own_name
 from trunkline.federation.provision import Provisioner
 from trunkline.federation.steps import Step
@@ -77,13 +76,10 @@ class ReplicaLeg(Leg):
         await provisioner.require(self.target, Kind.TOPIC)
         source = self.source.at(reading.path)
         skip = [own_name(self.task.name, replica.endpoint) for replica in self.task.replicas]
+        open_target = partial(self.target.bus.target, self.target.path, skip)
         return Flow(
             source.connector.source,
-            [
-                Destination(
-                    str(self.target), partial(self.target.bus.target, self.target.path, skip)
-                )
-            ],
+            [Destination(str(self.target), open_target)],
             self.task.steps + ([] if await self.target.bus.extended() else [_Marking()]),
             dead_letters=await self.task.dead_letter_destination(provisioner, source, source),
             ordered=True,

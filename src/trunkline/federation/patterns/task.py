@@ -21,9 +21,10 @@ from trunkline.federation.secrets import Secrets
 from trunkline.federation.settings import DurationMs, Settings
 from trunkline.servicebus.addresses import subscription_path
 from trunkline.servicebus.entities import EntityDescription, Kind
-from trunkline.servicebus.rule_descriptions import Rule
+from trunkline.servicebus.rule_descriptions import BooleanFilter, Rule
 
-UNREACHABLE_COUNT = 2**31 - 1  # of deliveries, however often runners crash
+EVERYTHING = Rule("federation", BooleanFilter(True))
+_DELIVERY_COUNT_MAX = 2**31 - 1  # never reached, however often runners crash
 _LARGEST_MESSAGE_KB = 102_400
 
 
@@ -83,7 +84,7 @@ class Task:
         return EntityDescription(
             kind,
             lock_duration_ms=self._lock_ms,
-            max_delivery_count=UNREACHABLE_COUNT,
+            max_delivery_count=_DELIVERY_COUNT_MAX,
             user_metadata=f"Read by the federation task {self.name}.",
             **fields,
         )
@@ -140,4 +141,4 @@ class Leg(ABC):
 
     @abstractmethod
     async def flow(self, provisioner: Provisioner, reading: Reading) -> Flow:
-        """Prepares the rest."""
+        """Prepares the targets and whatever else the leg needs, and says how messages flow."""

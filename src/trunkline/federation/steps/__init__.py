@@ -31,12 +31,12 @@ class Step(Settings):
 
     # Whether `apply` waits on the outside world, so that different sessions should overlap.
     waits: ClassVar[bool] = False
-    # Whether it is no way to end a loop: what passed it once will as a rule pass again.
+    # Whether a message that passed it once will pass again. Such a step cannot end a loop of tasks.
     passes_again: ClassVar[bool] = False
 
     @abstractmethod
     async def apply(self, message: Message) -> Sequence[Message]:
-        """The messages that go on: usually `[message]`, changed in place. None of them drops it.
+        """The messages that go on: usually `[message]`, changed in place. `[]` drops it.
 
         Raise TryAgain if something is away for now. Any other exception dead-letters the message,
         and Rejected chooses the reason. After a crash the same message may come again.

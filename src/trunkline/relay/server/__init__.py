@@ -4,4 +4,12 @@ A sender waits at the node that it reached, under a ticket that names that node.
 of it over its control channel, and answers there or by opening the ticket's address. In a cluster
 every control channel is mirrored to the other nodes, and a listener that brings a ticket to the
 wrong node is passed on to the right one. Nothing is stored.
+
+    front                  picks out the relay's requests, and hands them to `actions`
+    actions, handshake     who may listen, connect or call, and taking a socket from aiohttp
+    hub                    where senders and listeners meet
+    channel, permit        a listener's control channel, and the token that keeps it open
+    requests, responses    one relayed HTTP request, and checking its response
+    splice                 one relayed connection
+    peers                  all of that across a cluster
 """

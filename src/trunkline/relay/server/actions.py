@@ -87,7 +87,7 @@ class Actions:
         secure = request.secure or request.headers.get("X-Forwarded-Proto") == "https"
         origin = f"{'wss' if secure else 'ws'}://{request.host}"
         _log.info("relay.listening", extra={"entity": entity.path, "key": grant.name})
-        socket = WebSocket(client=False, watchful=True)
+        socket = WebSocket(client=False, ends_on_silence=True)
         answer = take_over(request, socket)
         permit = Permit(self._authority, grant, entity.path, socket)
         channel = Channel(entity.id, origin, socket, permit)

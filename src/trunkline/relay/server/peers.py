@@ -62,7 +62,7 @@ class Peers:
         self._hub.carry(splice(listener, tunnel), None, listener, tunnel)
 
     def accept(self) -> WebSocket:
-        tunnel = WebSocket(client=False, watchful=True)
+        tunnel = WebSocket(client=False, ends_on_silence=True)
         self._hub.tasks.start(self._serve(tunnel))
         return tunnel
 
@@ -111,7 +111,7 @@ class Peers:
     async def _open(self, node: str, kind: str, fields: dict[str, object]) -> WebSocket:
         if self._mesh is None:
             raise ConnectionError("This is not a cluster.")
-        tunnel = WebSocket(client=True, watchful=True)
+        tunnel = WebSocket(client=True, ends_on_silence=True)
         await self._mesh.tunnels.open(node, tunnel)
         self._track(tunnel, node)
         await send_message(tunnel, Message(kind, fields | {"node": self._hub.node_id}))

@@ -12,7 +12,7 @@ from trunkline.relay.protocol import RESPONSE_WAIT_S, Message
 from trunkline.relay.server.channel import Joined
 from trunkline.relay.server.handshake import Refusal
 from trunkline.relay.server.hub import Hub, Summons
-from trunkline.relay.server.safety import response_head
+from trunkline.relay.server.responses import response_head
 from trunkline.relay.streaming import stream
 from trunkline.relay.tasks import within
 from trunkline.relay.websocket import BROKEN, WebSocket

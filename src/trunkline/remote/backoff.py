@@ -1,4 +1,4 @@
-"""Pauses between attempts: doubling up to a cap, and spread so that runners do not keep step."""
+"""Pauses between attempts: doubling up to a cap, and spread so that clients do not keep step."""
 
 import asyncio
 import random
