@@ -231,6 +231,19 @@ def test_nesting_limit(wrap):
         decode(encode(wrap(value)))
 
 
+@pytest.mark.parametrize(
+    "inner", ["45", "c00100", "e00100", "e0020145", "e0020141", "e00401004445"]
+)
+def test_what_decodes_near_the_nesting_limit_decodes_again_once_encoded(inner):
+    for depth in range(decoder.NESTING_MAX - 3, decoder.NESTING_MAX + 1):
+        try:
+            value, _ = decode(b"\x00\x44" * depth + bytes.fromhex(inner))
+        except DecodeError as error:
+            assert "nested" in error.description
+        else:
+            assert decode(encode(value))[0] == value
+
+
 def test_an_endless_chain_of_descriptors_is_refused():
     for read in (decode, skip):
         with pytest.raises(DecodeError, match="nested"):

@@ -343,6 +343,8 @@ class _Reader:
             code = self._code(end)
         if code not in _TYPE_OF_CODE:
             raise _unknown_code(code)
+        if code == 0x45 and depth >= NESTING_MAX:
+            raise _too_deep()  # an array's empty lists are written back as full ones, which nest
         if code < 0x50:
             self.empty_elements += count
             if self.empty_elements > EMPTY_ELEMENTS_MAX:
