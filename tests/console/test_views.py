@@ -147,3 +147,10 @@ def test_a_series_keeps_an_hour_and_nothing_of_a_quiet_spell():
 
     assert series.rates() == (3, 1)
     assert SPAN_MS <= series.rows()[-1][0] - series.rows()[0][0] <= SPAN_MS + 10_000
+
+
+def test_history_goes_on_after_the_clock_is_set_back():
+    series = Series()
+    series.add(10 * SPAN_MS, Levels(active=1))
+    series.add(SPAN_MS, Levels(active=2))
+    assert series.rows() == [[SPAN_MS, 0, 0, 2, 0, 0]]

@@ -79,7 +79,7 @@ def test_a_dead_letter_is_found_exported_mended_and_redriven(server, api, client
     options = "--sequence", sequence, "--set-body", tmp_path / "body", "--set-property", "n:=1"
     redriven = server.run("redrive", name, *options, input="y\n")
 
-    assert redriven.stdout.endswith("Redriven 1 message.\n")
+    assert redriven.stdout.endswith("Redrove 1 message.\n")
     (message,) = drain(client, name, 1)
     assert (str(message), message.application_properties) == ("total: 12", {b"n": 1})
 

@@ -121,7 +121,7 @@ def check_description(description: EntityDescription) -> None:
         raise _out_of_range(f"UserMetadata may have at most {USER_METADATA_LENGTH_MAX} characters.")
     first_ms, most_ms = description.retry_delay_ms, description.retry_delay_max_ms
     if most_ms is not None and (first_ms is None or first_ms > most_ms):
-        raise invalid("MaxRetryDelay needs a RetryDelay that is no longer than itself.")
+        raise invalid("Set RetryDelay to at most MaxRetryDelay, or clear both.")
     kind = description.kind
     if description.status is _STATUS_UNUSED.get(kind):
         raise invalid(f"A {kind} cannot have the Status {description.status}.")

@@ -12,7 +12,7 @@ from trunkline.store.postgres_leases import Member
 def quotas(members: Sequence[Member], store_count: int, stores_before: int = 0) -> dict[str, int]:
     """`members` are oldest first. `stores_before` counts the stores of earlier databases.
 
-    What does not divide evenly goes to the nodes next in turn, which evens out over the databases.
+    The stores are dealt out like cards, going on from where the previous database left off.
     """
     staying = [member for member in members if not member.leaving]
     owners = [member for member in staying if not _is_cut_off(member, members)] or staying

@@ -18,13 +18,13 @@ from trunkline.store.postgres_connection import Database
 
 
 class Serving:
-    """One broker from its opening of the store to its end. It is this node's own route to it."""
+    """The local `Route` to a broker. It lasts from the opening of the store to its closing."""
 
     def __init__(self, broker: Broker, epoch: int) -> None:
         self.index = broker.index
         self.epoch = epoch
         self.draining = False  # it is finishing its commands, and takes no more
-        self.unrun: list[Pending] = []
+        self.unrun: list[Pending] = []  # those that came meanwhile, for its successor
         self._broker = broker
 
     def submit(self, command: Command[Reply]) -> asyncio.Future[Reply]:
@@ -45,7 +45,7 @@ class Observer(Protocol):
 
 
 class Hosting:
-    """What this node's hosts share, and who hears of their brokers."""
+    """What this node's hosts share. It tells the ports and the links about their brokers."""
 
     def __init__(
         self,

@@ -27,7 +27,7 @@ class Inbound(Link):
     def on_frame(self, frame: list[Any]) -> None:
         _, store, epoch, number, command = frame
         serving = self._hosting.serving.get(store)
-        # Any other is answered by the "ended" that has been sent, or is about to be.
+        # Otherwise it needs no answer: an "ended" for its broker has been sent, or soon will be.
         if serving is not None and serving.epoch == epoch and not serving.draining:
             serving.submit(command).add_done_callback(partial(self._answer, store, number))
 

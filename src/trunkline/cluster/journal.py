@@ -1,6 +1,6 @@
 """What has lately changed in this node's catalogue, to pass on to nodes that are behind.
 
-A node has only changes that were committed, so another may take them on without the database.
+A node holds only committed changes, so another may apply them without asking the database.
 """
 
 from typing import Any

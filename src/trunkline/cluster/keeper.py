@@ -13,9 +13,9 @@ from trunkline.cluster.timing import LEASE_MARGIN_S, LEASE_S, RENEWAL_S, now_s
 from trunkline.store.postgres_connection import Database
 from trunkline.store.postgres_leases import Member, PostgresLeases, Roll
 
-# A move ends the store's locks, so a surplus must last before it is acted on.
+# Moving a store ends its locks, so a node must have too many for this long before it gives one up.
 SURPLUS_S = 1.0
-# A store that its rightful owner leaves alone for this long is anybody's.
+# A store that stays unclaimed for this long is taken even by a node that has its share.
 ORPHAN_S = 2.0
 
 _log = logging.getLogger(__name__)
@@ -32,9 +32,10 @@ class Keeper:
         rolled: Callable[[], None],
         released: Callable[[], None],
     ) -> None:
+        """Calls `rolled` when `roll` has been read again, and `released` when a store is free."""
         self.database = database
         self.stores = stores
-        self.roll: Roll | None = None  # None while the database is away
+        self.roll: Roll | None = None  # the live nodes and owners; None while the database is away
         self.error: Exception | None = None
         self.hosts: dict[int, Host] = {}
         self._stores_before = stores_before

@@ -1,8 +1,8 @@
 """One connection between two nodes: greetings, signs of life, and the catalogue.
 
-No frame overtakes the catalogue that its sender had: changes that the other end may lack go
-first. So an owner has always caught up with the node whose command it runs, and a node with an
-owner's reply, even while the catalogue's database is away.
+Before any frame, a node sends the catalogue changes that the other end may lack. So whoever gets a
+command or a reply knows every entity that its sender knew, even while the catalogue's database is
+away.
 """
 
 import asyncio
@@ -91,7 +91,7 @@ class Link(asyncio.Protocol):
         self.end(str(exc or "it closed the connection"))
 
     def data_received(self, data: bytes) -> None:
-        # After a freeze, what is waiting here was given up by its sender long ago.
+        # If this process was frozen, the sender has long since given up on what is waiting here.
         if self._fell_silent():
             return
         self._heard_s = now_s()

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import socket
 from collections.abc import Sequence
-from urllib.parse import urlsplit
 
 from trunkline.cluster.hosting import Hosting
 from trunkline.cluster.inbound import Inbound
@@ -35,7 +34,7 @@ class Mesh:
     async def listen(self, sockets: Sequence[socket.socket]) -> None:
         for each in sockets:
             server = await asyncio.get_running_loop().create_server(
-                lambda: self.tunnels.or_link(
+                lambda: self.tunnels.accept(
                     lambda: Inbound(self._me, self._hosting, self._greeted)
                 ),
                 sock=each,
@@ -45,7 +44,7 @@ class Mesh:
             self._servers.append(server)
 
     def meet(self, members: dict[str, str]) -> None:
-        """The addresses of the live nodes, by id. A link that works is kept in any case."""
+        """The addresses of the live nodes, by id. A working link stays even if not listed."""
         self._members = members
         for peer, address in members.items():
             self._dial(peer, address)
@@ -111,12 +110,8 @@ class Mesh:
 
 async def _connect(link: Outbound, address: str, tls: PeerTls) -> str:
     """Returns once the link has failed or ended, with the reason."""
-    where = urlsplit(f"//{address}")
     try:
-        async with asyncio.timeout(SILENCE_S):
-            await asyncio.get_running_loop().create_connection(
-                lambda: link, where.hostname or "", where.port or 0, ssl=tls.client
-            )
+        await tls.connect(address, link)
     except OSError as error:
         link.end(str(error) or "it does not answer")
     return await asyncio.shield(link.closed)

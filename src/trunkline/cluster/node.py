@@ -66,7 +66,7 @@ class ClusterNode:
 
     @asynccontextmanager
     async def running(self, sockets: Sequence[socket.socket]) -> AsyncIterator[None]:
-        """Joins, and at the end hands its stores over. It takes the sockets for its own."""
+        """Joins, and at the end hands its stores over. It closes the sockets."""
         async with AsyncExitStack() as exits:
             exits.push_async_callback(self.mesh.close)
             await self.mesh.listen(sockets)
@@ -97,7 +97,7 @@ class ClusterNode:
         await _until(all_have_it, TAKEOVER_S)
 
     async def _check_databases(self) -> None:
-        """A database that is away can be waited for. The wrong one cannot."""
+        """Refuses a wrong or newer database. One that is merely away is tried again later."""
         for keeper in self.keepers:
             try:
                 await keeper.connect()
@@ -113,7 +113,7 @@ class ClusterNode:
             task.cancel()
         await asyncio.gather(*keeping, return_exceptions=True)
         # Closing the links too soon could cut off the last replies.
-        await _until(lambda: self._has_stores() or not self._has_heirs(), HOLD_S)
+        await _until(lambda: self._has_stores() or not self._has_successors(), HOLD_S)
         for port in self.ports:
             port.stop_holding()
 
@@ -121,7 +121,7 @@ class ClusterNode:
         expected = [s for keeper in self.keepers if keeper.error is None for s in keeper.stores]
         return all(self.ports[store].available for store in expected)
 
-    def _has_heirs(self) -> bool:
+    def _has_successors(self) -> bool:
         members = self.members()
         return any(peer in members and not members[peer].leaving for peer in self.mesh.reached())
 

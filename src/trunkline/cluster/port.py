@@ -1,4 +1,4 @@
-"""A store's broker as one node sees it: the same port, wherever the broker is and whoever it is."""
+"""A store's broker as one node sees it: one port, which follows the store from owner to owner."""
 
 import asyncio
 from collections import deque
@@ -19,7 +19,7 @@ from trunkline.broker.dispatch import submit_quietly
 from trunkline.cluster.timing import HOLD_S
 from trunkline.servicebus.errors import BusError
 
-RELEASES_KEPT_MAX = 10_000  # the others' sessions come free when their locks run out
+RELEASES_KEPT_MAX = 10_000  # beyond this, a session comes free only when its lock runs out
 
 Pending = tuple[Command[Any], asyncio.Future[Any]]
 
@@ -73,7 +73,7 @@ class StorePort:
             self._adopt(route)
 
     def withdraw(self, route: Route, unanswered: list[Pending], *, handed_over: bool) -> None:
-        """A broker that was handed over has run none of these, so its successor can."""
+        """After a hand-over, `unanswered` never ran, so they go to the next owner."""
         self._offered.remove(route)
         if handed_over and route is self.route:
             self._held = unanswered
@@ -98,7 +98,7 @@ class StorePort:
         self._announce_soon(True)
         for command, future in self._take_held():
             route.submit(command).add_done_callback(partial(_pass_on, future))
-        # If only the way to the broker was cut, it still has the sessions that ended meanwhile.
+        # If only the link was cut, the broker still has locks on sessions that ended meanwhile.
         while self._releases:
             submit_quietly(self, self._releases.popleft())
 

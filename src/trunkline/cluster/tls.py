@@ -1,20 +1,24 @@
 """TLS between nodes. Both ends must prove that they hold the cluster's one key.
 
-It is apart from the clients' certificate authority, which can be replaced without a thought for
-the nodes, and whose certificates open nothing here.
+It has nothing to do with the clients' certificate authority. That can be replaced without
+disturbing the nodes, and its certificates are not accepted here.
 """
 
+import asyncio
 import ssl
 import tempfile
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
+from urllib.parse import urlsplit
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import NameOID
+
+from trunkline.cluster.timing import SILENCE_S
 
 
 def new_peer_key() -> bytes:
@@ -60,3 +64,12 @@ class PeerTls:
                 context.load_cert_chain(file.name)
                 context.load_verify_locations(file.name)
         return cls(*contexts)
+
+    async def connect(self, address: str, protocol: asyncio.Protocol) -> asyncio.Transport:
+        """Raises OSError if the node at HOST:PORT does not answer in time."""
+        where = urlsplit(f"//{address}")
+        async with asyncio.timeout(SILENCE_S):
+            transport, _ = await asyncio.get_running_loop().create_connection(
+                lambda: protocol, where.hostname or "", where.port or 0, ssl=self.client
+            )
+        return transport

@@ -7,7 +7,6 @@ tells it from a link.
 import asyncio
 from collections.abc import Callable
 from typing import cast
-from urllib.parse import urlsplit
 
 from trunkline.cluster.timing import SILENCE_S
 from trunkline.cluster.tls import PeerTls
@@ -24,22 +23,18 @@ class Tunnels:
         self._factory: ProtocolFactory | None = None
 
     def serve(self, factory: ProtocolFactory | None) -> None:
-        """Says what takes the tunnels that other nodes open."""
+        """Sets what handles the tunnels that other nodes open."""
         self._factory = factory
 
     async def open(self, peer: str, protocol: asyncio.Protocol) -> None:
         """Raises OSError if the node is unknown or does not answer."""
         if peer not in self.addresses:
             raise ConnectionError("It is not a node of this cluster.")
-        where = urlsplit(f"//{self.addresses[peer]}")
-        async with asyncio.timeout(SILENCE_S):
-            transport, _ = await asyncio.get_running_loop().create_connection(
-                lambda: protocol, where.hostname or "", where.port or 0, ssl=self._tls.client
-            )
+        transport = await self._tls.connect(self.addresses[peer], protocol)
         transport.write(_MARK)
 
-    def or_link(self, link: ProtocolFactory) -> asyncio.Protocol:
-        """The protocol of a connection that has just been accepted."""
+    def accept(self, link: ProtocolFactory) -> asyncio.Protocol:
+        """The protocol of a new connection. Its first byte makes it a tunnel or a `link`."""
         return _Undecided(link, self._factory)
 
 

@@ -60,7 +60,7 @@ class Call:
         return address.path
 
     async def entity(self, right: Right) -> Entity:
-        """The right comes first, so that nobody learns of a name without it."""
+        """The right is checked first, so that a caller without it cannot probe for names."""
         path = self.path()
         self.require(path, right)
         return await self.find(path)

@@ -89,7 +89,7 @@ async def _remove_rule(call: Call) -> None:
 
 
 async def _try_rule(call: Call) -> dict[str, Any]:
-    """By the very router that the brokers use. Nothing is stored."""
+    """It uses the brokers' own router. Nothing is stored."""
     entity = await call.entity(Right.LISTEN)
     rule = read_rule(call.fields, find_rule(entity, call.fields.required("name")))
     now_ms = call.namespace.clock.now_ms()

@@ -80,7 +80,7 @@ def rule_json(rule: Rule) -> dict[str, Any]:
 
 
 def read_rule(given: Fields, old: Rule | None) -> Rule:
-    """What JSON cannot say is kept from the `old` rule: parameters, and the types of values."""
+    """Parameters and the exact types of values, which JSON lacks, are kept from the `old` rule."""
     rule = Rule(given.required("name"), _filter(given, old.filter if old else None))
     if action := (_xml_safe(given.text("action")) or "").strip():
         return replace(rule, action=SqlAction(action, _parameters(action, old and old.action)))

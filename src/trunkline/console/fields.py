@@ -12,7 +12,11 @@ LONG_MAX = 2**63 - 1
 
 
 class Fields:
-    """Null counts as absent. `finish` refuses what was not read: a misspelt filter deletes all."""
+    """Null counts as absent.
+
+    Call `finish` before acting. It refuses any field that was not read, since a purge that
+    ignored a misspelt filter would delete everything.
+    """
 
     def __init__(self, values: Mapping[str, Any], where: str = "") -> None:
         self._values = values
@@ -118,7 +122,7 @@ class Fields:
         return values
 
     def _whole(self, name: str, value: Any, least: int, most: int) -> int:
-        # Also as digits: a query has nothing else, and JavaScript's numbers end at 2**53.
+        # Text is taken too: a query string has no numbers, and JavaScript's end at 2**53.
         if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 20:
             value = int(value)
         if type(value) is not int or not least <= value <= most:
@@ -131,7 +135,7 @@ class Fields:
 
 def scalar(name: str, value: Any) -> Any:
     if isinstance(value, list | dict) or (
-        type(value) is int and not ~LONG_MAX <= value <= LONG_MAX
+        type(value) is int and not -LONG_MAX - 1 <= value <= LONG_MAX
     ):
         raise invalid(
             f"The property '{name[:80]}' must be text, a 64-bit number, true, false or null."

@@ -16,7 +16,7 @@ CSV_COLUMNS = (
 )
 # A spreadsheet runs a cell that begins with one of these, also after spaces.
 _FORMULA_STARTS = "=+-@\uff1d\uff0b\uff0d\uff20"
-# One that expects semicolons or tabs misses our quotes, and begins cells inside ours.
+# A spreadsheet that splits at semicolons or tabs ignores our quotes, so a cell can begin there too.
 _INNER_START = re.compile(
     rf"""(?<=[;\t\r\n])(?='|(?:"|[^\S\t\r\n])*+[{re.escape(_FORMULA_STARTS)}])"""
 )
@@ -46,7 +46,7 @@ def record(found: Found, preview: int | None) -> dict[str, Any]:
 
 
 def csv_parts(records: Sequence[dict[str, Any]]) -> dict[str, str]:
-    """Apart, so that a client can join pages."""
+    """The heading is separate, so that a client can join pages."""
     return {"heading": _lines([CSV_COLUMNS]), "rows": _lines(map(_csv_row, records))}
 
 

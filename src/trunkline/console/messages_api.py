@@ -45,7 +45,7 @@ def routes(api: Api) -> list[web.RouteDef]:
 
 
 class _Job:
-    """One leg of a walk, as a request asks for it."""
+    """One request's part of a walk through an entity. See `broker.operations.walk`."""
 
     def __init__(self, call: Call, entity: Entity, selection: Selection) -> None:
         self.call = call
@@ -173,7 +173,7 @@ def _selection(fields: Fields, default: Sequence[Standing]) -> Selection:
         reason=fields.text("reason"),
         sequences=fields.numbers("sequence_numbers", SEQUENCES_MAX),
     )
-    # As from a shell variable that was not set. It must not stand for every message.
+    # It may come from a shell variable that was not set, and must not select every message.
     if selection.text == "" or selection.sql == "":
         raise invalid("The text or filter to look for is empty.")
     return selection

@@ -1,6 +1,6 @@
 """The last hour of each entity's gauges, kept in memory for the charts.
 
-The more entities there are, the less often all are read, so the cost of watching stays the same.
+The more entities there are, the less often they are read, so that the cost stays the same.
 """
 
 import asyncio
@@ -17,7 +17,7 @@ from trunkline.broker.operations.gauges import Reading, read_gauges, total
 COLUMNS = ("time_ms", "incoming", "outgoing", "active", "dead_letter", "oldest_ms")
 SPAN_MS = 3_600_000
 SPACING_MS_MIN = 1500
-# Seconds between readings of everything: at least, and for each partition.
+# The seconds between two readings of everything: the least, and how many each partition adds.
 UNWATCHED = (10.0, 0.01)
 WATCHED = (1.5, 0.001)
 
@@ -33,10 +33,13 @@ class Series:
 
     def add(self, now_ms: int, levels: Levels) -> None:
         cells = self._cells
+        if cells and now_ms < cells[-_WIDTH] - SPACING_MS_MIN:  # the clock was set back
+            del cells[:]
         if cells and now_ms - cells[-_WIDTH] < SPACING_MS_MIN:
             return
         values = array("q", [getattr(levels, name) for name in COLUMNS[1:]])
-        if values == cells[1 - _WIDTH :] == cells[1 - 2 * _WIDTH : -_WIDTH] and len(cells) > _WIDTH:
+        last, before_last = cells[1 - _WIDTH :], cells[1 - 2 * _WIDTH : -_WIDTH]  # without times
+        if len(cells) > _WIDTH and values == last == before_last:
             cells[-_WIDTH] = now_ms
         else:
             cells.append(now_ms)
@@ -91,7 +94,7 @@ class Monitor:
         return readings
 
     async def freshen(self) -> None:
-        """Somebody is looking: read everything again if that is due, but do not wait long."""
+        """For a page that is open: read everything again if that is due, but do not wait long."""
         if reading := self._read_if_due(*WATCHED):
             await asyncio.wait([reading], timeout=0.25)
 

@@ -75,7 +75,7 @@ def _task_edges(catalogue: Catalogue, tasks: list[Task], others: dict[str, Node]
         local = endpoint == task["endpoint"] and _local(catalogue, parse_address(path).path)
         return local or _other(others, "remote", name)
 
-    # Several runners may share a task. The one at work speaks for it.
+    # Several runners may share a task. The state shown is that of the one at work.
     for task in sorted(tasks, key=lambda task: task["state"] == "standby"):
         node = _other(others, "task", task["name"])
         others[node].setdefault("task", task)

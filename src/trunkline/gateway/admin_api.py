@@ -46,7 +46,7 @@ _TARGET_TOKENS = {
     "ForwardDeadLetteredMessagesTo": "ServiceBusDlqSupplementaryAuthorization",
     "CompletionFeed": "ServiceBusSupplementaryAuthorization",
 }
-# An update replaces the description, but for what a client may not know of and what cannot change.
+# An update replaces every field but these: SDKs may not know them, or they are fixed.
 _KEPT_UNLESS_STATED = (*OWN_FIELDS, *FIXED_AT_CREATION, "max_message_size_kb")
 
 
@@ -128,7 +128,7 @@ class AdminApi:
     async def _target_grants(
         self, request: web.Request, wanted: atom.EntityRequest
     ) -> dict[str, Grant]:
-        """Some SDKs sign the request's own token for its entity alone, and one for each target."""
+        """Some SDKs sign the request for its entity alone, and add a token for each target."""
         targets = new_targets(None, EntityDescription(wanted.kind, **wanted.stated))
         return {
             field: await self._authority.verify_token(request.headers[header], targets[field])
@@ -274,7 +274,6 @@ def _entry(entry: str, status: int = 200) -> web.Response:
 
 
 def _response(document: str, feed: bool, status: int = 200) -> web.Response:
-    # Descriptions hold keys.
     content_type = atom.FEED_TYPE if feed else atom.ENTRY_TYPE
-    headers = {"Content-Type": content_type, "Cache-Control": "no-store"}
+    headers = {"Content-Type": content_type, "Cache-Control": "no-store"}  # it may hold keys
     return web.Response(status=status, body=document.encode(), headers=headers)

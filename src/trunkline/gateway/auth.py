@@ -115,7 +115,7 @@ class Authority:
 
     def _verify_signature(self, token: sas.SasToken, path: str) -> Grant:
         resource = resource_path(token.resource, self._hostnames)
-        # A token for an entity's $management is for the entity, but a bare one is not for all.
+        # A token for "orders/$management" covers "orders". One for "$management" covers only that.
         scope = parse_address(f"/{resource}").node or resource
         rules = partial(self._rules_near, scope, resource_path(path))
         keys = (

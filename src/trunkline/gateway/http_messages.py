@@ -23,9 +23,9 @@ from trunkline.amqp.message import (
     read_value,
 )
 from trunkline.amqp.types import Timestamp
+from trunkline.broker.entity_checks import invalid
 from trunkline.broker.incoming import HEADER_TTL_MS_MAX, TIME_MS_MAX
 from trunkline.servicebus import annotations as names
-from trunkline.servicebus.errors import BusError, Fault
 
 BATCH_TYPE = "application/vnd.microsoft.servicebus.json"
 
@@ -71,13 +71,13 @@ def read_message(headers: Mapping[str, str], body: bytes) -> bytes:
 def read_batch(body: bytes) -> list[bytes]:
     items = _json(body, "The batch")
     if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
-        raise _invalid("A batch must be a JSON array of objects.")
+        raise invalid("A batch must be a JSON array of objects.")
     if len(items) > BATCH_MESSAGES_MAX:
-        raise _invalid(f"A batch may have {BATCH_MESSAGES_MAX} messages.")
+        raise invalid(f"A batch may have {BATCH_MESSAGES_MAX} messages.")
     messages = []
     for item in map(_folded, items):
         if unknown := item.keys() - _BATCH_FIELDS:  # to ignore it could lose the message's content
-            raise _invalid(
+            raise invalid(
                 "A message of a batch has Body, BrokerProperties and UserProperties, "
                 f"not {min(unknown)[:80]!r}."
             )
@@ -108,9 +108,9 @@ def http_date(time_ms: int) -> str:
 
 def _encode(body: bytes, broker: Any, custom: Any, content_type: str | None) -> bytes:
     if not isinstance(broker, dict) or not isinstance(custom, dict):
-        raise _invalid("BrokerProperties and UserProperties must be JSON objects.")
+        raise invalid("BrokerProperties and UserProperties must be JSON objects.")
     if any(isinstance(value, (dict, list)) for value in custom.values()):
-        raise _invalid("A user property must be text, a number, true, false or null.")
+        raise invalid("A user property must be text, a number, true, false or null.")
     broker = _folded(broker)
     properties = Properties(content_type=_text(broker, "ContentType") or content_type)
     for name, attribute in _FIELDS.items():
@@ -122,14 +122,14 @@ def _encode(body: bytes, broker: Any, custom: Any, content_type: str | None) -> 
         message.annotations[names.SCHEDULED_ENQUEUE_TIME] = _time(scheduled)
     if (ttl_s := broker.get("timetolive")) is not None:
         if type(ttl_s) not in (int, float) or not 0 < ttl_s < math.inf:
-            raise _invalid("TimeToLive must be a positive number of seconds.")
+            raise invalid("TimeToLive must be a positive number of seconds.")
         ttl_ms = math.ceil(min(ttl_s * 1000, TIME_MS_MAX))
         message.header = Header(ttl=min(ttl_ms, HEADER_TTL_MS_MAX))
         properties.creation_time, properties.absolute_expiry_time = 0, ttl_ms
     try:
         return message.encode()
     except (EncodeError, UnicodeError) as error:
-        raise _invalid(f"A property cannot be sent: {error}") from None
+        raise invalid(f"A property cannot be sent: {error}") from None
 
 
 def _broker_properties(message: Message, token: uuid.UUID | None) -> dict[str, Any]:
@@ -193,7 +193,7 @@ def _time(text: str) -> Timestamp:
     try:
         time = parsedate_to_datetime(text)
     except (ValueError, OverflowError):
-        raise _invalid("A time must look like 'Sun, 06 Nov 1994 08:49:37 GMT'.") from None
+        raise invalid("A time must look like 'Sun, 06 Nov 1994 08:49:37 GMT'.") from None
     return Timestamp(time.replace(tzinfo=time.tzinfo or UTC).timestamp() * 1000)
 
 
@@ -205,7 +205,7 @@ def _folded(fields: dict[str, Any]) -> dict[str, Any]:
 def _text(broker: dict[str, Any], name: str) -> str | None:
     value = broker.get(name.lower())
     if value is not None and not isinstance(value, str):
-        raise _invalid(f"The broker property {name} must be text.")
+        raise invalid(f"The broker property {name} must be text.")
     return value
 
 
@@ -213,8 +213,4 @@ def _json(text: str | bytes, what: str) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise _invalid(f"{what} is not valid JSON: {error}") from None
-
-
-def _invalid(description: str) -> BusError:
-    return BusError(Fault.ARGUMENT, description)
+        raise invalid(f"{what} is not valid JSON: {error}") from None

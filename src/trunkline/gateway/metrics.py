@@ -100,7 +100,7 @@ def _of_entities(readings: list[Reading], now_ms: int) -> list[Family]:
 
 
 def _by_store(readings: list[Reading], name: str) -> Iterable[Sample]:
-    """Each store counts from its own start, so a sum of them would seem to reset by parts."""
+    """Not summed: a store's counter resets when it restarts, and Prometheus must see that."""
     for reading in readings:
         counts: dict[int, int] = {}
         for store, levels in zip(reading.entity.stores, reading.partitions, strict=True):

@@ -1,4 +1,4 @@
-"""The HTTP side of the listener: the parts' routes, behind the probes and the plain-text rule."""
+"""The HTTP side of the listener: health probes, the plain-text rule, and then the routes."""
 
 import asyncio
 import logging
@@ -14,7 +14,7 @@ from trunkline.gateway.plain_text import REFUSAL
 from trunkline.servicebus.atom import error_document
 from trunkline.servicebus.errors import BusError, Fault
 
-BODY_BYTES_MAX = 2 * 1024 * 1024  # a part may set a lower limit of its own
+BODY_BYTES_MAX = 2 * 1024 * 1024  # a route may set a lower limit of its own
 BODY_WAIT_S = 30
 HEADER_BYTES_MAX = 33 * 1024  # a message property travels as a header, and may have 32 KB
 IDLE_S = 75  # for a whole request head to arrive; above the usual 60 s of load balancers

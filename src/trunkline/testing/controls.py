@@ -35,7 +35,7 @@ class Controls:
         self._idle = IdleEntities(namespace)
 
     async def advance(self, duration_ms: int) -> None:
-        """Clients wait meanwhile: none sees half the effects, or keeps the brokers from rest."""
+        """Clients' commands wait meanwhile, so that none sees half the effects or prolongs them."""
         ports = self.ports
         for port in ports:
             port.hold()
@@ -50,7 +50,7 @@ class Controls:
         await self._delete_idle_entities()
 
     async def reset(self, keeping_key: str) -> None:
-        """As at the first start, but that the root key and the caller's stay as they are."""
+        """Back to the first start, except that the root key and the caller's key stay."""
 
         def empty(draft: Draft) -> None:
             for entity in self._namespace.catalogue.entities():

@@ -1,4 +1,4 @@
-"""Taking a lock from its holder, so that all that follows is the broker's own doing."""
+"""The lock-lost fault. It really breaks the lock, so the client gets the broker's own errors."""
 
 from typing import Any
 

@@ -22,7 +22,7 @@ SESSION_STATE_BYTES_SHOWN: Final = 4096
 
 
 async def break_lock(state: State, command: BreakLock) -> None:
-    """The operator's doing is no failed delivery, so it cannot dead-letter the message."""
+    """It does not count as a failed delivery, so it cannot dead-letter the message."""
     for sub_queue in (lanes.MAIN, lanes.DEAD, lanes.TRANSFER_DEAD):
         queue = state.queue(lanes.queue_id(command.partition, sub_queue))
         if copy := queue.locks.get(command.sequence):

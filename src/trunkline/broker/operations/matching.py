@@ -54,7 +54,7 @@ class Matcher:
         self._filter = None if selection.sql is None else _compiled(selection.sql)
 
     def is_undecided(self, copy: Copy) -> bool:
-        """A large body is not here, so `accepts` took the text for granted."""
+        """Whether `accepts` had to skip the text, because the body is in the payload store."""
         return self._needle is not None and copy.payload is not None
 
     def accepts(self, copy: Copy) -> bool:

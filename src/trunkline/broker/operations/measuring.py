@@ -54,7 +54,7 @@ async def _levels(state: State, partition: Partition) -> Levels:
 
 
 async def _oldest_ms(state: State, partition: Partition, active: int) -> int:
-    # With no new number and no other count, the messages are the same: spare the store a query.
+    # If no message was added and the count is the same, so is the oldest: spare the store a query.
     signature = (partition.tally.last_sequence, active)
     if partition.oldest_signature != signature:
         heads = []

@@ -2,6 +2,8 @@
 
 A walk begins by noting where each partition ends, and never goes past that. All that it knows is
 in its `Cursor`, which the client keeps, so any node can go on with it and none has to clean up.
+
+A *stretch* is one command to one broker. A *leg* is the stretches that one request gets through.
 """
 
 import asyncio

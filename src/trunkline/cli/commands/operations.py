@@ -27,6 +27,7 @@ from trunkline.cli.display import (
     confirm,
     counted,
     print_json,
+    print_result,
     printable_lines,
     tell,
     write,
@@ -145,7 +146,7 @@ def purge(
             confirm(f"Delete {what} from {request['entity']} for good?", yes)
         return await _change(operator, "purge", request, tally, "Deleting")
 
-    _report("deleted", find_target(data, ca_file).operate(run), as_json)
+    _report("Deleted", "deleted", find_target(data, ca_file).operate(run), as_json)
 
 
 def redrive(
@@ -204,7 +205,7 @@ def redrive(
         edited = request | {"edit": edit or None}
         return await _change(operator, "redrive", edited, tally, "Redriving")
 
-    _report("redriven", find_target(data, ca_file).operate(run), as_json)
+    _report("Redrove", "redriven", find_target(data, ca_file).operate(run), as_json)
 
 
 @message.command()
@@ -252,7 +253,7 @@ def delete(
         only = request | {"states": [state]}
         return await _change(operator, "purge", only, {"matched": 1, "start": None}, "Deleting")
 
-    _report("deleted", find_target(data, ca_file).operate(run), as_json)
+    _report("Deleted", "deleted", find_target(data, ca_file).operate(run), as_json)
 
 
 def _request(entity: str, states: list[State] | None, dead: bool, default: list[State]) -> Json:
@@ -295,11 +296,9 @@ async def _change(
     return {"done": done, "left": dict(left)}
 
 
-def _report(verb: str, result: Json, as_json: bool) -> None:
-    if as_json:
-        print_json({verb: result["done"], "left": result["left"]})
-    else:
-        write(f"{verb.capitalize()} {counted(result['done'], 'message')}.\n")
+def _report(verb: str, json_key: str, result: Json, as_json: bool) -> None:
+    sentence = f"{verb} {counted(result['done'], 'message')}."
+    print_result({json_key: result["done"], "left": result["left"]}, sentence, as_json)
     if left := result["left"]:
         causes = "; ".join(f"{count:,} {cause}" for cause, count in left.items())
         raise CommandError(f"Left as they were: {causes}.")

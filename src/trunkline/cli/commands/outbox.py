@@ -153,7 +153,7 @@ def _outboxes(location: str, name: str | None) -> Iterator[list["OutboxStore"]]:
     except ImportError:
         raise CommandError("This needs: pip install 'trunkline[client]'") from None
     try:
-        # Opening would make an outbox of a mistyped path, or inside an unrelated database.
+        # Opening it would create an outbox, at a mistyped path or in an unrelated database.
         if "://" not in location and not os.path.isfile(location):
             raise CommandError(f"There is no file {location}.")
         with contextlib.closing(open_database(location)) as database:

@@ -118,7 +118,7 @@ def send(
         if claim_store and file and not lines:
             from trunkline.cli.commands.message_files import check_in
 
-            # A wrong name should show before the upload, which an idle link might not outlast.
+            # Check the name before the upload, on a link of its own: one left idle might be closed.
             async with await RemoteConnection.open(target.endpoint()) as bus:
                 await bus.sender(entity)
             message, given = await check_in(claim_store, file, template)

@@ -23,7 +23,7 @@ class Declaration:
     where: str  # in the file, for errors
     path: str
     description: EntityDescription
-    status: Status | None = None  # None: as it is, so that a restart enables nothing
+    status: Status | None = None  # None: unchanged, so that a restart does not enable it
     rules: tuple[Rule, ...] | None = None  # None: left to the applications
 
 

@@ -100,7 +100,7 @@ async def restore_databases(source: Source, place: Settings) -> Totals:
     shared = {GIVEN_KEY_PREFIX + digest: b"" for digest in credentials.given_keys}
     shared[SHARED_AUTHORITY] = credentials.authority
     totals = await restoring.restore_databases(source, databases, shared, payloads)
-    # As a first node would, so that none can start with other databases or other payloads.
+    # Record the databases and the payload store, so that no node can start with different ones.
     store = await PostgresCatalogueStore.open(databases[0])
     try:
         if catalogue := await Catalogue.load(store):

@@ -94,7 +94,7 @@ def _advertised(settings: Settings, listening: socket.socket) -> str:
     elif ipaddress.ip_address(host).is_unspecified:
         host = socket.gethostname()
         with suppress(OSError):
-            # A pod's name is known only to itself. Debian gives a machine's name to loopback.
+            # Prefer the address: other pods cannot resolve a pod's name. Debian's gives loopback.
             if not ipaddress.ip_address(resolved := socket.gethostbyname(host)).is_loopback:
                 host = resolved
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

@@ -1,4 +1,4 @@
-"""Where a server listens for clients, as its settings say, and why it cannot."""
+"""Where a server listens for clients, and the names by which they will call it."""
 
 import errno
 import ipaddress

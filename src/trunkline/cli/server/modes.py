@@ -1,4 +1,4 @@
-"""Real data, the emulator's or a test's: which key opens a namespace, and keeping them apart."""
+"""Whether a server is real, the emulator or for tests. A data folder only ever serves one."""
 
 from dataclasses import dataclass, field
 from typing import Self

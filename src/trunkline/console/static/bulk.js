@@ -32,7 +32,7 @@ export async function redrive(selection) {
   let edit;
   const title = `Redrive ${counted(tally.matched, "dead letter")}?`;
   const agreed = await ask(title, content, "Redrive", () => (edit = edits.read()));
-  return agreed && change("redrive", "Redriven", { ...selection, edit }, tally);
+  return agreed && change("redrive", "Redrove", { ...selection, edit }, tally);
 }
 
 export async function exportCsv(selection) {
