@@ -1,6 +1,6 @@
 """The soak's volume, and what Microsoft's Python SDK cannot do, through `trunkline.remote`.
 
-Each function is a client that runs until it fails or is cancelled.
+Each function is a client that is run again whenever it ends.
 """
 
 import asyncio
@@ -86,7 +86,10 @@ async def visit(soak):
 
 
 async def churn(soak):
-    """On one connection, links to entities that are made, used, and deleted while not empty."""
+    """Links to entities that are made, used, and deleted while not empty.
+
+    A connection serves 60 of them: the server keeps each one's token until it expires, in an hour.
+    """
     async with await connect(soak) as bus, RemoteAdministration(bus.endpoint) as admin:
         async for turn in soak.turns(1):
             path = source = f"passing-{uuid.uuid4().hex}"
@@ -99,6 +102,8 @@ async def churn(soak):
                 await check(sender.send([_encoded(key) for key in soak.ledger.new_ids(5)]))
                 await receiver.receive(2)
             await admin.delete(path)
+            if turn == 59:
+                return
 
 
 async def send_by_http(soak):

@@ -128,7 +128,7 @@ def end_session(state: State, queue: Queue, session: Session, expired: bool) -> 
     if not session.window.is_empty():
         queue.free_sessions.add(session.id, session.window.head())
         state.announce(queue)
-    session.window.truncate(0)
+    session.window.close()
 
 
 def message_lock_lost() -> BusError:

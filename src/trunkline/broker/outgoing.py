@@ -92,6 +92,8 @@ async def _forward_batch(state: State, queue: Queue, target: Entity | None) -> N
     source.outgoing += len(copies)
     if not window.is_empty():
         state.forwarding[queue.id] = None
+    if queue.has_sessions:
+        window.close()
 
 
 def tell_feeds(state: State) -> None:

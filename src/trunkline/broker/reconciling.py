@@ -28,6 +28,8 @@ def reconcile(state: State, changed: Entity) -> None:
     entity = state.catalogue.get(changed.id)
     for index, store in enumerate(changed.stores):
         partition_id = lanes.partition_id(changed.id, index)
+        if entity is None:  # a topic can have a usage through its subscriptions alone
+            state.usages.pop(partition_id, None)
         if store == state.index and lanes.first_lane(partition_id) in state.ledger.tallies:
             _reconcile_partition(state, partition_id, entity)
 
@@ -35,9 +37,11 @@ def reconcile(state: State, changed: Entity) -> None:
 def _reconcile_partition(state: State, partition_id: int, entity: Entity | None) -> None:
     if entity is None:
         state.partitions.pop(partition_id, None)
-        state.usages.pop(partition_id, None)
         for sub_queue in (lanes.MAIN, lanes.DEAD, lanes.TRANSFER_DEAD):
-            state.queues.pop(lanes.queue_id(partition_id, sub_queue), None)
+            if queue := state.queues.pop(lanes.queue_id(partition_id, sub_queue), None):
+                queue.window.close()
+                for session in queue.sessions.values():
+                    session.window.close()
         state.doomed[partition_id] = None
         return
     if partition := state.partitions.get(partition_id):

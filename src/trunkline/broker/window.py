@@ -64,6 +64,11 @@ class Window:
             self.complete = False
             del self.copies[length:]
 
+    def close(self) -> None:
+        """For a window that has no more use, which the cache would otherwise keep alive."""
+        self.truncate(0)
+        self.cache.forget(self)
+
     async def fill(self, ledger: Ledger, count: int, locks: dict[int, Copy]) -> None:
         """Read until there are `count` copies, or all."""
         while len(self.copies) < count and not self.complete:
@@ -91,6 +96,9 @@ class Cache:
     def charge(self, window: Window, copy: Copy) -> None:
         self._windows.add(window)
         self._bytes += _weight(copy)
+
+    def forget(self, window: Window) -> None:
+        self._windows.discard(window)
 
     def trim(self) -> None:
         if self._bytes <= CACHE_BYTES_MAX:
