@@ -24,6 +24,7 @@ HOT_MODULES = [
     "amqp/link.py",
     "amqp/message.py",
     "amqp/output.py",
+    "amqp/protocol.py",
     "amqp/receiver.py",
     "amqp/sender.py",
     "amqp/session.py",
@@ -54,7 +55,10 @@ HOT_MODULES = [
     "broker/window.py",
     "federation/splice.py",
     "gateway/amqp/inlet.py",
+    "gateway/amqp/outcomes.py",
     "gateway/amqp/outlet.py",
+    "gateway/amqp/peer.py",
+    "gateway/amqp/refusals.py",
     "store/postgres_rows.py",
     "store/rows.py",
     "store/sqlite.py",
@@ -62,6 +66,7 @@ HOT_MODULES = [
     "store/sqlite_checksums.py",
     "store/sqlite_packs.py",
     "store/sqlite_records.py",
+    "store/sqlite_room.py",
     "store/sqlite_writes.py",
 ]
 
