@@ -23,10 +23,10 @@ from benchmarks.trial import QUEUE, Figures, Trial, side_by_side
 from tests.support.cluster import Cluster
 from tests.support.postgres import Postgres
 from tests.support.usage import cpu_s
-from trunkline.broker.broker import Broker
-from trunkline.broker.namespace import Namespace
+from trunkline.broker.front.namespace import Namespace
 from trunkline.broker.records import Changes
 from trunkline.broker.storage import Store
+from trunkline.broker.writer.broker import Broker
 from trunkline.cli.config.settings import Settings
 from trunkline.cli.server.local import open_local
 from trunkline.cli.server.node import run_node

@@ -2,11 +2,11 @@ from dataclasses import dataclass
 
 import pytest
 
-from trunkline.broker.administration import Administration
+from trunkline.broker.admin.administration import Administration
 from trunkline.broker.catalogue import Catalogue, Identity
 from trunkline.broker.clock import Clock
 from trunkline.servicebus.entities import AuthorizationRule, Right
-from trunkline.store.catalogue_sqlite import SqliteCatalogueStore
+from trunkline.store.sqlite.catalogue import SqliteCatalogueStore
 
 ROOT = AuthorizationRule("root", frozenset(Right), "first-secret", "second-secret")
 

@@ -13,7 +13,7 @@ from trunkline.servicebus.entities import EntityDescription, Kind, Right
 from trunkline.servicebus.errors import BusError, Fault
 from trunkline.servicebus.rule_descriptions import CorrelationFilter, Rule
 from trunkline.store import catalogue_encoding
-from trunkline.store.catalogue_sqlite import SqliteCatalogueStore
+from trunkline.store.sqlite.catalogue import SqliteCatalogueStore
 
 QUEUE, TOPIC, SUBSCRIPTION = map(EntityDescription, (Kind.QUEUE, Kind.TOPIC, Kind.SUBSCRIPTION))
 

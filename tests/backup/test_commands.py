@@ -21,8 +21,8 @@ from trunkline.cli.config.settings import Settings
 from trunkline.cli.errors import CommandError
 from trunkline.cli.server.modes import EMULATOR_KEY, Mode
 from trunkline.cli.server.node import run_node
-from trunkline.store.sqlite_bodies import read_bodies
-from trunkline.store.sqlite_records import copy_from
+from trunkline.store.sqlite.bodies import read_bodies
+from trunkline.store.sqlite.records import copy_from
 
 
 async def test_a_running_namespace_arrives_whole_and_clients_need_no_change(tmp_path):

@@ -12,7 +12,7 @@ from tests.support.server import run_trunkline
 from trunkline.backup.parts import BackupError
 from trunkline.broker.storage import StoreError
 from trunkline.cli.errors import CommandError
-from trunkline.store import postgres_dump
+from trunkline.store.postgres import dump as postgres_dump
 
 pytestmark = pytest.mark.servers
 

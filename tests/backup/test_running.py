@@ -21,7 +21,7 @@ from trunkline.cli.config.settings import Settings
 from trunkline.cli.server.backup_places import open_source
 from trunkline.remote.links import check
 from trunkline.servicebus.extensions import ORIGIN, ORIGIN_PREFIX
-from trunkline.store import sqlite_dump
+from trunkline.store.sqlite import dump as sqlite_dump
 
 
 @pytest.fixture

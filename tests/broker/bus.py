@@ -8,23 +8,23 @@ from functools import partial
 from tests.support.waiting import eventually
 from trunkline.amqp.message import Header, Message, Properties, data_body, read_data
 from trunkline.amqp.types import Timestamp
-from trunkline.broker.broker import Broker
 from trunkline.broker.catalogue import Catalogue, Identity
 from trunkline.broker.clock import Clock
 from trunkline.broker.commands import LockNextSessions, LockSession, Take, Verdict
-from trunkline.broker.courier import Courier
-from trunkline.broker.incoming import inspect
-from trunkline.broker.janitor import janitor
-from trunkline.broker.namespace import Namespace
-from trunkline.broker.requests import Requests
+from trunkline.broker.front.janitor import janitor
+from trunkline.broker.front.namespace import Namespace
+from trunkline.broker.front.requests import Requests
+from trunkline.broker.messages.incoming import inspect
 from trunkline.broker.storage import StoreError
+from trunkline.broker.writer.broker import Broker
+from trunkline.broker.writer.courier import Courier
 from trunkline.payloads import open_store
 from trunkline.servicebus import annotations
 from trunkline.servicebus.addresses import parse_address
 from trunkline.servicebus.entities import EntityDescription, Kind
-from trunkline.store import sqlite_files
-from trunkline.store.catalogue_sqlite import SqliteCatalogueStore
-from trunkline.store.sqlite import SqliteStore
+from trunkline.store.sqlite import files as sqlite_files
+from trunkline.store.sqlite.catalogue import SqliteCatalogueStore
+from trunkline.store.sqlite.store import SqliteStore
 
 STORES = 4
 

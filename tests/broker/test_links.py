@@ -8,9 +8,9 @@ import pytest
 from tests.broker.bus import message, texts
 from tests.support.transactions import Controller
 from trunkline.amqp.message import Message, Properties, data_body, read_data
-from trunkline.broker.broker import store_unavailable
 from trunkline.broker.commands import Availability, Take
-from trunkline.broker.namespace import Namespace
+from trunkline.broker.front.namespace import Namespace
+from trunkline.broker.refusals import store_unavailable
 from trunkline.gateway.amqp.server import AmqpGateway
 from trunkline.gateway.auth import Authority
 from trunkline.remote.connection import RemoteConnection

@@ -7,7 +7,7 @@ from tests.broker.bus import message
 from tests.support.waiting import eventually
 from trunkline.broker.commands import ReleaseSession
 from trunkline.broker.records import Copy, Usage
-from trunkline.broker.window import Window
+from trunkline.broker.writer.window import Window
 
 
 async def kept_after(rounds, work):

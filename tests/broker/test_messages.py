@@ -6,10 +6,10 @@ from tests.broker.bus import message
 from tests.broker.conftest import refused
 from trunkline.amqp.message import Header, Message, Properties, data_body
 from trunkline.amqp.types import Timestamp
-from trunkline.broker.copies import as_incoming, new_copy
-from trunkline.broker.edits import Edits, Route
-from trunkline.broker.incoming import inspect
-from trunkline.broker.rendering import deliver, rebuild, show
+from trunkline.broker.messages.copies import as_incoming, new_copy
+from trunkline.broker.messages.edits import Edits, Route
+from trunkline.broker.messages.incoming import inspect
+from trunkline.broker.messages.rendering import deliver, rebuild, show
 from trunkline.broker.tokens import make_token
 from trunkline.servicebus.errors import BusError, Fault
 

@@ -6,8 +6,8 @@ import pytest
 from tests.broker.bus import decoded, message, reasons, texts
 from tests.broker.conftest import refused
 from tests.support.waiting import eventually
-from trunkline.broker import window
 from trunkline.broker.commands import Consume, Restore, Verdict
+from trunkline.broker.writer import window
 from trunkline.servicebus.entities import Status
 from trunkline.servicebus.errors import Fault
 

@@ -2,7 +2,6 @@ import pytest
 
 from tests.broker.bus import decoded, message, texts
 from tests.broker.conftest import refused
-from trunkline.broker import queues
 from trunkline.broker.commands import (
     GetSessionState,
     LockNextSessions,
@@ -10,6 +9,7 @@ from trunkline.broker.commands import (
     RenewSession,
     Verdict,
 )
+from trunkline.broker.writer import queues
 from trunkline.servicebus.errors import Fault
 
 

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from tests.broker.bus import message
-from trunkline.broker.sweeper import Sweeper
+from trunkline.broker.front.sweeper import Sweeper
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ from tests.broker.bus import message, texts
 from tests.broker.conftest import refused
 from trunkline.amqp.states import Transactional
 from trunkline.broker.commands import GetSessionState, Verdict
-from trunkline.broker.transaction import Transaction
+from trunkline.broker.front.transaction import Transaction
 from trunkline.gateway.amqp.transactions import Transactions
 from trunkline.servicebus.errors import Fault
 

@@ -12,7 +12,7 @@ from trunkline.cluster.journal import Journal
 from trunkline.cluster.port import StorePort
 from trunkline.servicebus.entities import EntityDescription, Kind
 from trunkline.servicebus.errors import BusError
-from trunkline.store.postgres_leases import Member
+from trunkline.store.postgres.leases import Member
 
 
 def members(names, leaving="", unreachable=""):

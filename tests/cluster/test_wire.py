@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from trunkline.amqp.types import Array, Described, Float, Int, Symbol, Timestamp, ULong
 from trunkline.broker import commands
-from trunkline.broker.incoming import Incoming
-from trunkline.broker.machine import HANDLERS
+from trunkline.broker.messages.incoming import Incoming
+from trunkline.broker.messages.rendering import Delivery
 from trunkline.broker.records import Copy
-from trunkline.broker.rendering import Delivery
+from trunkline.broker.writer.machine import HANDLERS
 from trunkline.cluster import wire
 
 NATIVE = {int, float, bool, str, bytes, NoneType, list, dict, tuple, typing.Any}

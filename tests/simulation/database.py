@@ -13,14 +13,14 @@ from pathlib import Path
 from tests.simulation.loop import current_process
 from trunkline.broker.catalogue import Catalogue, Change
 from trunkline.broker.storage import StoreError
-from trunkline.store.postgres_leases import Roll
-from trunkline.store.sqlite import SqliteStore
+from trunkline.store.postgres.leases import Roll
+from trunkline.store.sqlite.store import SqliteStore
 
 
 @cache
 def _empty_store():
     db = sqlite3.connect(":memory:")
-    db.executescript(resources.files("trunkline.store").joinpath("sqlite_schema.sql").read_text())
+    db.executescript(resources.files("trunkline.store.sqlite").joinpath("schema.sql").read_text())
     return db
 
 

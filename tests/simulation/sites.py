@@ -3,16 +3,16 @@
 import asyncio
 import tempfile
 from pathlib import Path
-from types import SimpleNamespace
 
 from tests.simulation.database import Database, MemoryCatalogueStore
 from tests.simulation.loop import Process
-from trunkline.broker.administration import Administration
-from trunkline.broker.broker import Broker
+from trunkline.broker.admin.administration import Administration
 from trunkline.broker.catalogue import Catalogue, Identity
 from trunkline.broker.clock import Clock
+from trunkline.broker.writer.broker import Broker
 from trunkline.cli.server.local import local_namespace
 from trunkline.cluster.node import cluster_namespace
+from trunkline.cluster.tls import PeerTls
 from trunkline.federation import config
 from trunkline.federation.runner import Runner
 from trunkline.gateway.amqp.server import AmqpGateway
@@ -25,7 +25,6 @@ KEYS = tuple(
     AuthorizationRule(name, frozenset(rights), f"{name}-secret", f"{name}-spare")
     for name, rights in [("root", Right), ("send", [Right.SEND]), ("listen", [Right.LISTEN])]
 )
-_NO_TLS = SimpleNamespace(server=None, client=None)
 
 
 class _NoPayloads:
@@ -108,7 +107,14 @@ class Node(Program):
         if self.site.clustered:
             address = f"{self.name}:7000"
             return cluster_namespace(
-                catalogue, store, [database], _NoPayloads(), _NO_TLS, [address], address, clock
+                catalogue,
+                store,
+                [database],
+                _NoPayloads(),
+                PeerTls(None, None),
+                [address],
+                address,
+                clock,
             )
 
         def make_broker(index, open_file, catalogue, clock):

@@ -30,14 +30,14 @@ PLANTED = {
         "never returns",
     ),
     "forget the forwarding mark": (
-        "trunkline/broker/arrivals.py",
+        "trunkline/broker/writer/arrivals.py",
         " = state.ledger.changes.marks[command.source_store] = mark",
         " = mark",
         "forwarding",
         "stored once",
     ),
     "commit a transaction step by step": (
-        "trunkline/broker/atomic.py",
+        "trunkline/broker/writer/atomic.py",
         "            apply_settle(state, step)\n",
         "            apply_settle(state, step)\n            await state.ledger.commit()\n",
         "transactions",
@@ -51,7 +51,7 @@ PLANTED = {
         "stored once",
     ),
     "forget the receivers of a store that returns": (
-        "trunkline/broker/switchboard.py",
+        "trunkline/broker/front/switchboard.py",
         "for line in list(self._lines[store]):",
         "for line in []:",
         "topic",

@@ -158,7 +158,7 @@ class World:
             "os.urandom": self._random_bytes,
             "random._urandom": self._random_bytes,
             "random.uniform": self.random.uniform,
-            "trunkline.broker.namespace.Random": lambda: self.random,
+            "trunkline.broker.front.namespace.Random": lambda: self.random,
             "trunkline.cluster.hosting.PostgresStore": SimpleNamespace(open=Database.open_store),
             "trunkline.cluster.keeper.PostgresLeases": SimpleNamespace(open=Database.open_leases),
             "trunkline.federation.connectors.servicebus.RemoteAdministration": partial(

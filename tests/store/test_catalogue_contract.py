@@ -8,9 +8,9 @@ from trunkline.broker.catalogue import Catalogue, Change, Entity, Identity
 from trunkline.servicebus.entities import AuthorizationRule, EntityDescription, Kind, Right
 from trunkline.servicebus.rule_descriptions import Rule, SqlFilter
 from trunkline.store import catalogue_encoding
-from trunkline.store.catalogue_postgres import PostgresCatalogueStore
-from trunkline.store.catalogue_sqlite import SqliteCatalogueStore
-from trunkline.store.postgres_connection import Database
+from trunkline.store.postgres.catalogue import PostgresCatalogueStore
+from trunkline.store.postgres.connection import Database
+from trunkline.store.sqlite.catalogue import SqliteCatalogueStore
 
 KEY = AuthorizationRule("root", frozenset(Right), "primary", "secondary")
 

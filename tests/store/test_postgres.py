@@ -12,12 +12,12 @@ from tests.support.waiting import eventually
 from trunkline.broker.catalogue import Catalogue, Identity
 from trunkline.broker.storage import StoreError
 from trunkline.servicebus.errors import BusError
-from trunkline.store import postgres_schema as schemas
-from trunkline.store.catalogue_postgres import PostgresCatalogueStore
-from trunkline.store.postgres import PostgresStore, create_stores
-from trunkline.store.postgres_connection import Database
-from trunkline.store.postgres_leases import Member, PostgresLeases
-from trunkline.store.postgres_namespace import ensure_stores
+from trunkline.store.postgres import schema as schemas
+from trunkline.store.postgres.catalogue import PostgresCatalogueStore
+from trunkline.store.postgres.connection import Database
+from trunkline.store.postgres.leases import Member, PostgresLeases
+from trunkline.store.postgres.namespace import ensure_stores
+from trunkline.store.postgres.store import PostgresStore, create_stores
 
 pytestmark = pytest.mark.servers
 

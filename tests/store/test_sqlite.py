@@ -7,10 +7,10 @@ import pytest
 
 from tests.store.records import changes, copy
 from trunkline.broker.storage import StoreDamaged
-from trunkline.store import sqlite_files
-from trunkline.store.sqlite import SqliteStore
-from trunkline.store.sqlite_packs import Pack, pack
-from trunkline.store.sqlite_records import copy_from, record_of
+from trunkline.store.sqlite import files as sqlite_files
+from trunkline.store.sqlite.packs import Pack, pack
+from trunkline.store.sqlite.records import copy_from, record_of
+from trunkline.store.sqlite.store import SqliteStore
 
 BODIES = [(number, bytes([number]) * 1000) for number in range(1, 61)]
 COPIES = [copy(16, number, number) for number, _ in BODIES]

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from trunkline.store.postgres_connection import Database
+from trunkline.store.postgres.connection import Database
 
 
 @pytest.mark.parametrize(

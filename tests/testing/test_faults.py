@@ -17,8 +17,8 @@ from tests.broker.bus import texts
 from tests.support.waiting import wait_until
 from tests.testing.http import request
 from trunkline.broker.commands import Take, Verdict
-from trunkline.broker.requests import Requests
-from trunkline.broker.transaction import Transaction
+from trunkline.broker.front.requests import Requests
+from trunkline.broker.front.transaction import Transaction
 from trunkline.cli.config.settings import Settings
 from trunkline.cli.server.modes import Mode
 from trunkline.cli.server.node import run_node

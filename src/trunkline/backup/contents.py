@@ -8,8 +8,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 
 from trunkline.broker import lanes
 from trunkline.broker.catalogue import Catalogue
-from trunkline.broker.edits import Edits
-from trunkline.broker.large_bodies import INLINE_BYTES_MAX
+from trunkline.broker.front.large_bodies import INLINE_BYTES_MAX
+from trunkline.broker.messages.edits import Edits
 from trunkline.broker.records import Changes, Copy, Tally
 from trunkline.store.dump import PAGE_BYTES_MAX, Snapshot
 from trunkline.store.rows import read_copies

@@ -7,7 +7,7 @@ from contextlib import suppress
 from zlib import crc32
 
 from trunkline.backup.parts import BackupError, LargeBody
-from trunkline.broker.large_bodies import HOLD_MS, DamagedBody, LargeBodies, holds_folder
+from trunkline.broker.front.large_bodies import HOLD_MS, DamagedBody, LargeBodies, holds_folder
 from trunkline.broker.records import Copy
 from trunkline.payloads import PayloadStore, StoreUnavailable
 

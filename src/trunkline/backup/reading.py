@@ -17,9 +17,10 @@ from trunkline.backup.held_bodies import HeldBodies
 from trunkline.backup.parts import BackupError, Credentials, LargeBody, Portion, Progress, Source
 from trunkline.broker.catalogue import Catalogue, CatalogueStore, Change
 from trunkline.payloads import PayloadStore
-from trunkline.store import postgres_dump, sqlite_dump
 from trunkline.store.dump import Report, Snapshot
-from trunkline.store.postgres_connection import Database
+from trunkline.store.postgres import dump as postgres_dump
+from trunkline.store.postgres.connection import Database
+from trunkline.store.sqlite import dump as sqlite_dump
 
 
 @asynccontextmanager

@@ -16,10 +16,11 @@ from trunkline.backup.parts import BackupError, LargeBody, Source, Totals
 from trunkline.broker.catalogue import Identity
 from trunkline.broker.records import Changes
 from trunkline.payloads import PayloadStore, StoreUnavailable
-from trunkline.store import postgres_load, sqlite_files
-from trunkline.store.catalogue_sqlite import SqliteCatalogueStore
-from trunkline.store.postgres_connection import Database
-from trunkline.store.sqlite import SqliteStore
+from trunkline.store.postgres import load as postgres_load
+from trunkline.store.postgres.connection import Database
+from trunkline.store.sqlite import files as sqlite_files
+from trunkline.store.sqlite.catalogue import SqliteCatalogueStore
+from trunkline.store.sqlite.store import SqliteStore
 
 AddChanges = Callable[[int, Changes], Awaitable[None]]
 

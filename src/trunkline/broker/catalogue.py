@@ -34,6 +34,15 @@ class Entity:
         """The path, or for a subscription its last segment."""
         return self.path if self.topic_id is None else self.path.rpartition("/")[2]
 
+    @property
+    def root_id(self) -> int:
+        """The queue or topic that it is, or belongs to."""
+        return self.topic_id or self.id
+
+    @property
+    def message_bytes_max(self) -> int:
+        return self.description.max_message_size_kb * 1024
+
     def same_as(self, other: "Entity") -> bool:
         # Equality alone takes a rule's value 1 for True, or for 1.0.
         return self == other and repr(self.rules) == repr(other.rules)
@@ -124,6 +133,10 @@ class Catalogue:
 
     def get(self, entity_id: int) -> Entity | None:
         return self._by_id.get(entity_id)
+
+    def root_of(self, entity: Entity) -> Entity:
+        """The queue or topic as it is now, or the entity itself if that has been deleted."""
+        return self._by_id.get(entity.root_id, entity)
 
     def entities(self) -> Collection[Entity]:
         """A live view, in order of id, so a topic precedes its subscriptions. Copy it to await."""

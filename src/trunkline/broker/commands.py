@@ -10,13 +10,16 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, Generic, Protocol, TypeVar
 
-from trunkline.broker.incoming import Incoming
+from trunkline.broker.messages.incoming import Incoming
+from trunkline.broker.messages.rendering import Delivery
 from trunkline.broker.records import Copy
-from trunkline.broker.rendering import Delivery
 from trunkline.servicebus.entities import EntityCounts
 
 Reply = TypeVar("Reply")
 Item = TypeVar("Item")
+
+# Bounds a reply, and with it the memory that a receiver who never reads can take.
+REPLY_BYTES_MAX = 2 << 20
 
 
 class Command(Generic[Reply]):

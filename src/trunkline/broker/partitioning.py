@@ -3,7 +3,7 @@
 import hashlib
 
 from trunkline.broker.catalogue import Entity
-from trunkline.broker.incoming import Incoming
+from trunkline.broker.messages.incoming import Incoming
 
 
 def index_for(key: str, partition_count: int) -> int:

@@ -9,8 +9,8 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from trunkline.broker.catalogue import Catalogue, CatalogueStore
 from trunkline.broker.clock import Clock
-from trunkline.broker.janitor import janitor
-from trunkline.broker.namespace import Namespace
+from trunkline.broker.front.janitor import janitor
+from trunkline.broker.front.namespace import Namespace
 from trunkline.broker.storage import StoreError
 from trunkline.cluster.hosting import Hosting
 from trunkline.cluster.journal import Journal
@@ -22,10 +22,10 @@ from trunkline.cluster.timing import HOLD_S, LEASE_S, RENEWAL_S
 from trunkline.cluster.tls import PeerTls
 from trunkline.payloads import PayloadStore
 from trunkline.servicebus.errors import BusError
-from trunkline.store.postgres_connection import Database
-from trunkline.store.postgres_leases import Member, WrongDatabaseError
-from trunkline.store.postgres_namespace import stores_in
-from trunkline.store.postgres_schema import NewerFormatError
+from trunkline.store.postgres.connection import Database
+from trunkline.store.postgres.leases import Member, WrongDatabaseError
+from trunkline.store.postgres.namespace import stores_in
+from trunkline.store.postgres.schema import NewerFormatError
 
 REFRESH_TIMEOUT_S = 1.0  # before a store opens; the catalogue's server may be away
 TAKEOVER_S = LEASE_S + 4 * RENEWAL_S  # by then a node that has died has been replaced

@@ -6,16 +6,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol
 
-from trunkline.broker.broker import store_unavailable
-from trunkline.broker.commands import (
-    Availability,
-    Command,
-    Event,
-    Listener,
-    ReleaseSession,
-    Reply,
-)
-from trunkline.broker.dispatch import submit_quietly
+from trunkline.broker.commands import Availability, Command, Event, Listener, ReleaseSession, Reply
+from trunkline.broker.front.dispatch import submit_quietly
+from trunkline.broker.refusals import store_unavailable
 from trunkline.cluster.timing import HOLD_S
 from trunkline.servicebus.errors import BusError
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from trunkline.broker.namespace import Namespace
+from trunkline.broker.front.namespace import Namespace
 
 if TYPE_CHECKING:
     from trunkline.cluster.node import ClusterNode

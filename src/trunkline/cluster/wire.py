@@ -17,10 +17,10 @@ from typing import Any
 import msgpack
 
 from trunkline.amqp import codec
-from trunkline.broker.incoming import Incoming
-from trunkline.broker.machine import HANDLERS
+from trunkline.broker.messages.incoming import Incoming
+from trunkline.broker.messages.rendering import Delivery
 from trunkline.broker.records import Copy
-from trunkline.broker.rendering import Delivery
+from trunkline.broker.writer.machine import HANDLERS
 
 _FRAMES_VERSION = 1  # of the frames in link.py, outbound.py and inbound.py
 _MARKER = 0

@@ -10,9 +10,9 @@ from typing import Any
 
 from aiohttp import web
 
+from trunkline.broker.admin.entity_checks import invalid
 from trunkline.broker.catalogue import Entity
-from trunkline.broker.entity_checks import invalid
-from trunkline.broker.namespace import Namespace
+from trunkline.broker.front.namespace import Namespace
 from trunkline.console.fields import Fields
 from trunkline.console.logins import Logins
 from trunkline.gateway.auth import Grant, unauthorized

@@ -2,9 +2,9 @@
 
 from trunkline.amqp.message import Header, Message, Properties, data_body
 from trunkline.amqp.types import Timestamp
-from trunkline.broker.entity_checks import invalid
-from trunkline.broker.incoming import HEADER_TTL_MS_MAX, TIME_MS_MAX
-from trunkline.broker.large_bodies import INLINE_BYTES_MAX
+from trunkline.broker.admin.entity_checks import invalid
+from trunkline.broker.front.large_bodies import INLINE_BYTES_MAX
+from trunkline.broker.messages.incoming import HEADER_TTL_MS_MAX, TIME_MS_MAX
 from trunkline.broker.operations.commands import Amendment
 from trunkline.console.fields import Fields
 from trunkline.servicebus import annotations

@@ -6,10 +6,10 @@ from typing import Any
 from aiohttp import web
 
 from trunkline.amqp.message import Message
+from trunkline.broker.admin.draft import Draft, find_rule, new_targets
+from trunkline.broker.admin.entity_checks import PREMIUM_MESSAGE_KB, invalid
 from trunkline.broker.catalogue import Entity
-from trunkline.broker.draft import Draft, find_rule, new_targets
-from trunkline.broker.edits import Edits
-from trunkline.broker.entity_checks import PREMIUM_MESSAGE_KB, invalid
+from trunkline.broker.messages.edits import Edits
 from trunkline.console.calls import Api, Call
 from trunkline.console.composing import compose
 from trunkline.console.entity_json import SETTINGS, read_rule, settings_json, with_settings

@@ -6,7 +6,7 @@ from dataclasses import fields as fields_of
 from dataclasses import replace
 from typing import Any
 
-from trunkline.broker.entity_checks import invalid
+from trunkline.broker.admin.entity_checks import invalid
 from trunkline.console.fields import Fields, scalar
 from trunkline.servicebus.entities import EntityDescription, Kind, Status
 from trunkline.servicebus.message_json import jsonable

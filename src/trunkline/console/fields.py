@@ -6,7 +6,7 @@ import json
 from collections.abc import Mapping
 from typing import Any, Self
 
-from trunkline.broker.entity_checks import invalid
+from trunkline.broker.admin.entity_checks import invalid
 
 LONG_MAX = 2**63 - 1
 

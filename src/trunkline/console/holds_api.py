@@ -10,9 +10,9 @@ from typing import Any
 from aiohttp import web
 
 from trunkline.broker import lanes
+from trunkline.broker.admin.entity_checks import invalid
 from trunkline.broker.catalogue import Entity
 from trunkline.broker.commands import Command
-from trunkline.broker.entity_checks import invalid
 from trunkline.broker.operations import commands
 from trunkline.broker.operations.holds import SESSION_MESSAGES_COUNTED
 from trunkline.broker.partitioning import index_for

@@ -9,12 +9,12 @@ from typing import Any
 
 from aiohttp import web
 
+from trunkline.broker.admin.entity_checks import invalid
 from trunkline.broker.catalogue import Entity
-from trunkline.broker.entity_checks import invalid
+from trunkline.broker.front.requests import Requests
 from trunkline.broker.operations import commands, walk
 from trunkline.broker.operations.commands import Found, Outcome, Selection, Standing
 from trunkline.broker.operations.walk import Cursor, Walk
-from trunkline.broker.requests import Requests
 from trunkline.console import message_forms
 from trunkline.console.calls import HEADERS, Api, Call
 from trunkline.console.composing import amendment, compose

@@ -10,7 +10,7 @@ from array import array
 from collections.abc import Sequence
 
 from trunkline.broker.catalogue import Entity
-from trunkline.broker.namespace import Namespace
+from trunkline.broker.front.namespace import Namespace
 from trunkline.broker.operations.commands import Levels
 from trunkline.broker.operations.gauges import Reading, read_gauges, total
 

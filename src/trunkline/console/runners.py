@@ -6,7 +6,7 @@ from typing import Any
 
 from aiohttp import web
 
-from trunkline.broker.entity_checks import invalid
+from trunkline.broker.admin.entity_checks import invalid
 from trunkline.console.calls import Api, Call
 from trunkline.console.expiring import Expiring
 from trunkline.console.fields import Fields

@@ -6,8 +6,8 @@ from typing import Any
 
 from aiohttp import web
 
+from trunkline.broker.admin.entity_checks import invalid
 from trunkline.broker.catalogue import Entity
-from trunkline.broker.entity_checks import invalid
 from trunkline.broker.operations.commands import Levels
 from trunkline.broker.operations.gauges import Reading
 from trunkline.console import topology

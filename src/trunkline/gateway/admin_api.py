@@ -8,15 +8,15 @@ from urllib.parse import quote
 
 from aiohttp import web
 
-from trunkline.broker.catalogue import Entity
-from trunkline.broker.draft import Draft, new_targets, require_rule
-from trunkline.broker.entity_checks import (
+from trunkline.broker.admin.draft import Draft, new_targets, require_rule
+from trunkline.broker.admin.entity_checks import (
     FIXED_AT_CREATION,
     PREMIUM_MESSAGE_KB,
     STANDARD_MESSAGE_KB,
     invalid,
 )
-from trunkline.broker.namespace import Namespace
+from trunkline.broker.catalogue import Entity
+from trunkline.broker.front.namespace import Namespace
 from trunkline.gateway import admin_keys
 from trunkline.gateway.auth import Authority, Grant
 from trunkline.gateway.web import read_body

@@ -3,8 +3,8 @@
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from trunkline.broker.entity_checks import invalid
-from trunkline.broker.namespace import Namespace
+from trunkline.broker.admin.entity_checks import invalid
+from trunkline.broker.front.namespace import Namespace
 from trunkline.gateway.auth import Authority
 from trunkline.servicebus.entities import AuthorizationRule, Right
 

@@ -23,8 +23,8 @@ from trunkline.amqp.message import (
     read_value,
 )
 from trunkline.amqp.types import Timestamp
-from trunkline.broker.entity_checks import invalid
-from trunkline.broker.incoming import HEADER_TTL_MS_MAX, TIME_MS_MAX
+from trunkline.broker.admin.entity_checks import invalid
+from trunkline.broker.messages.incoming import HEADER_TTL_MS_MAX, TIME_MS_MAX
 from trunkline.servicebus import annotations as names
 
 BATCH_TYPE = "application/vnd.microsoft.servicebus.json"

@@ -11,14 +11,13 @@ from aiohttp import web
 from trunkline.amqp.message import Message
 from trunkline.broker.catalogue import Entity
 from trunkline.broker.commands import Verdict
-from trunkline.broker.dispatch import Dispatcher, Item, Waiter
-from trunkline.broker.incoming import inspect
-from trunkline.broker.locks import message_lock_lost, sessions_required
-from trunkline.broker.namespace import Namespace
-from trunkline.broker.placement import batch_bytes_max
-from trunkline.broker.receiving import check_receiver
-from trunkline.broker.rendering import Delivery, deliver
-from trunkline.broker.requests import Requests
+from trunkline.broker.front.dispatch import Dispatcher, Item, Waiter
+from trunkline.broker.front.namespace import Namespace
+from trunkline.broker.front.placement import batch_bytes_max
+from trunkline.broker.front.requests import Requests
+from trunkline.broker.messages.incoming import inspect
+from trunkline.broker.messages.rendering import Delivery, deliver
+from trunkline.broker.refusals import check_receiver, message_lock_lost, sessions_required
 from trunkline.gateway import http_messages
 from trunkline.gateway.auth import Authority, Grant, unauthorized
 from trunkline.gateway.web import error_response, read_body

@@ -3,10 +3,10 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 
+from trunkline.broker.admin.draft import Draft
 from trunkline.broker.commands import CatchUp
-from trunkline.broker.draft import Draft
-from trunkline.broker.janitor import IdleEntities
-from trunkline.broker.namespace import Namespace
+from trunkline.broker.front.janitor import IdleEntities
+from trunkline.broker.front.namespace import Namespace
 from trunkline.servicebus.connection_string import ROOT_KEY_NAME
 from trunkline.servicebus.errors import BusError, Fault
 from trunkline.testing.clock import ResettableClock

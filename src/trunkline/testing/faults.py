@@ -5,9 +5,9 @@ from enum import StrEnum
 from typing import Any
 
 from trunkline.broker import commands, lanes
+from trunkline.broker.admin.entity_checks import invalid
 from trunkline.broker.catalogue import Entity
 from trunkline.broker.commands import Command, Verdict
-from trunkline.broker.entity_checks import invalid
 
 INJECTIONS_MAX = 1000
 

@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any
 
 from trunkline.broker import commands
-from trunkline.broker.broker import store_unavailable
 from trunkline.broker.catalogue import Catalogue, Entity
 from trunkline.broker.clock import Alarm
 from trunkline.broker.commands import Command, Event, Listener, Offer, Reply
+from trunkline.broker.refusals import store_unavailable
 from trunkline.broker.storage import Store
 from trunkline.servicebus.errors import BusError, Fault
 from trunkline.testing.clock import ResettableClock

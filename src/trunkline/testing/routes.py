@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from aiohttp import web
 
+from trunkline.broker.admin.entity_checks import invalid
 from trunkline.broker.catalogue import Entity
-from trunkline.broker.entity_checks import invalid
 from trunkline.gateway.amqp.server import AmqpGateway
 from trunkline.servicebus.entities import Right
 from trunkline.testing.controls import Controls

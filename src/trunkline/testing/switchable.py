@@ -4,12 +4,13 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any, cast
 
-from trunkline.broker.broker import Broker, store_unavailable
 from trunkline.broker.catalogue import Catalogue
 from trunkline.broker.clock import Clock
 from trunkline.broker.commands import Command, Event, Listener, Reply
 from trunkline.broker.records import Changes
+from trunkline.broker.refusals import store_unavailable
 from trunkline.broker.storage import Store
+from trunkline.broker.writer.broker import Broker
 
 
 def refused(error: Exception) -> asyncio.Future[Any]:

@@ -12,8 +12,8 @@ from trunkline.amqp.codec import decode, encode
 from trunkline.amqp.encoder import encode_map
 from trunkline.amqp.errors import DecodeError
 from trunkline.amqp.message import Header, Message, Properties, read_value, value_body
+from trunkline.broker.admin.entity_checks import check_rule_name
 from trunkline.broker.catalogue import Entity
-from trunkline.broker.entity_checks import check_rule_name
 from trunkline.rules import Router, validate
 from trunkline.rules.facts import SYSTEM_PROPERTIES
 from trunkline.servicebus import atom

@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import Any
 
 from trunkline.broker.commands import Command
-from trunkline.broker.rendering import Delivery
+from trunkline.broker.messages.rendering import Delivery
 
 
 class Standing(StrEnum):

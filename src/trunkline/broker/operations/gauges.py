@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 
 from trunkline.broker import lanes
 from trunkline.broker.catalogue import Entity
-from trunkline.broker.namespace import Namespace
+from trunkline.broker.front.namespace import Namespace
 from trunkline.broker.operations.commands import Levels, Measure
 
 PARTITIONS_PER_ROUND = 128

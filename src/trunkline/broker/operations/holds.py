@@ -5,7 +5,6 @@ from typing import Final
 
 from trunkline.broker import lanes
 from trunkline.broker.commands import SessionLost
-from trunkline.broker.locks import end_session, put_back, unlock
 from trunkline.broker.operations.commands import (
     BreakLock,
     BreakSessionLock,
@@ -13,8 +12,9 @@ from trunkline.broker.operations.commands import (
     FindSessions,
     SessionFacts,
 )
-from trunkline.broker.queues import Queue
-from trunkline.broker.state import State
+from trunkline.broker.writer.locks import end_session, put_back, unlock
+from trunkline.broker.writer.queues import Queue
+from trunkline.broker.writer.state import State
 from trunkline.servicebus.errors import BusError, Fault
 
 SESSION_MESSAGES_COUNTED: Final = 100

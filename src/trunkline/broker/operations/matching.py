@@ -10,10 +10,10 @@ from trunkline.amqp.errors import DecodeError
 from trunkline.amqp.message import Message
 from trunkline.amqp.types import Described
 from trunkline.broker import lanes
-from trunkline.broker.edits import Edits
+from trunkline.broker.messages.edits import Edits
+from trunkline.broker.messages.rendering import body_of, edited
 from trunkline.broker.operations.commands import Selection
 from trunkline.broker.records import Copy
-from trunkline.broker.rendering import body_of, edited
 from trunkline.rules import EvaluationError, Facts, compile_filter
 from trunkline.servicebus.annotations import DEAD_LETTER_REASON, DEAD_LETTER_SOURCE
 from trunkline.servicebus.rule_descriptions import SqlFilter

@@ -3,8 +3,8 @@
 from trunkline.broker import lanes
 from trunkline.broker.operations.commands import Levels, Measure, Standing
 from trunkline.broker.operations.scanning import lanes_of
-from trunkline.broker.queues import Partition
-from trunkline.broker.state import State
+from trunkline.broker.writer.queues import Partition
+from trunkline.broker.writer.state import State
 
 # Each gauge's lanes, as offsets from a partition's first.
 _GAUGES = {

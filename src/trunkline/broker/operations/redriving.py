@@ -9,19 +9,18 @@ from trunkline.amqp import message as sections
 from trunkline.amqp.errors import DecodeError
 from trunkline.amqp.message import Message, Properties
 from trunkline.broker import lanes
-from trunkline.broker.copies import new_copy
-from trunkline.broker.edits import Route
-from trunkline.broker.enqueueing import enqueue
-from trunkline.broker.incoming import Incoming, inspect, is_valid_key, reinspect
+from trunkline.broker.messages.copies import new_copy
+from trunkline.broker.messages.edits import Route
+from trunkline.broker.messages.incoming import Incoming, inspect, is_valid_key, reinspect
+from trunkline.broker.messages.rendering import edited
 from trunkline.broker.operations.commands import Amendment, Outcome, Redrive
 from trunkline.broker.operations.scanning import LOCKED, scan
-from trunkline.broker.outgoing import post
 from trunkline.broker.partitioning import index_for
-from trunkline.broker.placement import message_bytes_max
-from trunkline.broker.queues import Partition, Queue
 from trunkline.broker.records import Copy
-from trunkline.broker.rendering import edited
-from trunkline.broker.state import State, root_id
+from trunkline.broker.writer.enqueueing import enqueue
+from trunkline.broker.writer.outgoing import post
+from trunkline.broker.writer.queues import Partition, Queue
+from trunkline.broker.writer.state import State
 from trunkline.servicebus import annotations as names
 from trunkline.servicebus.errors import BusError
 
@@ -70,7 +69,7 @@ def _successor(
     incoming.first_sequence = copy.first_sequence
     incoming.origin = copy.origin
     # Its time to live begins again. `enqueue` knows the entity's own limit, but not its topic's.
-    root = state.catalogue.get(root_id(partition.entity)) or partition.entity
+    root = state.catalogue.root_of(partition.entity)
     limits = [incoming.ttl_ms, root.description.default_ttl_ms, partition.default_ttl_ms]
     incoming.ttl_ms = min(filter(None, limits), default=0)
     return incoming
@@ -116,4 +115,4 @@ def _body_like(old: bytes, new: bytes) -> bytes:
 
 
 def _size_max(state: State, partition: Partition) -> int:
-    return message_bytes_max(state.catalogue.get(root_id(partition.entity)) or partition.entity)
+    return state.catalogue.root_of(partition.entity).message_bytes_max

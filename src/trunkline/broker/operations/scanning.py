@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Final
 
 from trunkline.broker import lanes
+from trunkline.broker.messages.rendering import show
 from trunkline.broker.operations.commands import (
     CountMatches,
     Extent,
@@ -20,11 +21,10 @@ from trunkline.broker.operations.commands import (
     Survey,
 )
 from trunkline.broker.operations.matching import Matcher, reason_of
-from trunkline.broker.queues import Queue
 from trunkline.broker.records import Copy
-from trunkline.broker.rendering import show
-from trunkline.broker.selection import first_within
-from trunkline.broker.state import State
+from trunkline.broker.writer.queues import Queue
+from trunkline.broker.writer.selection import first_within
+from trunkline.broker.writer.state import State
 
 STRETCH_BYTES_MAX: Final = 256 << 10
 LOCKED: Final = "locked by a receiver"

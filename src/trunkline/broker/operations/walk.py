@@ -14,11 +14,10 @@ from typing import Self
 
 from trunkline.broker import lanes
 from trunkline.broker.catalogue import Entity
-from trunkline.broker.commands import Command
-from trunkline.broker.namespace import Namespace
+from trunkline.broker.commands import REPLY_BYTES_MAX, Command
+from trunkline.broker.front.namespace import Namespace
 from trunkline.broker.operations.commands import Outcome, Selection, Stretch, Survey
 from trunkline.broker.operations.matching import Matcher, Needle
-from trunkline.broker.selection import REPLY_BYTES_MAX
 from trunkline.servicebus.errors import BusError, Fault
 
 LEG_S = 0.5  # after which the client hears how far the walk has come

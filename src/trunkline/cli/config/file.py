@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from trunkline.broker.administration import Administration
+from trunkline.broker.admin.administration import Administration
+from trunkline.broker.admin.draft import Draft
 from trunkline.broker.catalogue import Entity
-from trunkline.broker.draft import Draft
 from trunkline.cli.config.settings import Settings
 from trunkline.cli.errors import CommandError
 from trunkline.servicebus.entities import EntityDescription, Status

@@ -9,7 +9,7 @@ from typing import Annotated, Self
 from pydantic import Field, StrictBool, model_validator
 from pydantic.alias_generators import to_snake
 
-from trunkline.broker.entity_checks import PREMIUM_MESSAGE_KB
+from trunkline.broker.admin.entity_checks import PREMIUM_MESSAGE_KB
 from trunkline.cli.config import fields
 from trunkline.cli.config.file import Config, Declaration
 from trunkline.cli.config.settings import Settings

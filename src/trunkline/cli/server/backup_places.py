@@ -31,12 +31,12 @@ from trunkline.cluster.payloads import UnsharedPayloads, shared_payloads
 from trunkline.gateway.certificates import CertificateAuthority
 from trunkline.payloads import open_store
 from trunkline.payloads.folder import sync_folder
-from trunkline.store import postgres_dump
-from trunkline.store.catalogue_postgres import PostgresCatalogueStore
-from trunkline.store.catalogue_sqlite import SqliteCatalogueStore
 from trunkline.store.dump import Report
-from trunkline.store.postgres_connection import Database
-from trunkline.store.postgres_namespace import ensure_stores
+from trunkline.store.postgres import dump as postgres_dump
+from trunkline.store.postgres.catalogue import PostgresCatalogueStore
+from trunkline.store.postgres.connection import Database
+from trunkline.store.postgres.namespace import ensure_stores
+from trunkline.store.sqlite.catalogue import SqliteCatalogueStore
 
 
 @asynccontextmanager

@@ -15,7 +15,7 @@ from trunkline.cli.folder import AUTHORITY_FILE, CLUSTER_MARK, write_file
 from trunkline.cli.server.certificates import save_authority
 from trunkline.gateway.certificates import CertificateAuthority
 from trunkline.servicebus.errors import BusError
-from trunkline.store.catalogue_postgres import PostgresCatalogueStore
+from trunkline.store.postgres.catalogue import PostgresCatalogueStore
 
 SHARED_NAME = "authority"
 INTERVAL_S = 2.0

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from urllib.parse import urlsplit
 
-from trunkline.broker.namespace import Namespace
+from trunkline.broker.front.namespace import Namespace
 from trunkline.broker.storage import StoreError
 from trunkline.cli.config.settings import Settings
 from trunkline.cli.errors import CommandError
@@ -16,9 +16,9 @@ from trunkline.cli.server.opening import Opening, named_payload_store
 from trunkline.cluster.payloads import UnsharedPayloads, shared_payloads
 from trunkline.cluster.tls import PeerTls, new_peer_key
 from trunkline.gateway.ports import addresses_for, open_port
-from trunkline.store.catalogue_postgres import PostgresCatalogueStore
-from trunkline.store.postgres_connection import Database
-from trunkline.store.postgres_namespace import ensure_stores
+from trunkline.store.postgres.catalogue import PostgresCatalogueStore
+from trunkline.store.postgres.connection import Database
+from trunkline.store.postgres.namespace import ensure_stores
 
 GIVEN_KEY_PREFIX = "given-key-"  # with a digest, the name of a value that the nodes share
 

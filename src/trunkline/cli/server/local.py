@@ -7,13 +7,13 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from trunkline.broker.broker import Broker
 from trunkline.broker.catalogue import Catalogue, CatalogueStore
 from trunkline.broker.clock import Clock
-from trunkline.broker.courier import Courier
-from trunkline.broker.janitor import janitor
-from trunkline.broker.namespace import Namespace
+from trunkline.broker.front.janitor import janitor
+from trunkline.broker.front.namespace import Namespace
 from trunkline.broker.storage import StoreError
+from trunkline.broker.writer.broker import Broker
+from trunkline.broker.writer.courier import Courier
 from trunkline.cli.errors import CommandError
 from trunkline.cli.folder import (
     CATALOGUE_FILE,
@@ -27,9 +27,9 @@ from trunkline.cli.server.opening import MakeBroker, Opening, named_payload_stor
 from trunkline.cli.server.payload_home import settle_payload_home
 from trunkline.cli.server.reserve import disk_reserve
 from trunkline.payloads import FolderStore, PayloadStore, StoreUnavailable, open_store
-from trunkline.store import sqlite_files
-from trunkline.store.catalogue_sqlite import SqliteCatalogueStore
-from trunkline.store.sqlite import SqliteStore
+from trunkline.store.sqlite import files as sqlite_files
+from trunkline.store.sqlite.catalogue import SqliteCatalogueStore
+from trunkline.store.sqlite.store import SqliteStore
 
 
 @asynccontextmanager

@@ -19,7 +19,7 @@ from aiohttp import web as aioweb
 
 from trunkline.broker.catalogue import Entity
 from trunkline.broker.clock import Clock
-from trunkline.broker.namespace import Namespace
+from trunkline.broker.front.namespace import Namespace
 from trunkline.cli.config.settings import OidcSettings, Settings
 from trunkline.cli.errors import CommandError
 from trunkline.cli.folder import (

@@ -11,12 +11,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
-from trunkline.broker.broker import Broker
 from trunkline.broker.catalogue import Catalogue, CatalogueStore, Identity
 from trunkline.broker.clock import Clock
 from trunkline.broker.commands import BrokerPort
-from trunkline.broker.namespace import Namespace
+from trunkline.broker.front.namespace import Namespace
 from trunkline.broker.storage import Store
+from trunkline.broker.writer.broker import Broker
 from trunkline.cli.config.settings import STORES_DEFAULT, Settings
 from trunkline.cli.errors import CommandError
 from trunkline.payloads import PayloadStore, open_store

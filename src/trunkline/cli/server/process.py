@@ -18,7 +18,7 @@ from typing import Any
 
 import uvloop
 
-from trunkline.broker.namespace import Namespace
+from trunkline.broker.front.namespace import Namespace
 from trunkline.cli.config.emulator import read_emulator_config
 from trunkline.cli.config.file import Config, read_config
 from trunkline.cli.config.settings import Settings

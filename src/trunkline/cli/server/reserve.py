@@ -13,7 +13,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from trunkline.cli.folder import RESERVE_FILE
-from trunkline.store.sqlite_room import DISK_BYTES_MIN, ROOM_BYTES_MIN
+from trunkline.store.sqlite.room import DISK_BYTES_MIN, ROOM_BYTES_MIN
 
 # Within these, it grows with the stores: their journals need no more room than that.
 _BYTES_MIN, _BYTES_MAX = 1 << 20, DISK_BYTES_MIN

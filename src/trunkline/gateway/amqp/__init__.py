@@ -1,1 +1,9 @@
-"""Service Bus over AMQP: links, $cbs, $management and transactions."""
+"""Service Bus over AMQP.
+
+server        a connection; `peer` is what its links share, and `guard` its credentials
+attaching     decides what serves a new link:
+  inlet         sends to an entity; `upload` streams a large one
+  outlet        receives from one, with `download`, `outcomes` and `session_request`
+  nodes         requests and replies, for `cbs` and `management`
+  transactions  the coordinator
+"""

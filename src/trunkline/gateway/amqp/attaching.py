@@ -8,11 +8,9 @@ from trunkline.amqp.receiver import Receiver
 from trunkline.amqp.sender import Sender
 from trunkline.amqp.termini import Coordinator
 from trunkline.broker.catalogue import Entity
-from trunkline.broker.locks import sessions_required
-from trunkline.broker.placement import message_bytes_max, not_a_target
-from trunkline.broker.receiving import check_receiver
-from trunkline.broker.state import root_id
-from trunkline.broker.transaction import spans_entities
+from trunkline.broker.front.placement import not_a_target
+from trunkline.broker.front.transaction import spans_entities
+from trunkline.broker.refusals import check_receiver, sessions_required
 from trunkline.gateway.amqp import cbs, management
 from trunkline.gateway.amqp.guard import Need
 from trunkline.gateway.amqp.inlet import Inlet
@@ -43,6 +41,7 @@ class _Scope:
 class Attacher:
     def __init__(self, peer: Peer) -> None:
         self._peer = peer
+        self._catalogue = peer.namespace.catalogue
         self._replies = ReplyLinks()
 
     def attach(self, link: Link) -> None:
@@ -91,7 +90,7 @@ class Attacher:
             serve = partial(management.serve, peer, address)
             requests = RequestLink(peer, self._replies, node, link, serve)
             peer.guard.protect(requests, need)
-            requests.open(message_bytes_max(entity) + _REQUEST_OVERHEAD_BYTES, management.CREDIT)
+            requests.open(entity.message_bytes_max + _REQUEST_OVERHEAD_BYTES, management.CREDIT)
 
     def _attach_inlet(self, link: Receiver, address: Address) -> None:
         needs: list[Need] = [(address.node, (Right.SEND,))]
@@ -100,7 +99,7 @@ class Attacher:
         if destination is None:
             via = self._via(link, entity)
         else:
-            via, address = self._root(entity), _parsed(destination)
+            via, address = self._catalogue.root_of(entity), _parsed(destination)
             needs.append((address.node, (Right.SEND,)))
             entity = self._find(address, needs[1])
         if entity.kind is Kind.SUBSCRIPTION:  # for federation, whose messages have an origin
@@ -128,7 +127,7 @@ class Attacher:
                 f"require sessions: '{address.node}'.",
             )
         via = self._via(link, entity)
-        if via is not None and via.id != root_id(entity):
+        if via is not None and via.id != entity.root_id:
             raise spans_entities()
         outlet = Outlet(self._peer, link, entity, int(address.sub_queue))
         self._peer.guard.protect(outlet, need)
@@ -147,12 +146,9 @@ class Attacher:
         link.session.context = scope
         if not scope.cross_entity:
             return None
-        via = self._peer.namespace.catalogue.get(scope.via_id or 0) or self._root(entity)
+        via = self._catalogue.get(scope.via_id or 0) or self._catalogue.root_of(entity)
         scope.via_id = via.id
         return via
-
-    def _root(self, entity: Entity) -> Entity:
-        return self._peer.namespace.catalogue.get(root_id(entity)) or entity
 
 
 def _parsed(address: object) -> Address:

@@ -4,8 +4,8 @@ import asyncio
 import logging
 
 from trunkline.amqp.sender import Sender
-from trunkline.broker.large_bodies import DamagedBody
-from trunkline.broker.rendering import Delivery
+from trunkline.broker.front.large_bodies import DamagedBody
+from trunkline.broker.messages.rendering import Delivery
 from trunkline.gateway.amqp.peer import Peer
 
 _log = logging.getLogger(__name__)

@@ -20,16 +20,14 @@ from trunkline.amqp.types import Symbol, ULong
 from trunkline.broker import lanes
 from trunkline.broker.catalogue import Entity
 from trunkline.broker.commands import Send
-from trunkline.broker.incoming import Incoming, inspect
-from trunkline.broker.large_bodies import INLINE_BYTES_MAX
-from trunkline.broker.placement import (
+from trunkline.broker.front.large_bodies import INLINE_BYTES_MAX
+from trunkline.broker.front.placement import (
     batch_bytes_max,
     check_messages,
     common_key,
-    message_bytes_max,
 )
-from trunkline.broker.state import root_id
-from trunkline.broker.transaction import Transaction
+from trunkline.broker.front.transaction import Transaction
+from trunkline.broker.messages.incoming import Incoming, inspect
 from trunkline.gateway.amqp.peer import Peer
 from trunkline.gateway.amqp.refusals import amqp_error, answer_to, rejected
 from trunkline.gateway.amqp.upload import Upload
@@ -64,8 +62,8 @@ class Inlet:
         self._line: deque[list[Transfer] | Upload] = deque()
         # By transfer in the line: its transaction, and what lets that commit.
         self._expected: dict[int, tuple[Transaction, Callable[[], None]]] = {}
-        sized = peer.namespace.catalogue.get(root_id(entity)) or entity
-        self._message_bytes_max = message_bytes_max(sized)
+        sized = peer.namespace.catalogue.root_of(entity)
+        self._message_bytes_max = sized.message_bytes_max
         self._batch_bytes_max = batch_bytes_max(sized)
 
     def open(self) -> None:
@@ -87,7 +85,7 @@ class Inlet:
     def entity_changed(self, entity: Entity | None) -> None:
         if entity is None:
             self.fail(BusError(Fault.DETACH_FORCED, f"'{self._entity.path}' was deleted."))
-        elif message_bytes_max(entity) != message_bytes_max(self._entity):
+        elif entity.message_bytes_max != self._entity.message_bytes_max:
             self.fail(BusError(Fault.DETACH_FORCED, "The limit on message size has changed."))
         else:
             self._entity = entity

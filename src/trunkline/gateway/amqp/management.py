@@ -8,12 +8,12 @@ from uuid import UUID
 from trunkline.amqp.errors import DecodeError
 from trunkline.amqp.message import Message, read_value, value_body
 from trunkline.amqp.types import Array, Int, Symbol, Timestamp
-from trunkline.broker.commands import GetSessionState, RenewSession, SessionLock, Verdict
-from trunkline.broker.incoming import TIME_MS_MAX, check_key
-from trunkline.broker.locks import session_lock_lost
-from trunkline.broker.rendering import Delivery
-from trunkline.broker.requests import Requests
-from trunkline.broker.transaction import Transaction
+from trunkline.broker.commands import SessionLock, Verdict
+from trunkline.broker.front.requests import Requests
+from trunkline.broker.front.transaction import Transaction
+from trunkline.broker.messages.incoming import TIME_MS_MAX, check_key
+from trunkline.broker.messages.rendering import Delivery
+from trunkline.broker.refusals import session_lock_lost
 from trunkline.gateway.amqp.arguments import Arguments
 from trunkline.gateway.amqp.outcomes import properties_of
 from trunkline.gateway.amqp.peer import Peer
@@ -159,16 +159,10 @@ class _Call:
         return {"message-count": Int(count)} if count else None
 
     async def renew_session(self) -> Result:
-        lock = self._lock()
-        index = self._requests.index_of_session(lock.session)
-        until_ms = await self._namespace.submit(self._entity, index, RenewSession(lock))
-        return {"expiration": Timestamp(until_ms)}
+        return {"expiration": Timestamp(await self._requests.renew_session(self._lock()))}
 
     async def get_session_state(self) -> Result:
-        lock = self._lock()
-        index = self._requests.index_of_session(lock.session)
-        state = await self._namespace.submit(self._entity, index, GetSessionState(lock))
-        return {"session-state": state}
+        return {"session-state": await self._requests.session_state(self._lock())}
 
     async def set_session_state(self) -> Result:
         state = self._arguments.optional("session-state", bytes)

@@ -11,7 +11,7 @@ from trunkline.amqp.receiver import Receiver
 from trunkline.amqp.sender import Sender
 from trunkline.amqp.states import ACCEPTED, Outcome, Rejected, State
 from trunkline.amqp.termini import Target
-from trunkline.broker.transaction import Transaction
+from trunkline.broker.front.transaction import Transaction
 from trunkline.gateway.amqp.peer import Peer
 from trunkline.gateway.amqp.refusals import amqp_error, answer_to, rejected
 from trunkline.servicebus.errors import BusError

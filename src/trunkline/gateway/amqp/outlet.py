@@ -15,11 +15,10 @@ from trunkline.amqp.types import Symbol
 from trunkline.broker import lanes
 from trunkline.broker.catalogue import Entity
 from trunkline.broker.commands import ReleaseSession, SessionLock, Settle
-from trunkline.broker.dispatch import Dispatcher, submit_quietly
-from trunkline.broker.locks import lock_lost, session_lock_lost
-from trunkline.broker.receiving import check_receiver
-from trunkline.broker.rendering import Delivery, deliver
-from trunkline.broker.sweeper import RELEASE_GRACE_MS
+from trunkline.broker.front.dispatch import Dispatcher, submit_quietly
+from trunkline.broker.front.sweeper import RELEASE_GRACE_MS
+from trunkline.broker.messages.rendering import Delivery, deliver
+from trunkline.broker.refusals import check_receiver, lock_lost, session_lock_lost
 from trunkline.broker.tokens import index_in
 from trunkline.gateway.amqp.download import Download
 from trunkline.gateway.amqp.outcomes import verdict_of

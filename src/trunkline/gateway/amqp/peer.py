@@ -9,7 +9,7 @@ from trunkline.amqp.connection import Connection
 from trunkline.amqp.errors import INTERNAL_ERROR, AmqpError
 from trunkline.broker.catalogue import Entity
 from trunkline.broker.commands import SessionLock
-from trunkline.broker.namespace import Namespace
+from trunkline.broker.front.namespace import Namespace
 from trunkline.gateway.amqp.guard import Guard
 from trunkline.gateway.amqp.refusals import amqp_error
 from trunkline.gateway.amqp.transactions import Transactions

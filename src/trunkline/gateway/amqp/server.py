@@ -10,7 +10,7 @@ from trunkline.amqp.performatives import Open
 from trunkline.amqp.protocol import AmqpProtocol
 from trunkline.amqp.sasl import ANONYMOUS, PLAIN, Login, SaslServer
 from trunkline.broker.catalogue import Entity
-from trunkline.broker.namespace import Namespace
+from trunkline.broker.front.namespace import Namespace
 from trunkline.gateway.amqp.attaching import Attacher
 from trunkline.gateway.amqp.peer import EntityLink, Peer
 from trunkline.gateway.amqp.refusals import amqp_error

@@ -7,9 +7,9 @@ from typing import Any
 from trunkline.amqp.sender import Sender
 from trunkline.amqp.termini import Source
 from trunkline.amqp.types import Described, Symbol
-from trunkline.broker.commands import LockSession, SessionLock
-from trunkline.broker.incoming import check_key
-from trunkline.broker.requests import Requests
+from trunkline.broker.commands import SessionLock
+from trunkline.broker.front.requests import Requests
+from trunkline.broker.messages.incoming import check_key
 from trunkline.gateway.amqp.outlet import Outlet
 from trunkline.gateway.amqp.peer import Peer
 from trunkline.servicebus.errors import BusError, Fault
@@ -39,11 +39,8 @@ class SessionRequest:
         if not isinstance(session, str):
             raise BusError(Fault.ARGUMENT, "The session filter must be a session id or null.")
         check_key("session id", session)
-        entity = self._outlet.entity
-        requests = Requests(self._namespace, entity)
-        index = requests.index_of_session(session)
-        command = LockSession(requests.queue(index), str(session))
-        self._namespace.submit(entity, index, command).add_done_callback(self._answered)
+        requests = Requests(self._namespace, self._outlet.entity)
+        requests.lock_session(str(session)).add_done_callback(self._answered)
 
     def credit(self) -> int:
         return 0 if self._link.attached or self._link.ended else 1

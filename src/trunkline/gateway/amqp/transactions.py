@@ -21,8 +21,8 @@ from trunkline.amqp.states import (
     read_control,
 )
 from trunkline.broker.clock import Alarm
-from trunkline.broker.namespace import Namespace
-from trunkline.broker.transaction import TIMEOUT_MS, Transaction
+from trunkline.broker.front.namespace import Namespace
+from trunkline.broker.front.transaction import TIMEOUT_MS, Transaction
 from trunkline.gateway.amqp.refusals import rejected
 from trunkline.servicebus.errors import BusError, Fault
 

@@ -5,10 +5,10 @@ from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 from trunkline.amqp.delivery import Transfer
-from trunkline.broker.incoming import Incoming
-from trunkline.broker.large_bodies import split
-from trunkline.broker.placement import BATCH_BYTES_MAX, too_large
-from trunkline.broker.transaction import Transaction
+from trunkline.broker.front.large_bodies import split
+from trunkline.broker.front.placement import BATCH_BYTES_MAX, too_large
+from trunkline.broker.front.transaction import Transaction
+from trunkline.broker.messages.incoming import Incoming
 from trunkline.gateway.amqp.peer import Peer
 from trunkline.servicebus.errors import BusError, Fault
 

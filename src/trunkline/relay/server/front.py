@@ -9,7 +9,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from trunkline.broker.catalogue import Entity
-from trunkline.broker.namespace import Namespace
+from trunkline.broker.front.namespace import Namespace
 from trunkline.gateway.auth import Authority
 from trunkline.servicebus.entities import Kind, Right
 from trunkline.servicebus.errors import BusError

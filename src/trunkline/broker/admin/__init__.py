@@ -1,0 +1,1 @@
+"""Changing the catalogue: `administration` commits a `draft` that has passed `entity_checks`."""

@@ -1,0 +1,105 @@
+"""A namespace as one node sees it: the catalogue, and a port to each store's broker."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import fields
+from random import Random
+from typing import Any
+
+from trunkline.broker.admin.administration import Administration
+from trunkline.broker.catalogue import Catalogue, CatalogueStore, Entity
+from trunkline.broker.clock import Clock
+from trunkline.broker.commands import BrokerPort, CatchUp, Command, Count, Reply
+from trunkline.broker.front.large_bodies import LargeBodies
+from trunkline.broker.front.placement import Placement
+from trunkline.broker.front.switchboard import Switchboard
+from trunkline.payloads import PayloadStore
+from trunkline.servicebus.entities import EntityCounts
+from trunkline.servicebus.errors import BusError, entity_not_found
+
+# A store that has not answered by then is passed over, so that it cannot hold up the others.
+ANSWER_TIMEOUT_S = 5.0
+
+_SUMMED = [f.name for f in fields(EntityCounts) if f.name not in ("accessed_ms", "limited")]
+
+
+class Namespace:
+    def __init__(
+        self,
+        catalogue: Catalogue,
+        catalogue_store: CatalogueStore,
+        ports: Sequence[BrokerPort],
+        payload_store: PayloadStore,
+        clock: Clock,
+        random: Random | None = None,
+    ) -> None:
+        random = random or Random()
+        self.catalogue = catalogue
+        self.ports = ports
+        self.clock = clock
+        self.administration = Administration(catalogue, catalogue_store, clock, self._catch_up)
+        self.placement = Placement(ports, random)
+        catalogue.watch(self.placement.note_change)
+        self.switchboard = Switchboard(ports, random)
+        self.large_bodies = LargeBodies(payload_store, catalogue.incarnation)
+
+    def find(self, path: str) -> Entity:
+        """A queue, topic or subscription."""
+        entity = self.catalogue.find(path)
+        if entity is None or not entity.stores:
+            raise entity_not_found(path)
+        return entity
+
+    async def refresh(self) -> None:
+        """Learn of entities that other nodes have made, if the catalogue can be reached."""
+        with suppress(BusError, TimeoutError):
+            async with asyncio.timeout(ANSWER_TIMEOUT_S):
+                await self.administration.refresh()
+
+    def submit(self, entity: Entity, index: int, command: Command[Reply]) -> asyncio.Future[Reply]:
+        """Give a command to the broker of one of the entity's partitions."""
+        return self.ports[entity.stores[index]].submit(command)
+
+    def trouble(self) -> str | None:
+        """Why this node cannot take traffic. With some stores it can take some."""
+        return None if any(port.available for port in self.ports) else "No store is available."
+
+    async def counts(self, entities: Sequence[Entity]) -> list[EntityCounts]:
+        """Summed over the partitions whose stores answer."""
+        totals = {entity.id: EntityCounts() for entity in entities}
+        asked: dict[int, list[int]] = {}
+        for entity in entities:
+            for store in set(entity.stores):
+                asked.setdefault(store, []).append(entity.id)
+        replies = await self.ask({store: Count(ids) for store, ids in asked.items()})
+        for store, ids in asked.items():
+            shares = replies.get(store) or [EntityCounts(limited=True)] * len(ids)
+            for entity_id, share in zip(ids, shares, strict=True):
+                _add(totals[entity_id], share)
+        return [totals[entity.id] for entity in entities]
+
+    async def ask(self, commands: dict[int, Command[Any]]) -> dict[int, Any]:
+        """The replies of the stores that answer in time."""
+        futures = {store: self.ports[store].submit(command) for store, command in commands.items()}
+        try:
+            if futures:
+                await asyncio.wait(futures.values(), timeout=ANSWER_TIMEOUT_S)
+        finally:
+            for future in futures.values():
+                future.cancel()
+        replies = {}
+        for store, future in futures.items():
+            if not future.cancelled() and not isinstance(future.exception(), BusError):
+                replies[store] = future.result()
+        return replies
+
+    async def _catch_up(self) -> None:
+        await self.ask({store: CatchUp() for store in range(len(self.ports))})
+
+
+def _add(total: EntityCounts, share: EntityCounts) -> None:
+    for name in _SUMMED:
+        setattr(total, name, getattr(total, name) + getattr(share, name))
+    total.accessed_ms = max(total.accessed_ms, share.accessed_ms)
+    total.limited |= share.limited

@@ -1,0 +1,68 @@
+"""What actions, abandons and moves have changed in one copy. The shared body is never rewritten."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from trunkline.amqp.codec import decode, encode
+from trunkline.amqp.message import Header, Message, Properties
+from trunkline.broker.messages.incoming import HEADER_TTL_MS_MAX, TIME_MS_MAX
+from trunkline.servicebus import annotations as names
+
+
+class Route(NamedTuple):
+    """Where an outgoing copy goes, and where it is put if the target refuses it."""
+
+    target: int  # a partition
+    fallback: int  # a queue of the source, whose quota the copy counts against meanwhile
+    sequence: int  # its number there; 0 if it never had one
+
+
+@dataclass
+class Edits:
+    """Stored as an AMQP list of these fields, so a new field goes last."""
+
+    properties: dict[str, Any] = field(default_factory=dict)  # by their names in `Properties`
+    application: dict[str, Any] = field(default_factory=dict)
+    removed: list[str] = field(default_factory=list)
+    ttl_ms: int | None = None
+    partition_key: str | None = None
+    dead_letter_source: str | None = None
+    hops: int = 0
+    skip: list[str] | None = None  # of a scheduled message: see `Incoming`
+    route: Route | None = None
+
+    @staticmethod
+    def decode(data: bytes | None) -> "Edits":
+        if data is None:
+            return Edits()
+        edits = Edits(*decode(data)[0])
+        edits.route = Route(*edits.route) if edits.route else None
+        return edits
+
+    def encode(self) -> bytes | None:
+        if self == _NONE:
+            return None
+        return encode([list(v) if isinstance(v, Route) else v for v in vars(self).values()])
+
+    def change_content(self) -> bool:
+        changed = self.properties or self.application or self.removed or self.ttl_ms
+        return bool(changed) or self.partition_key is not None
+
+    def apply(self, message: Message) -> None:
+        properties = message.properties = message.properties or Properties()
+        for name, value in self.properties.items():
+            setattr(properties, name, value)
+        for name in self.removed:
+            message.application_properties.pop(name, None)
+        message.application_properties.update(self.application)
+        if self.ttl_ms is not None:
+            message.header = message.header or Header()
+            message.header.ttl = min(self.ttl_ms, HEADER_TTL_MS_MAX)
+            # The sender's time may be too large to add to.
+            properties.creation_time = min(properties.creation_time or 0, TIME_MS_MAX)
+            properties.absolute_expiry_time = properties.creation_time + self.ttl_ms
+        if self.partition_key is not None:
+            message.annotations[names.PARTITION_KEY] = self.partition_key
+
+
+_NONE = Edits()

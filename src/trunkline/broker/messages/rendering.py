@@ -1,0 +1,102 @@
+"""A stored copy as a receiver sees it: the broker's header and annotations, then the message."""
+
+import uuid
+
+from trunkline.amqp.decoder import skip
+from trunkline.amqp.message import (
+    Header,
+    Message,
+    Properties,
+)
+from trunkline.amqp.types import Int, Timestamp
+from trunkline.broker import lanes
+from trunkline.broker.messages.edits import Edits
+from trunkline.broker.messages.incoming import HEADER_TTL_MS_MAX
+from trunkline.broker.messages.splicing import NO_DELIVERY_ANNOTATIONS, Splicer
+from trunkline.broker.records import Copy
+from trunkline.servicebus import annotations as names
+
+
+class Delivery:
+    """A message for a receiver. With a `payload`, `data` lacks the body, which is there."""
+
+    def __init__(self, sequence: int, token: bytes, data: bytes, payload: str | None) -> None:
+        self.sequence = sequence
+        self.token = token  # empty unless it is locked
+        self.data = data
+        self.payload = payload
+
+
+def deliver(copies: list[Copy], locked_until_ms: int = 0) -> list[Delivery]:
+    """A time of 0 means that the copies are not locked. Otherwise they were locked together."""
+    if not copies:
+        return []
+    splicer = Splicer(locked_until_ms, copies[0].token)
+    deliveries = []
+    for copy in copies:
+        data = splicer.splice(copy, body_of(copy)) or _encode(rebuild(copy, locked_until_ms))
+        token = copy.token if locked_until_ms else b""
+        deliveries.append(Delivery(copy.sequence, token, data, copy.payload))
+    return deliveries
+
+
+def show(copy: Copy) -> Delivery:
+    """The copy for a peek, which on Azure has its state, and the time to live that was sent."""
+    message = annotated(copy)
+    message.annotations.setdefault(names.MESSAGE_STATE, Int(lanes.ACTIVE))
+    return Delivery(copy.sequence, b"", message.encode(), copy.payload)
+
+
+def edited(copy: Copy) -> Message:
+    """The message with the copy's edits, and with nothing else of the broker's."""
+    message = Message.decode(body_of(copy))
+    Edits.decode(copy.edits).apply(message)
+    return message
+
+
+def annotated(copy: Copy) -> Message:
+    message = Message.decode(body_of(copy))
+    edits = Edits.decode(copy.edits)
+    edits.apply(message)
+    header = message.header = message.header or Header()
+    header.delivery_count = copy.deliveries
+    annotations = message.annotations
+    annotations[names.SEQUENCE_NUMBER] = copy.sequence
+    annotations[names.ENQUEUED_TIME] = Timestamp(copy.enqueued_ms)
+    if copy.first_sequence:
+        annotations[names.ENQUEUE_SEQUENCE_NUMBER] = copy.first_sequence
+    state = lanes.state_of(copy.lane)
+    if state in (lanes.DEFERRED, lanes.SCHEDULED):
+        annotations[names.MESSAGE_STATE] = Int(state)
+    if copy.session is not None:
+        annotations.setdefault(names.PARTITION_KEY, copy.session)
+    if edits.dead_letter_source is not None:
+        annotations[names.DEAD_LETTER_SOURCE] = edits.dead_letter_source
+    return message
+
+
+def body_of(copy: Copy) -> bytes:
+    if copy.body is None:
+        raise RuntimeError(f"The body of message {copy.sequence} was not loaded.")
+    return copy.body
+
+
+def rebuild(copy: Copy, locked_until_ms: int) -> Message:
+    message = annotated(copy)
+    if locked_until_ms:
+        message.annotations[names.LOCKED_UNTIL] = Timestamp(locked_until_ms)
+        message.delivery_annotations[names.LOCK_TOKEN] = uuid.UUID(bytes_le=copy.token)
+    if copy.expires_ms and message.header is not None:
+        message.header.ttl = min(copy.expires_ms - copy.enqueued_ms, HEADER_TTL_MS_MAX)
+        properties = message.properties = message.properties or Properties()
+        properties.creation_time = copy.enqueued_ms
+        properties.absolute_expiry_time = copy.expires_ms
+    return message
+
+
+def _encode(message: Message) -> bytes:
+    data = message.encode()
+    if message.delivery_annotations:
+        return data
+    header_end = skip(data, 3)
+    return b"".join([data[:header_end], NO_DELIVERY_ANNOTATIONS, data[header_end:]])

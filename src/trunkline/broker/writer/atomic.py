@@ -1,0 +1,30 @@
+"""A transaction's steps, all in one store: each is checked, and only then is each applied."""
+
+from trunkline.broker.commands import Cancel, Send, Settle, Transact
+from trunkline.broker.writer.intake import apply_cancel, apply_send, check_cancel, check_send
+from trunkline.broker.writer.sessions import apply_session_state, check_session_state
+from trunkline.broker.writer.settling import apply_settle, check_settle
+from trunkline.broker.writer.state import State
+
+
+async def transact(state: State, command: Transact) -> None:
+    for step in command.steps:
+        if isinstance(step, Send):
+            check_send(state, step)
+        elif isinstance(step, Settle):
+            check_settle(state, step)
+        elif isinstance(step, Cancel):
+            await check_cancel(state, step)
+        else:
+            await check_session_state(state, step)
+    if not command.commit:
+        return
+    for step in command.steps:
+        if isinstance(step, Send):
+            await apply_send(state, step)
+        elif isinstance(step, Settle):
+            apply_settle(state, step)
+        elif isinstance(step, Cancel):
+            await apply_cancel(state, step)
+        else:
+            await apply_session_state(state, step)

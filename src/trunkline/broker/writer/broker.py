@@ -1,0 +1,193 @@
+"""The one writer of a store.
+
+Its loop takes whatever arrived during the previous commit, runs it, commits, and only then
+releases the replies. If anything fails, the broker promises nothing about that batch, forgets its
+state and its locks, and opens the store again, unless that is damaged.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from random import Random, SystemRandom
+
+from trunkline.broker.catalogue import Catalogue, Entity
+from trunkline.broker.clock import Alarm, Clock
+from trunkline.broker.commands import Availability, Command, Event, Listener, Reply
+from trunkline.broker.refusals import store_unavailable
+from trunkline.broker.storage import Store, StoreDamaged, StoreError
+from trunkline.broker.writer.inbox import Inbox
+from trunkline.broker.writer.ledger import NEVER
+from trunkline.broker.writer.machine import step
+from trunkline.broker.writer.reconciling import reconcile_all
+from trunkline.broker.writer.state import State
+from trunkline.servicebus.errors import BusError
+
+_log = logging.getLogger(__name__)
+
+REOPEN_DELAY_S_MIN = 0.05
+REOPEN_DELAY_S_MAX = 2.0
+
+
+class Broker:
+    def __init__(
+        self,
+        index: int,
+        open_store: Callable[[], Awaitable[Store]],
+        catalogue: Catalogue,
+        clock: Clock,
+        random: Random | None = None,
+    ) -> None:
+        self.index = index
+        self.available = False
+        self.last_error: str | None = None
+        self._open_store = open_store
+        self._catalogue = catalogue
+        self._clock = clock
+        self._random = random or SystemRandom()
+        self._loop = asyncio.get_running_loop()
+        self._inbox = Inbox(self._loop)
+        self._changed: list[Entity] = []
+        self._listeners: list[Listener] = []
+        self._wakeup = self._inbox.wakeup
+        self._tried = asyncio.Event()
+        self._alarm: Alarm | None = None
+        self._stopping = False
+        self._task: asyncio.Task[None] | None = None
+
+    async def start(self) -> None:
+        """Returns after the first try to open the store. If that failed, the tries go on."""
+        self._task = asyncio.create_task(self._run(), name=f"broker-{self.index}")
+        await self._tried.wait()
+
+    async def stop(self) -> None:
+        """Finish the commands that were submitted, and close the store."""
+        self._stopping = True
+        self._wakeup.set()
+        if self._task is not None:
+            await self._task
+
+    def submit(self, command: Command[Reply]) -> asyncio.Future[Reply]:
+        future: asyncio.Future[Reply] = self._loop.create_future()
+        if self.available and not self._stopping:
+            self._inbox.add(command, future)
+        else:
+            future.set_exception(store_unavailable(self.index))
+        return future
+
+    def subscribe(self, listener: Listener) -> Callable[[], None]:
+        self._listeners.append(listener)
+        return lambda: self._listeners.remove(listener)
+
+    async def _run(self) -> None:
+        delay_s = REOPEN_DELAY_S_MIN
+        while not self._stopping:
+            began_s = self._loop.time()
+            try:
+                await self._serve(await self._open_store())
+            except StoreDamaged as error:
+                # Serving on would meet the damage again, and end every lock each time.
+                self._report(StoreError(f"{error} It stays closed: see `trunkline check`."))
+                self._tried.set()
+                return
+            except Exception as error:
+                self._report(error)
+            self._tried.set()
+            lasted = self._loop.time() - began_s > REOPEN_DELAY_S_MAX
+            delay_s = REOPEN_DELAY_S_MIN if lasted else min(2 * delay_s, REOPEN_DELAY_S_MAX)
+            if not self._stopping:
+                self._wakeup.clear()
+                timer = self._loop.call_later(delay_s, self._wakeup.set)
+                await self._wakeup.wait()
+                timer.cancel()
+
+    async def _serve(self, store: Store) -> None:
+        unwatch = self._catalogue.watch(self._note_change)
+        try:
+            summary = await store.summary()
+            now_ms = self._clock.now_ms()
+            state = State(self.index, self._catalogue, store, summary, self._random, now_ms)
+            reconcile_all(state)
+            self._set_available(True)
+            self._tried.set()
+            while not (self._stopping and self._inbox.is_empty()):
+                if not (self._inbox.is_due() or self._changed or self._stopping):
+                    await self._wait_for_work(state)
+                await self._run_batch(state)
+        finally:
+            unwatch()
+            if self._alarm is not None:
+                self._alarm.cancel()
+                self._alarm = None
+            self._set_available(False)
+            self._fail_inbox()
+            await store.close()
+
+    async def _wait_for_work(self, state: State) -> None:
+        work_ms = state.next_work_ms()
+        if work_ms <= state.now_ms:
+            await asyncio.sleep(0)
+            return
+        alarm = self._alarm
+        if work_ms < (NEVER if alarm is None else alarm.when_ms):
+            if alarm is not None:
+                alarm.cancel()
+            self._alarm = self._clock.call_at(work_ms, self._ring)
+        self._wakeup.clear()
+        await self._wakeup.wait()
+
+    async def _run_batch(self, state: State) -> None:
+        batch = self._inbox.next_batch()
+        changed, self._changed = self._changed, []
+        commands = [command for command, _ in batch]
+        replies = await step(state, self._clock.now_ms(), changed, commands)
+        self._inbox.batch_done()
+        for (_, future), reply in zip(batch, replies, strict=True):
+            if future.cancelled():
+                continue
+            if isinstance(reply, BusError):
+                future.set_exception(reply)
+            else:
+                future.set_result(reply)
+        if state.events:
+            events, state.events = state.events, []
+            self._announce(events)
+        if self._inbox.worth_a_pause():
+            # Let the replies reach their sockets, so that clients work while the next batch runs.
+            await asyncio.sleep(0)
+            await asyncio.sleep(0)
+
+    def _ring(self) -> None:
+        self._alarm = None
+        self._wakeup.set()
+
+    def _note_change(self, old: Entity | None, new: Entity | None) -> None:
+        entity = new or old
+        if entity is not None and self.index in entity.stores:
+            self._changed.append(entity)
+            self._wakeup.set()
+
+    def _set_available(self, available: bool) -> None:
+        if available == self.available:
+            return
+        self.available = available
+        if available and self.last_error is not None:
+            _log.info("store.recovered", extra={"store": self.index})
+            self.last_error = None
+        self._announce([Availability(available)])
+
+    def _announce(self, events: list[Event]) -> None:
+        for listener in list(self._listeners):
+            listener(events)
+
+    def _fail_inbox(self) -> None:
+        for _, future in self._inbox.clear():
+            if not future.done():
+                future.set_exception(store_unavailable(self.index))
+
+    def _report(self, error: Exception) -> None:
+        if str(error) != self.last_error:
+            is_bug = not isinstance(error, StoreError)
+            _log.error(
+                "store.failed", extra={"store": self.index, "reason": str(error)}, exc_info=is_bug
+            )
+        self.last_error = str(error)

@@ -1,0 +1,108 @@
+"""Taking messages in: admission, scheduling and cancelling."""
+
+from trunkline.broker import lanes
+from trunkline.broker.commands import Cancel, Reserve, Send
+from trunkline.broker.messages.incoming import Incoming
+from trunkline.broker.records import Copy
+from trunkline.broker.refusals import scheduled_not_found
+from trunkline.broker.writer.enqueueing import enqueue, hold
+from trunkline.broker.writer.history import History
+from trunkline.broker.writer.outgoing import send_via
+from trunkline.broker.writer.queues import Partition
+from trunkline.broker.writer.state import State
+from trunkline.servicebus.entities import Status
+from trunkline.servicebus.errors import BusError, Fault
+
+
+async def send(state: State, command: Send) -> list[int]:
+    check_send(state, command)
+    return await apply_send(state, command)
+
+
+def check_send(state: State, command: Send) -> None:
+    admit(state, state.partition(command.partition), sum([m.size for m in command.messages]))
+    if state.ledger.store.low_on_space:
+        raise BusError(
+            Fault.QUOTA,
+            "The server's disk is nearly full. Receive or purge messages, or make room.",
+        )
+
+
+def admit(state: State, partition: Partition, size: int) -> None:
+    if partition.description.status in (Status.DISABLED, Status.SEND_DISABLED):
+        raise BusError(
+            Fault.DISABLED, f"Messaging entity '{partition.entity.path}' is disabled for sending."
+        )
+    check_quota(state, partition, size)
+
+
+def check_quota(state: State, partition: Partition, size: int) -> None:
+    entity = partition.entity
+    size_mb_max = state.catalogue.root_of(entity).description.max_size_mb
+    if partition.tally.usage.size + size > size_mb_max << 20:
+        raise BusError(
+            Fault.QUOTA,
+            f"The maximum entity size has been reached or exceeded for '{entity.path}' "
+            f"({size_mb_max} MB). Receive messages, or raise MaxSizeInMegabytes.",
+        )
+
+
+async def apply_send(state: State, command: Send) -> list[int]:
+    partition = state.partition(command.partition)
+    if command.destination is not None:
+        send_via(state, partition, command.destination, command.messages)
+        return []
+    return await take_in(state, partition, command.messages, command.schedule, command.reserved)
+
+
+async def take_in(
+    state: State,
+    partition: Partition,
+    messages: list[Incoming],
+    schedule: bool = False,
+    reserved: list[int] | None = None,
+) -> list[int]:
+    """Store messages that were admitted. Returns the numbers of those that it scheduled."""
+    state.note_use(partition)
+    partition.incoming += len(messages)
+    queue = state.queue(partition.queue_id(lanes.MAIN))
+    history = await History.read(state, partition, messages)
+    scheduled: list[int] = []
+    for message in messages:
+        is_new = history is None or history.record(message)
+        if schedule or message.scheduled_ms > state.now_ms:
+            # A duplicate gets a number too, which refers to nothing.
+            sequence = reserved[len(scheduled)] if reserved else state.next_sequence(partition)
+            scheduled.append(sequence)
+            if is_new:
+                hold(state, queue, message, sequence)
+        elif is_new:
+            enqueue(state, queue, message, history)
+    return scheduled
+
+
+async def reserve(state: State, command: Reserve) -> list[int]:
+    partition = state.partition(command.partition)
+    return [state.next_sequence(partition) for _ in range(command.count)]
+
+
+async def cancel(state: State, command: Cancel) -> None:
+    await check_cancel(state, command)
+    await apply_cancel(state, command)
+
+
+async def check_cancel(state: State, command: Cancel) -> None:
+    found = {copy.sequence for copy in await _scheduled(state, command)}
+    for sequence in command.sequences:
+        if sequence not in found:
+            raise scheduled_not_found(sequence)
+
+
+async def apply_cancel(state: State, command: Cancel) -> None:
+    for copy in await _scheduled(state, command):
+        state.ledger.delete(copy)
+
+
+async def _scheduled(state: State, command: Cancel) -> list[Copy]:
+    queue = state.queue(lanes.queue_id(command.partition, lanes.MAIN))
+    return await state.ledger.copies_at(queue.lane(lanes.SCHEDULED), command.sequences)

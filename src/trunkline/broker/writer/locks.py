@@ -1,0 +1,132 @@
+"""The life of a lock on a message or a session: granted, checked, and ended."""
+
+from typing import Final
+
+from trunkline.broker import lanes
+from trunkline.broker.commands import SessionLock, SessionLost
+from trunkline.broker.records import Copy
+from trunkline.broker.refusals import session_lock_lost, sessions_required
+from trunkline.broker.tokens import make_token, sequence_in
+from trunkline.broker.writer.ledger import NEVER
+from trunkline.broker.writer.queues import Queue, Session
+from trunkline.broker.writer.state import State
+from trunkline.servicebus.errors import BusError, Fault
+
+# A queue's locks are searched for expired ones at most this often.
+_CHECK_INTERVAL_MS: Final = 50
+_RETRY_DELAY_MS_MAX: Final = 24 * 3_600_000
+
+
+def lock(
+    state: State, queue: Queue, session: Session | None, copies: list[Copy], term: int = 0
+) -> int:
+    """Returns the end of the locks. A session's messages stay locked for as long as it does."""
+    if not copies:
+        return 0
+    until_ms = state.now_ms + queue.partition.description.lock_duration_ms
+    nonce = state.random.randbytes(8)
+    for copy in copies:
+        copy.token = make_token(nonce, copy.sequence)
+        copy.locked_until_ms = until_ms if session is None else NEVER
+        copy.lock_term = term
+        queue.locks[copy.sequence] = copy
+        if session is not None:
+            session.locks[copy.sequence] = copy
+    if session is not None:
+        return session.until_ms
+    check_locks_at(state, queue, until_ms)
+    return until_ms
+
+
+def check_locks_at(state: State, queue: Queue, when_ms: int) -> None:
+    if when_ms < queue.locks_check_ms:
+        queue.locks_check_ms = when_ms
+        state.set_timer(when_ms, queue)
+
+
+def locked_by(state: State, queue: Queue, token: bytes) -> Copy | None:
+    copy = queue.locks.get(sequence_in(token))
+    if copy is None or copy.token != token or copy.locked_until_ms <= state.now_ms:
+        return None
+    return copy
+
+
+def unlock(queue: Queue, copy: Copy) -> None:
+    del queue.locks[copy.sequence]
+    if queue.has_sessions and (session := queue.session_of(copy)):
+        del session.locks[copy.sequence]
+
+
+def put_back(state: State, queue: Queue, copy: Copy, counts: bool, delay: bool = False) -> None:
+    """Return a copy that was just unlocked to the state that it was taken from."""
+    description = queue.partition.description
+    is_active = lanes.state_of(copy.lane) == lanes.ACTIVE
+    copy.deliveries += counts
+    if is_active and state.is_expired(queue, copy):
+        state.expire(queue, copy)
+    elif counts and queue.is_main and copy.deliveries >= description.max_delivery_count:
+        text = f"Message could not be consumed after {copy.deliveries} delivery attempts."
+        state.dead_letter(queue, copy, "MaxDeliveryCountExceeded", text)
+    elif delay and is_active and queue.is_main and description.retry_delay_ms:
+        delay_ms = description.retry_delay_ms << min(copy.deliveries - 1, 32)
+        delay_ms_max = description.retry_delay_max_ms or _RETRY_DELAY_MS_MAX
+        copy.ready_ms = state.now_ms + min(delay_ms, delay_ms_max)
+        # In a session it stays at the head and holds the others back, to keep their order.
+        state.move(copy, queue, lanes.ACTIVE if queue.has_sessions else lanes.WAITING)
+    else:
+        if counts:
+            state.ledger.rewrite(copy)
+        if is_active:
+            state.offer(queue, copy)
+
+
+def expire_locks(state: State, queue: Queue) -> None:
+    queue.locks_check_ms = NEVER
+    next_ms = NEVER
+    for copy in list(queue.locks.values()):
+        if copy.locked_until_ms <= state.now_ms:
+            unlock(queue, copy)
+            put_back(state, queue, copy, counts=True)
+        else:
+            next_ms = min(next_ms, copy.locked_until_ms)
+    check_locks_at(state, queue, max(next_ms, state.now_ms + _CHECK_INTERVAL_MS))
+
+
+def enter_term(state: State, queue: Queue, term: int) -> None:
+    if term < queue.term:
+        raise BusError(Fault.LINK_STOLEN, "A later exclusive receiver has taken over.")
+    if term > queue.term:
+        queue.term = term
+        for copy in [copy for copy in queue.locks.values() if copy.lock_term]:
+            unlock(queue, copy)
+            put_back(state, queue, copy, counts=False)
+
+
+def held_session(queue: Queue, claim: SessionLock | None) -> Session | None:
+    """The session that the caller holds, which it must if the queue has sessions."""
+    if claim is None:
+        if queue.has_sessions:
+            raise sessions_required(queue.partition.entity.path)
+        return None
+    return require_session(queue, claim)
+
+
+def require_session(queue: Queue, claim: SessionLock) -> Session:
+    session = queue.sessions.get(claim.session)
+    if session is None or session.owner != claim.owner:
+        raise session_lock_lost()
+    return session
+
+
+def end_session(state: State, queue: Queue, session: Session, expired: bool) -> None:
+    """As on Azure, unsettled messages count as delivered only if the lock ran out."""
+    for copy in list(session.locks.values()):
+        unlock(queue, copy)
+        put_back(state, queue, copy, counts=expired)
+    del queue.sessions[session.id]
+    if expired:
+        state.events.append(SessionLost(queue.id, session.id, session.owner))
+    if not session.window.is_empty():
+        queue.free_sessions.add(session.id, session.window.head())
+        state.announce(queue)
+    session.window.close()

@@ -1,0 +1,112 @@
+"""Handing messages out: under a lock, for good, or by sequence number."""
+
+from trunkline.broker import lanes
+from trunkline.broker.commands import Consume, Offer, Restore, SessionLock, Take, TakeDeferred
+from trunkline.broker.messages.rendering import Delivery, body_of, deliver
+from trunkline.broker.records import Copy
+from trunkline.broker.refusals import check_receivable, deferred_not_found, not_from_a_topic
+from trunkline.broker.writer.locks import enter_term, held_session, lock
+from trunkline.broker.writer.queues import Queue, Session
+from trunkline.broker.writer.selection import select
+from trunkline.broker.writer.state import State
+from trunkline.servicebus.errors import BusError, Fault
+
+DEFERRED_BYTES_MAX = 32 << 20
+
+
+def open_queue(state: State, queue_id: int) -> Queue:
+    queue = state.queue(queue_id)
+    check_receivable(queue.partition.entity)
+    state.note_use(queue.partition)
+    return queue
+
+
+async def take(state: State, command: Take) -> Offer[Delivery]:
+    queue = open_queue(state, command.queue)
+    session = held_session(queue, command.lock)
+    if command.term:
+        enter_term(state, queue, command.term)
+    copies, more = await _next(state, queue, session, command.count)
+    until_ms = lock(state, queue, session, copies, command.term)
+    deliveries = deliver(copies, until_ms)
+    for copy in copies:
+        copy.body = None
+    return Offer(deliveries, more)
+
+
+async def consume(state: State, command: Consume) -> Offer[Copy]:
+    queue = open_queue(state, command.queue)
+    copies, more = await _next(state, queue, held_session(queue, command.lock), command.count)
+    for copy in copies:
+        state.finish(queue, copy)
+    queue.partition.outgoing += len(copies)
+    return Offer(copies, more)
+
+
+async def _next(
+    state: State, queue: Queue, session: Session | None, count: int
+) -> tuple[list[Copy], bool]:
+    if queue.partition.is_topic and queue.is_main:
+        # Refused only now: the Python SDK opens a receiver to peek at scheduled messages.
+        raise not_from_a_topic(queue.partition.entity)
+    window = queue.window if session is None else session.window
+    copies = await select(state, queue, window, count)
+    await state.ledger.load_bodies(copies)
+    more = not window.is_empty()
+    if session is None:
+        queue.wanted = queue.wanted or not more
+        return copies, more
+    if window.copies and window.copies[0].ready_ms > state.now_ms:
+        state.set_timer(window.copies[0].ready_ms, queue, session)
+        more = False
+    session.wanted = not more
+    return copies, more
+
+
+async def restore(state: State, command: Restore) -> None:
+    queue = state.queue(command.queue)
+    for copy in command.copies:
+        copy.body_id = state.ledger.add_body(body_of(copy))
+        copy.shared = False
+        state.place(queue, lanes.ACTIVE, copy)
+
+
+async def take_deferred(state: State, command: TakeDeferred) -> list[Delivery]:
+    queue = open_queue(state, command.queue)
+    session = held_session(queue, command.lock)
+    copies = await _deferred(state, queue, command.sequences, command.lock)
+    expired = [copy for copy in copies if state.is_expired(queue, copy)]
+    if expired:
+        # The one refusal that follows a change: asking for the message is what expires it.
+        for copy in expired:
+            state.expire(queue, copy)
+        raise deferred_not_found(expired[0].sequence)
+    await state.ledger.load_bodies(copies)
+    until_ms = 0 if command.consume else lock(state, queue, session, copies)
+    deliveries = deliver(copies, until_ms)
+    for copy in copies:
+        copy.body = None
+        if command.consume:
+            state.finish(queue, copy)
+            queue.partition.outgoing += 1
+    return deliveries
+
+
+async def _deferred(
+    state: State, queue: Queue, sequences: list[int], claim: SessionLock | None
+) -> list[Copy]:
+    found = {
+        copy.sequence: copy
+        for copy in await state.ledger.copies_at(queue.lane(lanes.DEFERRED), sequences)
+        if copy.sequence not in queue.locks and (claim is None or copy.session == claim.session)
+    }
+    for sequence in sequences:
+        if sequence not in found:
+            raise deferred_not_found(sequence)
+    copies = [found[sequence] for sequence in dict.fromkeys(sequences)]
+    if sum([copy.size for copy in copies if copy.payload is None]) > DEFERRED_BYTES_MAX:
+        raise BusError(
+            Fault.OUT_OF_RANGE,
+            f"These messages exceed {DEFERRED_BYTES_MAX >> 20} MB together. Ask for fewer.",
+        )
+    return copies

@@ -1,0 +1,76 @@
+"""Bringing a broker in line with the catalogue.
+
+An entity needs nothing in a store until it is used, so creating one cannot half succeed. What a
+deleted one leaves behind is cleared in the background, also by a store that was away at the time.
+"""
+
+from typing import Final
+
+from trunkline.broker import lanes
+from trunkline.broker.catalogue import Entity
+from trunkline.broker.writer.state import State, forward_target
+
+CLEAR_MAX: Final = 2000
+
+
+def reconcile_all(state: State) -> None:
+    for partition_id in {lanes.partition_of(lane) for lane in state.ledger.tallies}:
+        entity_id = lanes.entity_of(partition_id)
+        if entity_id >= state.catalogue.next_entity_id:
+            raise RuntimeError(f"The store has entity {entity_id}, which the catalogue never had.")
+        if entity_id:
+            _reconcile_partition(state, partition_id, state.catalogue.get(entity_id))
+
+
+def reconcile(state: State, changed: Entity) -> None:
+    """`changed` is the entity as it was or as it is: only its ids and stores are used."""
+    state.routers.pop(changed.root_id, None)
+    entity = state.catalogue.get(changed.id)
+    for index, store in enumerate(changed.stores):
+        partition_id = lanes.partition_id(changed.id, index)
+        if entity is None:  # a topic can have a usage through its subscriptions alone
+            state.usages.pop(partition_id, None)
+        if store == state.index and lanes.first_lane(partition_id) in state.ledger.tallies:
+            _reconcile_partition(state, partition_id, entity)
+
+
+def _reconcile_partition(state: State, partition_id: int, entity: Entity | None) -> None:
+    if entity is None:
+        state.partitions.pop(partition_id, None)
+        for sub_queue in (lanes.MAIN, lanes.DEAD, lanes.TRANSFER_DEAD):
+            if queue := state.queues.pop(lanes.queue_id(partition_id, sub_queue), None):
+                queue.window.close()
+                for session in queue.sessions.values():
+                    session.window.close()
+        state.doomed[partition_id] = None
+        return
+    if partition := state.partitions.get(partition_id):
+        partition.update(entity)
+    description = entity.description
+    if description.forward_to is not None or description.forward_dead_letters_to is not None:
+        for sub_queue in (lanes.MAIN, lanes.DEAD):
+            queue = state.queue(lanes.queue_id(partition_id, sub_queue))
+            if forward_target(queue) is not None:
+                state.forwarding[queue.id] = None
+
+
+async def clear_deleted(state: State) -> None:
+    ledger = state.ledger
+    budget = CLEAR_MAX
+    while state.doomed and budget > 0:
+        partition_id = next(iter(state.doomed))
+        first = lanes.first_lane(partition_id)
+        for lane in range(first, lanes.transfer_lane(partition_id)):
+            copies = await ledger.copies(lane, 0, budget)
+            for copy in copies:
+                ledger.delete(copy)
+            budget -= len(copies)
+            if budget <= 0:
+                return
+        await ledger.read()  # the tallies' last changes go before the tallies do
+        for lane in range(first, first + lanes.LANES_PER_PARTITION):
+            if tally := ledger.tallies.pop(lane, None):
+                tally.usage.size -= tally.size
+        ledger.changes.dropped.append(partition_id)
+        del state.doomed[partition_id]
+        budget -= lanes.LANES_PER_PARTITION

@@ -1,0 +1,10 @@
+"""A namespace in PostgreSQL, on one server or several.
+
+store       a message store, with `rows` for its arguments and `heads` to skip dead rows
+leases      which node owns which store
+catalogue   the entities and keys
+namespace   creating and finding all of these
+schema      migrations, from the numbered SQL files
+connection  the driver, with time-outs and our errors
+dump, load  backup and restore
+"""

@@ -1,0 +1,74 @@
+"""The table of packs: reading bodies from it, and freeing them."""
+
+import json
+from collections.abc import Callable
+from typing import Any, Final
+
+from trunkline.store.rows import runs
+from trunkline.store.sqlite.packs import Pack, missing, read_pack
+
+Query = Callable[[str, Any], list[Any]]
+
+# The packs that hold a range of ids. A pack's key is its last id.
+_HOLDING: Final = """
+    FROM packs WHERE last_body BETWEEN ?1 AND
+        coalesce((SELECT min(last_body) FROM packs WHERE last_body >= ?2), ?2)
+    ORDER BY last_body"""
+_PACKS: Final = f"SELECT last_body, directory, data {_HOLDING}"
+_DIRECTORIES: Final = f"SELECT last_body, directory, length(data) {_HOLDING}"
+_DATA: Final = "SELECT data FROM packs WHERE last_body = ?"
+_SET_DIRECTORY: Final = "UPDATE packs SET directory = ? WHERE last_body = ?"
+_SET_PACK: Final = "UPDATE packs SET directory = ?, data = ? WHERE last_body = ?"
+_DELETE_RANGE: Final = "DELETE FROM packs WHERE last_body BETWEEN ? AND ?"
+_DELETE: Final = "DELETE FROM packs WHERE last_body IN (SELECT value FROM json_each(?))"
+
+
+def read_bodies(query: Query, ids: list[int]) -> dict[int, bytes]:
+    bodies: dict[int, bytes] = {}
+    pack = Pack(0, b"", b"")
+    rows: list[Any] = []
+    for first, last in runs(ids):
+        for body_id in range(first, last + 1):
+            if body_id > pack.last:
+                rows = rows or query(_PACKS, (body_id, last))[::-1]
+                if not rows:
+                    raise missing(body_id)
+                pack = read_pack(*rows.pop())
+            bodies[body_id] = pack.body(body_id)
+    return bodies
+
+
+def free_bodies(query: Query, ids: list[int]) -> None:
+    """An id that no pack has is passed over."""
+    packs: list[Pack] = []
+    sizes: list[int] = []
+    ranges = runs(ids)
+    for first, last in ranges:
+        if packs:
+            packs[-1].free(first, last)
+        if not packs or packs[-1].last < last:
+            start = max(first, packs[-1].last + 1) if packs else first
+            for last_body, directory, size in query(_DIRECTORIES, (start, last)):
+                packs.append(read_pack(last_body, directory, b""))
+                packs[-1].free(first, last)
+                sizes.append(size or 0)
+
+    emptied = []
+    for pack, size in zip(packs, sizes, strict=True):
+        if pack.is_empty():
+            emptied.append(pack.last)
+        else:
+            _keep_rest(query, pack, size)
+    if len(ranges) == 1 and emptied:  # then only the packs at its ends can remain
+        query(_DELETE_RANGE, (emptied[0], emptied[-1]))
+    elif emptied:
+        query(_DELETE, (json.dumps(emptied),))
+
+
+def _keep_rest(query: Query, pack: Pack, size: int) -> None:
+    """A message that stays for long must not hold on to the space of its neighbours."""
+    if 2 * pack.bytes_in_use() >= size:
+        query(_SET_DIRECTORY, (pack.directory, pack.last))
+        return
+    pack.compact(read_pack(pack.last, b"", query(_DATA, (pack.last,))[0][0]).data)
+    query(_SET_PACK, (pack.directory, pack.data, pack.last))
