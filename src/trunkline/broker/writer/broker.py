@@ -26,6 +26,7 @@ _log = logging.getLogger(__name__)
 
 REOPEN_DELAY_S_MIN = 0.05
 REOPEN_DELAY_S_MAX = 2.0
+GATHERING_TURNS_MAX = 16
 
 
 class Broker:
@@ -112,6 +113,7 @@ class Broker:
             while not (self._stopping and self._inbox.is_empty()):
                 if not (self._inbox.is_due() or self._changed or self._stopping):
                     await self._wait_for_work(state)
+                await self._gather()
                 await self._run_batch(state)
         finally:
             unwatch()
@@ -135,6 +137,21 @@ class Broker:
         self._wakeup.clear()
         await self._wakeup.wait()
 
+    async def _gather(self) -> None:
+        """Before a small commit, read on for as long as the sockets have more to give at once.
+
+        Otherwise senders fall into two groups, each of which waits for the other's commit too.
+        """
+        inbox = self._inbox
+        for _ in range(GATHERING_TURNS_MAX):
+            if not inbox.has_a_small_commit_next():
+                return
+            arrivals = inbox.arrivals
+            await asyncio.sleep(0)
+            await asyncio.sleep(0)
+            if inbox.arrivals == arrivals:
+                return
+
     async def _run_batch(self, state: State) -> None:
         batch = self._inbox.next_batch()
         changed, self._changed = self._changed, []
@@ -151,7 +168,7 @@ class Broker:
         if state.events:
             events, state.events = state.events, []
             self._announce(events)
-        if self._inbox.worth_a_pause():
+        if self._inbox.is_busy():
             # Let the replies reach their sockets, so that clients work while the next batch runs.
             await asyncio.sleep(0)
             await asyncio.sleep(0)

@@ -9,8 +9,10 @@ Pending = tuple[Command[Any], asyncio.Future[Any]]
 
 BATCH_COMMANDS_MAX: Final = 1000
 # A completion that nobody waits for may wait this long to share another command's commit.
-UNAWAITED_DELAY_S: Final = 0.002
+UNAWAITED_DELAY_S: Final = 0.005
+# Fewer messages than this cost less than their commit does. More keep the event loop busy.
 _BUSY_MESSAGES_MIN: Final = 64
+_SPLIT_MESSAGES_MIN: Final = 256
 
 
 class Inbox:
@@ -21,6 +23,7 @@ class Inbox:
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.wakeup = asyncio.Event()
+        self.arrivals = 0
         self._loop = loop
         self._early: list[Pending] = []
         self._rest: list[Pending] = []
@@ -28,25 +31,25 @@ class Inbox:
         self._ran_early = False
         self._may_overtake = True
         self._rest_is_due = False
-        self._messages = 0
+        self._messages = 0  # in the sends that wait
+        self._messages_before = 0  # in the last commit
         self._timer: asyncio.TimerHandle | None = None
 
     def add(self, command: Command[Any], future: asyncio.Future[Any]) -> None:
+        self.arrivals += 1
         if isinstance(command, Take) and self._may_overtake:
             self._early.append((command, future))
             self.wakeup.set()
             return
         self._rest.append((command, future))
-        if isinstance(command, Send):
-            self._messages += len(command.messages)
-        elif not (isinstance(command, Settle) and command.verdict is Verdict.COMPLETE):
-            self._may_overtake = False
-        elif not command.awaited:
+        self._messages += _messages_in(command)
+        self._may_overtake = self._may_overtake and _may_be_overtaken(command)
+        if isinstance(command, Settle) and _may_be_overtaken(command) and not command.awaited:
             if self._timer is None:
                 self._timer = self._loop.call_later(UNAWAITED_DELAY_S, self._time_is_up)
-            return
-        self._rest_is_due = True
-        self.wakeup.set()
+        else:
+            self._rest_is_due = True
+            self.wakeup.set()
 
     def is_empty(self) -> bool:
         return not self._early and not self._rest
@@ -54,20 +57,17 @@ class Inbox:
     def is_due(self) -> bool:
         return self._rest_is_due or bool(self._early)
 
-    def worth_a_pause(self) -> bool:
-        """Whether the next batch will keep the event loop busy for long."""
+    def is_busy(self) -> bool:
         return self._messages >= _BUSY_MESSAGES_MIN
 
+    def has_a_small_commit_next(self) -> bool:
+        return self._rest_is_due and not self._takes_are_next() and not self.is_busy()
+
     def next_batch(self) -> list[Pending]:
-        # Takes get every other turn at most, so that no stream of them can hold up the rest.
-        self._ran_early = bool(self._early) and not (self._ran_early and self._rest_is_due)
+        self._ran_early = self._takes_are_next()
         self._running, self._early = self._early, []
         if not self._ran_early:
-            self._running += self._rest[:BATCH_COMMANDS_MAX]
-            del self._rest[:BATCH_COMMANDS_MAX]
-            self._rest_is_due = bool(self._rest)
-            self._may_overtake = not self._rest
-            self._messages = 0
+            self._running += self._next_of_the_rest()
         return self._running
 
     def batch_done(self) -> None:
@@ -78,10 +78,44 @@ class Inbox:
         pending = self._running + self._early + self._rest
         self._running, self._early, self._rest = [], [], []
         self._rest_is_due = False
+        self._messages = 0
         return pending
+
+    def _takes_are_next(self) -> bool:
+        """They get every other turn at most, so that no stream of them can hold up the rest."""
+        return bool(self._early) and not (self._ran_early and self._rest_is_due)
+
+    def _next_of_the_rest(self) -> list[Pending]:
+        """Senders refill one batch while the next commits, which works best if the two are even."""
+        share = max((self._messages + self._messages_before) // 2, _SPLIT_MESSAGES_MIN)
+        count = messages = 0
+        for command, _ in self._rest[:BATCH_COMMANDS_MAX]:
+            if messages >= share and isinstance(command, Send):
+                break
+            count += 1
+            messages += _messages_in(command)
+        batch, self._rest = self._rest[:count], self._rest[count:]
+        self._messages -= messages
+        self._messages_before = messages
+        self._rest_is_due = bool(self._rest)
+        self._may_overtake = all(_may_be_overtaken(command) for command, _ in self._rest)
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+        return batch
 
     def _time_is_up(self) -> None:
         self._timer = None
         if self._rest:
             self._rest_is_due = True
             self.wakeup.set()
+
+
+def _messages_in(command: Command[Any]) -> int:
+    return len(command.messages) if isinstance(command, Send) else 0
+
+
+def _may_be_overtaken(command: Command[Any]) -> bool:
+    if isinstance(command, Settle):
+        return command.verdict is Verdict.COMPLETE
+    return isinstance(command, Send)

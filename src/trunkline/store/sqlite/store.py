@@ -8,6 +8,7 @@ GIL after each one, and after each row that it read.
 import asyncio
 import json
 import sqlite3
+import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -110,7 +111,7 @@ class SqliteStore:
         if is_small and self._small_commit_s <= QUICK_COMMIT_S_MAX:
             took_s = self._commit()
         else:
-            took_s = await asyncio.get_running_loop().run_in_executor(self._thread, self._commit)
+            took_s = await self._commit_in_thread()
         if is_small:
             self._small_commit_s += (took_s - self._small_commit_s) / 8
         if self._room.should_give_back():
@@ -174,9 +175,26 @@ class SqliteStore:
             await asyncio.get_running_loop().run_in_executor(self._thread, self._db.close)
         self._thread.shutdown(wait=False)
 
+    def _commit_in_thread(self) -> asyncio.Future[float]:
+        """Returns once the thread has begun. It needs the GIL for that, which a busy event loop
+        would keep for milliseconds: just the time that the commit should overlap."""
+        begun = threading.Lock()
+
+        def commit() -> float:
+            begun.release()
+            return self._commit()
+
+        begun.acquire()
+        took_s = asyncio.get_running_loop().run_in_executor(self._thread, commit)
+        begun.acquire()
+        return took_s
+
     def _commit(self) -> float:
         began_s = time.monotonic()
-        self._rows("COMMIT")
+        try:
+            self._db.commit()
+        except sqlite3.Error as error:
+            raise files.store_error(self._path, error) from error
         return time.monotonic() - began_s
 
     def _begin(self) -> None:
