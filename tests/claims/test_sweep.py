@@ -115,6 +115,24 @@ async def test_an_extension_that_succeeds_is_never_undone_by_a_sweep(folder):
     assert outcomes == {True, False}
 
 
+def test_an_extension_is_not_misled_by_a_sweep_that_ends_during_its_listing(folder):
+    """A listing is no snapshot: this one shows the payload, and then misses the sweep's notice."""
+    claim_id = read_claim(overdue(folder).check_in(b"x")).id
+    payload = payload_key(claim_id)
+    notice = payload.replace("payload", "sweep-00")
+    folder.put(notice, [])
+    listed = open_store(folder.root)
+
+    def while_the_sweep_deletes(path):
+        yield from (each for each in folder.list(path) if each.key == payload)
+        folder.delete(payload)
+        folder.delete(notice)
+        yield from folder.list(path)
+
+    listed.list = while_the_sweep_deletes
+    assert not Shelf(listed).extend(claim_id, 2**50)
+
+
 def test_a_sweep_that_died_holds_up_an_extension_only_for_a_while(folder):
     claim_id = read_claim(overdue(folder).check_in(b"x")).id
     notice = payload_key(claim_id).replace("payload", "sweep-00")

@@ -78,7 +78,8 @@ class Shelf:
         for key, time_ms in parcel.records.items():
             if time_ms < keep_until_ms:
                 self.store.delete(key)
-        return parcel.has_payload
+        # A listing is no snapshot: a sweep may have finished between the payload and its notice.
+        return parcel.has_payload and self.parcel(claim_id).has_payload
 
     def consume(self, claim_id: str, queue: str) -> None:
         self.store.put(f"{_FOLDER}/{claim_id}/consumed", [queue.encode()])
