@@ -2,10 +2,12 @@
 
 import sqlite3
 from contextlib import closing
+from random import Random
 
 import pytest
 
 from tests.store.records import changes, copy
+from trunkline.broker.records import Tally
 from trunkline.broker.storage import StoreDamaged
 from trunkline.store.sqlite import files as sqlite_files
 from trunkline.store.sqlite.packs import Pack, pack
@@ -31,9 +33,13 @@ def whole_in(damaged):
     return sum(map(is_whole, range(damaged.first, damaged.last + 1)))
 
 
-async def test_a_message_that_stays_does_not_keep_the_space_of_its_neighbours(tmp_path):
-    path = tmp_path / "store.db"
-    sqlite_files.create(path, "incarnation", 0)
+@pytest.fixture
+def path(tmp_path):
+    sqlite_files.create(tmp_path / "store.db", "incarnation", 0)
+    return tmp_path / "store.db"
+
+
+async def test_a_message_that_stays_does_not_keep_the_space_of_its_neighbours(path):
     store = await SqliteStore.open(path, "incarnation", 0)
     await store.commit(changes(bodies=BODIES, added=COPIES))
     for number in range(2, 61):
@@ -69,3 +75,54 @@ def test_any_flipped_bit_in_a_record_or_its_key_shows(attributes):
     for row in [*rows, (16, 5, None), ("16", 5, record)]:
         with pytest.raises(StoreDamaged):
             copy_from(row)
+
+
+async def test_small_messages_that_stay_do_not_keep_a_page_each(path):
+    ids = range(1, 6401)
+    store = await SqliteStore.open(path, "incarnation", 0)
+    bodies = [(number, bytes(100)) for number in ids]
+    await store.commit(changes(bodies=bodies, added=[copy(16, n, n) for n in ids]))
+    await store.commit(changes(removed={16: list(ids)}))
+    await store.commit(changes(freed=[number for number in ids if number % 64 != 30]))
+    assert await store.bodies(ids[29::64]) == dict(bodies[29::64])
+    await store.close()
+    with closing(sqlite3.connect(path)) as db:
+        [(pages, free)] = db.execute("SELECT * FROM pragma_page_count, pragma_freelist_count")
+    assert pages - free < 30  # the empty tables and indexes have one each
+
+
+@pytest.mark.parametrize("damage", ["UPDATE packs SET last_body = 28", "DELETE FROM packs"])
+async def test_the_ids_of_a_pack_that_damage_hides_are_not_used_again(path, damage):
+    store = await SqliteStore.open(path, "incarnation", 0)
+    await store.commit(changes(bodies=BODIES, added=COPIES, tallies=[Tally(16, 60)]))
+    await store.close()
+    with closing(sqlite3.connect(path)) as db, db:
+        db.execute(damage)
+    store = await SqliteStore.open(path, "incarnation", 0)
+    assert (await store.summary()).last_body_id == 60
+    await store.close()
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_bodies_stay_whole_whatever_is_freed_around_them(path, seed):
+    random, kept = Random(seed), {}
+    for _ in range(10):
+        store = await SqliteStore.open(path, "incarnation", 0)
+        last = (await store.summary()).last_body_id
+        assert last >= max(kept, default=0)
+        for _ in range(6):
+            ids = range(last + 1, last + random.randrange(2, 100))
+            last = ids[-1]
+            bodies = [(n, random.randbytes(random.choice([0, 50, 3000]))) for n in ids]
+            kept.update(bodies)
+            start, share = random.randrange(len(kept) + 1), random.choice([0.3, 0.9, 1])
+            freed = [n for n in list(kept)[start : start + 150] if random.random() < share]
+            added = [copy(16, n, n) for n in ids]
+            await store.commit(changes(bodies=bodies, added=added, freed=freed))
+            await store.commit(changes(removed={16: list(ids)}))
+            for number in freed:
+                del kept[number]
+                with pytest.raises(StoreDamaged, match="missing"):
+                    await store.bodies([number])
+            assert await store.bodies(list(kept)) == kept
+        await store.close()

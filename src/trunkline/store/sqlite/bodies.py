@@ -17,8 +17,8 @@ _HOLDING: Final = """
 _PACKS: Final = f"SELECT last_body, directory, data {_HOLDING}"
 _DIRECTORIES: Final = f"SELECT last_body, directory, length(data) {_HOLDING}"
 _DATA: Final = "SELECT data FROM packs WHERE last_body = ?"
+ADD_PACK: Final = "INSERT INTO packs VALUES (?, ?, ?)"
 _SET_DIRECTORY: Final = "UPDATE packs SET directory = ? WHERE last_body = ?"
-_SET_PACK: Final = "UPDATE packs SET directory = ?, data = ? WHERE last_body = ?"
 _DELETE_RANGE: Final = "DELETE FROM packs WHERE last_body BETWEEN ? AND ?"
 _DELETE: Final = "DELETE FROM packs WHERE last_body IN (SELECT value FROM json_each(?))"
 
@@ -70,5 +70,8 @@ def _keep_rest(query: Query, pack: Pack, size: int) -> None:
     if 2 * pack.bytes_in_use() >= size:
         query(_SET_DIRECTORY, (pack.directory, pack.last))
         return
-    pack.compact(read_pack(pack.last, b"", query(_DATA, (pack.last,))[0][0]).data)
-    query(_SET_PACK, (pack.directory, pack.data, pack.last))
+    data = read_pack(pack.last, b"", query(_DATA, (pack.last,))[0][0]).data
+    # SQLite merges pages after a DELETE, but not after an UPDATE that shrinks a row.
+    query(_DELETE_RANGE, (pack.last, pack.last))
+    pack.compact(data)
+    query(ADD_PACK, (pack.last, pack.directory, pack.data))

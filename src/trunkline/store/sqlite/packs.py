@@ -5,7 +5,8 @@ lies in pages of its own, which SQLite frees without writing them.
 
 A pack is its bodies one after another, and a directory with an entry for each id from its first
 to its last. An entry is where the body starts and ends, and its checksum, or zeros once it is
-freed. So damage costs only the bodies that it touches.
+freed. So a changed byte in either costs one body. Damage to SQLite's own record of the row, such
+as its key or a link between its pages, costs the pack.
 """
 
 import struct
@@ -60,6 +61,7 @@ class Pack:
 
     def compact(self, data: bytes) -> None:
         """Keep of `data` what is in use. The checksums stay, so that damage still shows."""
+        self._drop_freed_ends()
         entries = []
         bodies = []
         size = 0
@@ -70,6 +72,14 @@ class Pack:
             size = end
         self.directory = b"".join(entries)
         self.data = b"".join(bodies)
+
+    def _drop_freed_ends(self) -> None:
+        length = len(self.directory)
+        before = (length - len(self.directory.lstrip(b"\0"))) // _ENTRY_BYTES
+        after = (length - len(self.directory.rstrip(b"\0"))) // _ENTRY_BYTES
+        self.directory = self.directory[before * _ENTRY_BYTES : length - after * _ENTRY_BYTES]
+        self.first += before
+        self.last -= after
 
     def _entries(self) -> list[tuple[int, int, int]]:
         return list(struct.iter_unpack("<3I", self.directory))

@@ -7,7 +7,7 @@ from typing import Any, Final
 from trunkline.broker import lanes
 from trunkline.broker.records import Changes, Copy
 from trunkline.store.rows import runs
-from trunkline.store.sqlite.bodies import Query, free_bodies
+from trunkline.store.sqlite.bodies import ADD_PACK, Query, free_bodies
 from trunkline.store.sqlite.checksums import sealed
 from trunkline.store.sqlite.packs import pack
 from trunkline.store.sqlite.records import record_of
@@ -17,7 +17,6 @@ _ROW_COUNTS: Final = (256, 64, 16, 8, 4, 2, 1)
 _ROW_BYTES: Final = 128
 
 # OR FAIL spares SQLite the means to undo one statement. We give up the whole transaction.
-_ADD_PACK: Final = "INSERT INTO packs VALUES (?, ?, ?)"
 _ADD_PLAIN_COPIES: Final = "INSERT OR FAIL INTO copies (lane, sequence, record)"
 _ADD_COPIES: Final = "INSERT OR FAIL INTO copies"
 _SET_TALLIES: Final = "REPLACE INTO tallies"
@@ -52,7 +51,7 @@ def apply(query: Query, changes: Changes) -> None:
             bodies = [body for body in bodies if body[0] not in freed]
     if bodies:
         for row in pack(bodies, changes.added):
-            query(_ADD_PACK, row)
+            query(ADD_PACK, row)
     _add_copies(query, changes.added)
     if changes.freed_shared:
         unshared = query(_UNSHARED, (json.dumps(changes.freed_shared),))
