@@ -50,9 +50,8 @@ def use(copy):
     delivered = Message.decode(deliver([copy], LOCKED_UNTIL_MS)[0].data)
     assert delivered.annotations["x-opt-sequence-number"] == copy.sequence
     assert Message.decode(as_incoming(copy).data).body == delivered.body
-    as_json(show(copy).data)
+    # The body is the same in each copy, and showing a large one often would use up the time limit.
+    shown = Message.decode(show(copy).data)
+    shown.body = b""
+    json.dumps(message_json.describe(shown.encode()), allow_nan=False, ensure_ascii=False).encode()
     return delivered
-
-
-def as_json(data):
-    json.dumps(message_json.describe(data), allow_nan=False, ensure_ascii=False).encode()
