@@ -155,7 +155,7 @@ def _serve(handler, reads, random):
         if not frame.startswith(b"AMQP"):
             assert int.from_bytes(frame[:4]) == len(frame) <= server.output.frame_bytes_max
             if frame != frames.EMPTY_FRAME:
-                decode(frame, 8)
+                decode(frame, 11)  # past the descriptor, as the engine counts nesting
     assert len(handler.named("close")) == 1
     assert Counter(link for link, _ in handler.named("end")) == Counter(handler.links)
     assert server.link_count == server.partial_bytes == server.unsettled_count == 0
