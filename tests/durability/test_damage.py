@@ -16,6 +16,7 @@ from tests.backup.tools import damage_in
 from tests.remote.support import take
 from tests.support.server import run_trunkline
 from trunkline.backup.parts import BackupError
+from trunkline.broker.operations.gauges import read_gauges
 from trunkline.cli.errors import CommandError
 from trunkline.servicebus.errors import BusError
 
@@ -92,6 +93,7 @@ async def survive(good, folder, index):
     return damage
 
 
+@pytest.mark.timeout(240 + 10 * FLIPS)
 async def test_no_flipped_bit_is_delivered_and_every_loss_is_named(good, tmp_path):
     for seed in range(FLIPS):
         random = Random(seed)
@@ -138,6 +140,16 @@ async def test_a_damaged_store_is_named_once_and_stays_closed(folder, caplog):
     events = [each for each in caplog.records if each.message.startswith("store.")]
     assert [(each.message, each.store) for each in events] == [("store.failed", index)]
     assert "trunkline check" in events[0].reason
+
+
+async def test_measuring_a_queue_whose_rows_vanished_does_not_stop_its_store(good, folder):
+    (index,) = good.stores["orders"]
+    with closing(sqlite3.connect(folder / f"store-{index}.db")) as db, db:
+        db.execute("DELETE FROM copies")
+    async with serving(folder) as client:
+        namespace = client.node.namespace
+        [reading] = await read_gauges(namespace, [namespace.find("orders")])
+    assert reading.complete and reading.levels.active and not reading.levels.oldest_ms
 
 
 async def test_a_damaged_large_body_is_not_delivered_and_not_salvaged(good, folder, tmp_path):

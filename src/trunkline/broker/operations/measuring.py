@@ -60,6 +60,7 @@ async def _oldest_ms(state: State, partition: Partition, active: int) -> int:
         heads = []
         for lane in lanes_of(partition.id, Standing.ACTIVE):
             heads += await state.ledger.copies(lane, 0, 1)
-        partition.oldest_ms = min(copy.enqueued_ms for copy in heads)
+        # There are none if damage has made rows vanish, which `check` reports.
+        partition.oldest_ms = min((copy.enqueued_ms for copy in heads), default=0)
         partition.oldest_signature = signature
     return partition.oldest_ms
