@@ -29,7 +29,7 @@ class Inbox:
         self._rest: list[Pending] = []
         self._running: list[Pending] = []
         self._ran_early = False
-        self._may_overtake = True
+        self._barriers = 0  # waiting commands that a Take must not overtake
         self._rest_is_due = False
         self._messages = 0  # in the sends that wait
         self._messages_before = 0  # in the last commit
@@ -37,13 +37,13 @@ class Inbox:
 
     def add(self, command: Command[Any], future: asyncio.Future[Any]) -> None:
         self.arrivals += 1
-        if isinstance(command, Take) and self._may_overtake:
+        if isinstance(command, Take) and not self._barriers:
             self._early.append((command, future))
             self.wakeup.set()
             return
         self._rest.append((command, future))
         self._messages += _messages_in(command)
-        self._may_overtake = self._may_overtake and _may_be_overtaken(command)
+        self._barriers += not _may_be_overtaken(command)
         if isinstance(command, Settle) and _may_be_overtaken(command) and not command.awaited:
             if self._timer is None:
                 self._timer = self._loop.call_later(UNAWAITED_DELAY_S, self._time_is_up)
@@ -78,7 +78,7 @@ class Inbox:
         pending = self._running + self._early + self._rest
         self._running, self._early, self._rest = [], [], []
         self._rest_is_due = False
-        self._messages = 0
+        self._messages = self._barriers = 0
         return pending
 
     def _takes_are_next(self) -> bool:
@@ -94,11 +94,12 @@ class Inbox:
                 break
             count += 1
             messages += _messages_in(command)
-        batch, self._rest = self._rest[:count], self._rest[count:]
+            self._barriers -= not _may_be_overtaken(command)
+        batch = self._rest[:count]
+        del self._rest[:count]
         self._messages -= messages
         self._messages_before = messages
         self._rest_is_due = bool(self._rest)
-        self._may_overtake = all(_may_be_overtaken(command) for command, _ in self._rest)
         if self._timer is not None:
             self._timer.cancel()
             self._timer = None
