@@ -291,3 +291,16 @@ async def test_a_damaged_body_is_never_delivered_and_other_stores_serve_on(bus):
         await bus.take("q")
     await bus.send("other", "fine")
     assert texts(await bus.take("other")) == ["fine"]
+
+
+async def test_a_body_that_damage_hides_is_not_replaced_by_a_later_one(bus):
+    [store] = (await bus.queue("q")).stores
+    await bus.send("q", "pay 100")
+    await bus.stop()
+    with sqlite3.connect(bus.folder / f"store-{store}.db") as db:
+        db.execute("DELETE FROM packs")
+    db.close()
+    await bus.start()
+    await bus.send("q", "pay 900")
+    with refused(Fault.BUSY):
+        await bus.take("q")

@@ -7,7 +7,6 @@ from random import Random
 import pytest
 
 from tests.store.records import changes, copy
-from trunkline.broker.records import Tally
 from trunkline.broker.storage import StoreDamaged
 from trunkline.store.sqlite import files as sqlite_files
 from trunkline.store.sqlite.packs import Pack, pack
@@ -89,18 +88,6 @@ async def test_small_messages_that_stay_do_not_keep_a_page_each(path):
     with closing(sqlite3.connect(path)) as db:
         [(pages, free)] = db.execute("SELECT * FROM pragma_page_count, pragma_freelist_count")
     assert pages - free < 30  # the empty tables and indexes have one each
-
-
-@pytest.mark.parametrize("damage", ["UPDATE packs SET last_body = 28", "DELETE FROM packs"])
-async def test_the_ids_of_a_pack_that_damage_hides_are_not_used_again(path, damage):
-    store = await SqliteStore.open(path, "incarnation", 0)
-    await store.commit(changes(bodies=BODIES, added=COPIES, tallies=[Tally(16, 60)]))
-    await store.close()
-    with closing(sqlite3.connect(path)) as db, db:
-        db.execute(damage)
-    store = await SqliteStore.open(path, "incarnation", 0)
-    assert (await store.summary()).last_body_id == 60
-    await store.close()
 
 
 @pytest.mark.parametrize("seed", range(3))

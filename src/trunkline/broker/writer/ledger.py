@@ -10,10 +10,13 @@ from trunkline.broker.records import ABSENT, PENDING, STORED, Changes, Copy, Tal
 from trunkline.broker.storage import Store, Summary
 
 NEVER: Final = 1 << 61
+_BODIES_PER_MS_MAX: Final = 1000
 
 
 class Ledger:
-    def __init__(self, store: Store, summary: Summary, usage_of: Callable[[int], Usage]) -> None:
+    def __init__(
+        self, store: Store, summary: Summary, usage_of: Callable[[int], Usage], now_ms: int
+    ) -> None:
         self.store = store
         self.changes = Changes()
         self.tallies: dict[int, Tally] = {}
@@ -21,7 +24,9 @@ class Ledger:
         self.next_forget_ms = 0
         self.payloads_released: list[str] = []
         self._usage_of = usage_of
-        self._last_body_id = summary.last_body_id
+        # Damage can hide the newest bodies. If their ids were used again, their messages would be
+        # delivered with other messages' bodies. So ids also stay ahead of all earlier brokers'.
+        self._last_body_id = max(summary.last_body_id, now_ms * _BODIES_PER_MS_MAX)
         for tally in summary.tallies:
             self._adopt(tally)
 

@@ -52,7 +52,7 @@ class State:
         self.marks = summary.marks
         self.payloads_released: dict[str, int] = {}  # when, oldest first
         self.payloads_known_since_ms = now_ms
-        self.ledger = Ledger(store, summary, self._usage_of)
+        self.ledger = Ledger(store, summary, self._usage_of, now_ms)
 
     def find_partition(self, partition_id: int) -> Partition | None:
         partition = self.partitions.get(partition_id)

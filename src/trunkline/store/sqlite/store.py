@@ -21,7 +21,7 @@ from trunkline.broker.storage import Summary
 from trunkline.store.sqlite import files
 from trunkline.store.sqlite.bodies import read_bodies
 from trunkline.store.sqlite.checksums import verified
-from trunkline.store.sqlite.records import copy_from, is_whole
+from trunkline.store.sqlite.records import copy_from
 from trunkline.store.sqlite.room import Room
 from trunkline.store.sqlite.writes import apply, size_of
 
@@ -41,8 +41,6 @@ _RECORDS = "SELECT lane, sequence, record FROM copies"
 _COPIES = f"{_RECORDS} WHERE lane = ? AND sequence > ? ORDER BY sequence LIMIT ?"
 _SESSION_COPIES = f"""{_RECORDS} INDEXED BY copies_by_session
     WHERE lane = ? AND session = ? AND sequence > ? ORDER BY sequence LIMIT ?"""
-_LAST_COPIES = f"""{_RECORDS} WHERE (lane, sequence) IN
-    (SELECT lane, (SELECT max(sequence) FROM copies WHERE lane = t.lane) FROM tallies t)"""
 _COPIES_AT = f"{_RECORDS} WHERE lane = ? AND sequence IN {_LIST} ORDER BY sequence"
 _COPIES_FROM = f"{_RECORDS} WHERE origin IN {_LIST} AND origin IS NOT NULL"
 _DUE = f"""{_RECORDS} INDEXED BY copies_by_due
@@ -97,7 +95,7 @@ class SqliteStore:
     async def summary(self) -> Summary:
         tallies = [Tally(*row[:-1]) for row in verified(self._rows(_TALLIES), "a count")]
         marks = {row[0]: row[1] for row in verified(self._rows(_MARKS), "a transfer")}
-        return Summary(tallies, self._last_body_id(), marks)
+        return Summary(tallies, self._value(_LAST_BODY), marks)
 
     async def write(self, changes: Changes) -> None:
         self._begin()
@@ -176,13 +174,6 @@ class SqliteStore:
         with suppress(sqlite3.Error):
             await asyncio.get_running_loop().run_in_executor(self._thread, self._db.close)
         self._thread.shutdown(wait=False)
-
-    def _last_body_id(self) -> int:
-        """Damage can hide the newest packs. If their ids were used again, their messages would be
-        delivered with other messages' bodies. So the newest copy of each lane is asked too."""
-        ids = [copy_from(row).body_id for row in self._rows(_LAST_COPIES) if is_whole(row)]
-        stored: int = self._value(_LAST_BODY)
-        return max([stored, *ids])
 
     def _commit_in_thread(self) -> asyncio.Future[float]:
         """Returns once the thread has begun. It needs the GIL for that, which a busy event loop
