@@ -92,7 +92,7 @@ def _timed_check(target, data):
         target.check(data)
     finally:
         left_s, _ = signal.setitimer(signal.ITIMER_PROF, 0)
-    return INPUT_CPU_S_MAX - left_s
+    return max(0, INPUT_CPU_S_MAX - left_s)  # the kernel rounds the timer up
 
 
 def _guide(run, seeds, corpus):
