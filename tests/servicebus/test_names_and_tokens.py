@@ -96,6 +96,7 @@ def test_a_connection_string_as_people_paste_it():
         "Endpoint=sb://h;SharedAccessKey=s3cret",
         "Endpoint=sb://h:s3cret;SharedAccessKeyName=n;SharedAccessKey=k",
         "Endpoint=sb://h",
+        "Endpoint=[::1%@25]:5672;SharedAccessKeyName=n;SharedAccessKey=s3cret",
         "Endpoint=sb://h /;SharedAccessKeyName=n;SharedAccessKey=s3cret",
         "Endpoint=sb://\u2028/;SharedAccessKeyName=n;SharedAccessKey=s3cret",
         # What Python makes of an environment variable that is not UTF-8.

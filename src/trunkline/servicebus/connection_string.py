@@ -1,5 +1,6 @@
 """Connection strings: where a namespace is, and the key or token that opens it."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Self
 from urllib.parse import urlsplit
@@ -10,6 +11,9 @@ from trunkline.servicebus.sas import make_token
 ROOT_KEY_NAME = "RootManageSharedAccessKey"
 AMQP_PORT = 5672
 AMQPS_PORT = 5671
+
+# urlsplit also lets by a user, spaces, and text around the brackets of an IPv6 address.
+_HOST_AND_PORT = re.compile(r"[^ @\[\]]+|\[[^ @\[\]]+\](:[0-9]*)?")
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ class ConnectionString:
             host, port = url.hostname, url.port
         except ValueError:
             raise _invalid("its Endpoint must have the form sb://host[:port]") from None
-        if not host or " " in host:
+        if not host or not _HOST_AND_PORT.fullmatch(url.netloc):
             raise _invalid("it needs Endpoint=sb://host[:port]")
         parsed = cls(
             host,
