@@ -77,7 +77,7 @@ async def test_paused_reading_holds_input_back():
 
 async def test_a_turns_replies_share_one_write_unless_they_are_many():
     protocol = AmqpProtocol(Recorder(), SaslServer(), Open("server"), Limits())
-    transport = Mock(**{"is_closing.return_value": False})
+    transport = Mock(**{"is_closing.return_value": False, "write.return_value": None})
     protocol.connection_made(transport)
     for data in OPENING, BEGIN, flow_frame(echo=True):
         protocol.data_received(data)
