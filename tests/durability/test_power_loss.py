@@ -15,12 +15,12 @@ CUTS = int(os.environ.get("POWER_CUTS", "10"))
 # Each takes one sync out of the product, as it starts.
 PLANTED = {
     "lost plain": """
-from trunkline.store import sqlite_files
-def connect(*arguments, connect=sqlite_files.connect):
+from trunkline.store.sqlite import files
+def connect(*arguments, connect=files.connect):
     db = connect(*arguments)
     db.execute("PRAGMA synchronous = NORMAL")
     return db
-sqlite_files.connect = connect
+files.connect = connect
 """,
     "damage: The body": """
 import os
