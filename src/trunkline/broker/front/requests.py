@@ -132,16 +132,14 @@ class Requests:
         return [ends[token] for token in tokens]
 
     def lock_session(self, session: str) -> asyncio.Future[SessionLock]:
-        index = self.index_of_session(session)
-        return self._namespace.submit(self._entity, index, LockSession(self.queue(index), session))
+        queue = self.queue(self.index_of_session(session))
+        return self._to_session(session, LockSession(queue, session))
 
     async def renew_session(self, lock: SessionLock) -> int:
-        index = self.index_of_session(lock.session)
-        return await self._namespace.submit(self._entity, index, RenewSession(lock))
+        return await self._to_session(lock.session, RenewSession(lock))
 
     async def session_state(self, lock: SessionLock) -> bytes | None:
-        index = self.index_of_session(lock.session)
-        return await self._namespace.submit(self._entity, index, GetSessionState(lock))
+        return await self._to_session(lock.session, GetSessionState(lock))
 
     async def set_session_state(self, lock: SessionLock, state: bytes | None) -> None:
         size_max = min(self._message_bytes_max(), REPLY_BYTES_MAX)
@@ -190,6 +188,9 @@ class Requests:
         check_messages(self._entity, messages, self._message_bytes_max())
         key = common_key(self._entity, messages)
         return self._namespace.placement.index(self._entity, key), key
+
+    def _to_session(self, session: str, command: Command[T]) -> asyncio.Future[T]:
+        return self._namespace.submit(self._entity, self.index_of_session(session), command)
 
     async def _step(self, index: int, step: Step, key: str | None = None) -> object:
         if self._transaction is not None:

@@ -146,10 +146,9 @@ class Broker:
         for _ in range(GATHERING_TURNS_MAX):
             if not inbox.has_a_small_commit_next():
                 return
-            arrivals = inbox.arrivals
-            await asyncio.sleep(0)
-            await asyncio.sleep(0)
-            if inbox.arrivals == arrivals:
+            waiting = inbox.waiting()
+            await _serve_sockets()
+            if inbox.waiting() == waiting:
                 return
 
     async def _run_batch(self, state: State) -> None:
@@ -170,8 +169,7 @@ class Broker:
             self._announce(events)
         if self._inbox.is_busy():
             # Let the replies reach their sockets, so that clients work while the next batch runs.
-            await asyncio.sleep(0)
-            await asyncio.sleep(0)
+            await _serve_sockets()
 
     def _ring(self) -> None:
         self._alarm = None
@@ -208,3 +206,9 @@ class Broker:
                 "store.failed", extra={"store": self.index, "reason": str(error)}, exc_info=is_bug
             )
         self.last_error = str(error)
+
+
+async def _serve_sockets() -> None:
+    """Two turns of the event loop: one for the replies' callbacks, and one for their writes."""
+    await asyncio.sleep(0)
+    await asyncio.sleep(0)

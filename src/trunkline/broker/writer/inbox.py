@@ -23,7 +23,6 @@ class Inbox:
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.wakeup = asyncio.Event()
-        self.arrivals = 0
         self._loop = loop
         self._early: list[Pending] = []
         self._rest: list[Pending] = []
@@ -36,7 +35,6 @@ class Inbox:
         self._timer: asyncio.TimerHandle | None = None
 
     def add(self, command: Command[Any], future: asyncio.Future[Any]) -> None:
-        self.arrivals += 1
         if isinstance(command, Take) and not self._barriers:
             self._early.append((command, future))
             self.wakeup.set()
@@ -51,8 +49,11 @@ class Inbox:
             self._rest_is_due = True
             self.wakeup.set()
 
+    def waiting(self) -> int:
+        return len(self._early) + len(self._rest)
+
     def is_empty(self) -> bool:
-        return not self._early and not self._rest
+        return not self.waiting()
 
     def is_due(self) -> bool:
         return self._rest_is_due or bool(self._early)
