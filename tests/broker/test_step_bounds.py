@@ -8,6 +8,7 @@ from tests.broker.bus import decoded, message, texts
 from tests.broker.conftest import refused
 from tests.support.waiting import eventually
 from trunkline.broker import loop as broker
+from trunkline.broker.budget import LANE_WORK
 from trunkline.model.commands import RenewSession, SessionLost, Verdict
 from trunkline.routing import transaction as transactions
 from trunkline.routing.transaction import Transaction
@@ -96,3 +97,14 @@ async def test_large_session_states_are_read_a_few_in_a_step(bus, steps):
     steps.clear()
     await asyncio.gather(*[bus.at("q").session_state(lock) for _ in range(100)])
     assert len(steps) >= 4
+
+
+async def test_a_commit_writes_to_only_so_many_subscriptions(bus, steps, monkeypatch):
+    await bus.topic("t")
+    paths = await asyncio.gather(*[bus.subscription("t", f"s{number}") for number in range(200)])
+    await bus.send("t", "first")
+    monkeypatch.setattr(broker, "STEP_WORK", 1000)
+    steps.clear()
+    await bus.send("t", "second")
+    await bus.until(paths[-1], active=2)
+    assert len(steps) >= 200 * LANE_WORK // 1000

@@ -15,7 +15,7 @@ from bisect import bisect_left
 from typing import Final
 
 from trunkline.amqp.message import Message
-from trunkline.broker.budget import COPY_WORK, Postponed, first_within
+from trunkline.broker.budget import COPY_WORK, LANE_WORK, Postponed, first_within
 from trunkline.broker.duplicates import DuplicateHistory
 from trunkline.broker.enqueueing import message_of, waiting_copy
 from trunkline.broker.queues import Partition
@@ -30,7 +30,8 @@ from trunkline.rules import Facts, Match, Router, cursor_at, subscription_at
 
 # Publications advance side by side, each by this much work at a time. A subscription then gets
 # many copies in one commit, and they share its pages in the store.
-_PIECE_WORK: Final = 200
+_PIECE_WORK: Final = 1000
+_MATCH_WORK_MAX: Final = COPY_WORK + LANE_WORK
 _ABREAST_MAX: Final = 64
 _ABREAST_BYTES_MAX: Final = 256 << 10
 _END: Final = 1 << 60  # a cursor that has passed every subscription
@@ -103,7 +104,7 @@ def route(
     everyone = router.unconditional
     if everyone is not None:
         start = bisect_left(everyone, subscription_at(cursor))
-        end = start + max(work // COPY_WORK, 1)
+        end = start + max(work // _MATCH_WORK_MAX, 1)
         matches = [Match(subscription) for subscription in everyone[start:end]]
         return matches, cursor_at(everyone[end]) if end < len(everyone) else None
     decoded = Message.decode(message.data)
@@ -113,8 +114,8 @@ def route(
     facts = Facts(
         decoded, sequence, enqueued_ms, message.size, ttl_ms=ttl_ms, property_bytes=property_bytes
     )
-    # The cheapest rule costs about half of what its copy does.
-    routed = router.route_from(facts, cursor, work // 3)
+    # The cheapest rule costs about a tenth of what its copy may.
+    routed = router.route_from(facts, cursor, work // 10)
     state.budget.spent += routed.work
     return routed.matches, routed.resume
 

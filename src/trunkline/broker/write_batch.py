@@ -9,7 +9,7 @@ from collections.abc import Callable
 from random import Random
 from typing import Final
 
-from trunkline.broker.budget import BYTES_PER_WORK, COPY_WORK, QUERY_WORK, Budget
+from trunkline.broker.budget import BYTES_PER_WORK, COPY_WORK, LANE_WORK, QUERY_WORK, Budget
 from trunkline.model import lanes
 from trunkline.model.records import ABSENT, PENDING, STORED, Changes, Copy, LaneTotals, Usage
 from trunkline.model.store import Store, Summary
@@ -86,6 +86,7 @@ class WriteBatch:
     def touch(self, totals: LaneTotals) -> None:
         if not totals.changed:
             totals.changed = True
+            self.budget.spent += LANE_WORK
             self.changes.totals.append(totals)
 
     def add_body(self, data: bytes) -> int:
