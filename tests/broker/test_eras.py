@@ -16,9 +16,11 @@ from trunkline.model.commands import (
     AckTransfers,
     Consume,
     ReadTransfers,
+    Reserve,
     Restore,
     Send,
     Take,
+    Transact,
     Verdict,
 )
 from trunkline.servicebus.errors import BusError, Fault
@@ -169,6 +171,37 @@ async def test_a_restored_copy_is_not_judged_by_a_watermark_that_passed_it(bus):
     assert (await stamps(bus, "q"))[1][0].watermark == 2
     await submit(bus, "q", Restore(queue, consumed.items))
     assert (await stamps(bus, "q"))[1][0].era == 0
+
+
+async def test_giving_back_after_the_store_went_back_doubles_and_displaces_nothing(bus):
+    await bus.queue("q")
+    await bus.send("q", "old")
+    put_back = await snapshot(bus, "q")
+    await bus.send("q", "reused", "ahead")
+    queue = bus.at("q").queue(0)
+    consumed = await submit(bus, "q", Consume(queue, 3))
+    await put_back()
+    await bus.advance(1)
+    await bus.send("q", "new")
+    await submit(bus, "q", Restore(queue, consumed.items))
+    await bus.send("q", "newer")
+    assert texts(await bus.take("q")) == ["old", "new", "reused", "ahead", "newer"]
+
+
+@pytest.mark.parametrize("is_reused", [False, True])
+async def test_a_number_reserved_before_the_store_went_back_is_refused(bus, is_reused):
+    await bus.queue("q")
+    put_back = await snapshot(bus, "q")
+    partition = lanes.partition_of_queue(bus.at("q").queue(0))
+    later = [message("later", at_ms=bus.clock.now_ms() + 60_000)]
+    reserved = await submit(bus, "q", Reserve(partition, 1))
+    await put_back()
+    if is_reused:
+        await bus.at("q").schedule(later)
+    with pytest.raises(BusError):
+        await submit(bus, "q", Transact([Send(partition, later, True, reserved)], True))
+    await bus.at("q").schedule(later)
+    assert (await bus.counts("q")).scheduled == 1 + is_reused
 
 
 async def test_the_rows_of_eras_are_bounded_and_go_with_their_entity(bus, monkeypatch):

@@ -66,6 +66,19 @@ async def publication_of(state: State, subscription: Partition, number: int) -> 
     return publication_origin(prefix, eras.of(number), number)
 
 
+async def in_use(state: State, partition: Partition, lent: list[int]) -> dict[int, int]:
+    """Those of the lent numbers that cannot be stored, because the store has gone back since.
+
+    Each comes with the body id of the copy that has it, or 0 if it is yet to be given again.
+    """
+    last = partition.totals.last_sequence
+    found = {sequence: 0 for sequence in lent if sequence & lanes.NUMBER_MASK > last}
+    for lane in range(lanes.first_lane(partition.id), lanes.transfer_lane(partition.id)):
+        for copy in await state.batch.copies_at(lane, lent):
+            found[copy.sequence] = copy.body_id
+    return found
+
+
 async def _lowest(state: State, among: list[int]) -> int:
     """The lowest sequence number in these lanes, locked or not. 0 if they are empty."""
     heads = [copy.sequence for lane in among for copy in await state.batch.copies(lane, 0, 1)]

@@ -1,7 +1,7 @@
 """Handing out the first messages of a queue or session: under a lock, or deleted."""
 
 from trunkline.broker.budget import first_within
-from trunkline.broker.eras import stamp
+from trunkline.broker.eras import in_use, stamp
 from trunkline.broker.expiry import expire, is_expired
 from trunkline.broker.lifecycle import delete_copy, place
 from trunkline.broker.message_locks import enter_term, lock, locks_left
@@ -58,7 +58,12 @@ async def consume(state: State, command: Consume) -> Offer[Copy]:
 
 async def restore(state: State, command: Restore) -> None:
     queue = state.queue(command.queue)
+    taken = await in_use(state, queue.partition, [copy.sequence for copy in command.copies])
     for copy in command.copies:
+        if copy.sequence in taken:
+            if taken[copy.sequence] == copy.body_id:
+                continue  # the store went back to before it was deleted
+            copy.sequence = state.next_sequence(queue.partition)
         copy.body_id = state.batch.add_body(body_of(copy))
         copy.shared = False
         edits = Edits.decode(copy.edits)

@@ -1,12 +1,14 @@
 """A transaction's commands, all in one store: each is checked, and only then is each applied."""
 
 from trunkline.broker.duplicates import check_repeated_ids
+from trunkline.broker.eras import in_use
 from trunkline.broker.scheduling import apply_cancel, check_cancel
 from trunkline.broker.send import admit, apply_send, check_send
 from trunkline.broker.sessions import apply_session_state, check_session_state
 from trunkline.broker.settle import apply_settle, check_settle
 from trunkline.broker.state import State
 from trunkline.model.commands import Cancel, Send, Settle, Transact
+from trunkline.model.refusals import store_unavailable
 
 
 async def transact(state: State, command: Transact) -> None:
@@ -14,6 +16,10 @@ async def transact(state: State, command: Transact) -> None:
     for part in command.commands:
         if isinstance(part, Send):
             check_send(state, part)
+            if part.reserved and await in_use(
+                state, state.partition(part.partition), part.reserved
+            ):
+                raise store_unavailable(state.index)
             size += sum([message.size for message in part.messages])
             # A transaction's sends all go to one partition, so `size` is their sum.
             admit(state, state.partition(part.partition), size, part.destination is None)
