@@ -41,3 +41,27 @@ def test_text_quotes_what_users_wrote():
     assert "task.failed" in failed
     assert crashed.endswith("request.failed")
     assert all(line.startswith("    ") for line in traceback)
+
+
+FLOOD = """
+import logging
+from trunkline.server.logs import configure_logs
+configure_logs("json")
+log = logging.getLogger("trunkline.x")
+for number in range(12_000):
+    log.info("line", extra={"number": number})
+print("went on", flush=True)
+input()
+log.info("last")
+"""
+
+
+def test_a_log_that_nobody_reads_stops_nothing_and_counts_what_it_dropped():
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-c", FLOOD], text=True, **pipes) as program:
+        assert program.stdout.readline() == "went on\n"
+        lines = [program.stderr.readline() for _ in range(5000)]
+        print(file=program.stdin, flush=True)
+        *kept, notice, last = map(json.loads, lines + program.stderr.readlines())
+    assert (notice["event"], last["event"]) == ("log.dropped", "last")
+    assert [each["number"] for each in kept] == list(range(12_000 - notice["lines"]))

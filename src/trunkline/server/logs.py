@@ -8,22 +8,74 @@ An event has a stable dotted name, and its facts are fields:
 import json
 import logging
 import re
+import sys
+import threading
+from contextlib import suppress
 from datetime import UTC, datetime
+from queue import SimpleQueue
 
 from trunkline.server.config.settings import LogFormat, LogLevel
 from trunkline.server.redaction import without_secrets
 
 _BARE = re.compile(r"[\w./:+-]+", re.ASCII)
 _NOT_FIELDS = frozenset(vars(logging.makeLogRecord({})))
+_PATIENCE_S = 0.05
+_WAITING_LINES_MAX = 10_000
 
 
 def configure_logs(log_format: LogFormat = "text", level: LogLevel = "info") -> None:
-    handler = logging.StreamHandler()
+    handler = _Handler()
     handler.setFormatter(_Formatter(log_format))
     # Libraries log requests, with their headers, at the lower levels.
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("trunkline").setLevel(level.upper())
     logging.captureWarnings(True)
+
+
+class _Handler(logging.Handler):
+    """Writes on a thread, so that a full pipe or a slow disk does not stop the event loop.
+
+    The caller waits for its line, unless the thread is behind. Far behind, lines are dropped.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._stream = sys.stderr
+        self._lines: SimpleQueue[tuple[str, threading.Event]] = SimpleQueue()
+        self._last_written = threading.Event()
+        self._last_written.set()
+        self._dropped = 0
+        threading.Thread(target=self._write, name="log", daemon=True).start()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if self._lines.qsize() >= _WAITING_LINES_MAX:
+            self._dropped += 1
+            return
+        if self._dropped:
+            notice = {"msg": "log.dropped", "levelname": "WARNING", "lines": self._dropped}
+            self._dropped = 0
+            self.emit(logging.makeLogRecord(notice | {"name": __name__}))
+        try:
+            line = self.format(record)
+        except Exception:
+            self.handleError(record)
+            return
+        is_behind, self._last_written = not self._last_written.is_set(), threading.Event()
+        self._lines.put((line, self._last_written))
+        if not is_behind:
+            self._last_written.wait(_PATIENCE_S)
+
+    def flush(self) -> None:
+        """`logging` calls this at exit."""
+        self._last_written.wait(5)
+
+    def _write(self) -> None:
+        while True:
+            line, written = self._lines.get()
+            with suppress(OSError, ValueError):  # a full disk or a closed stream
+                self._stream.write(f"{line}\n")
+                self._stream.flush()
+            written.set()
 
 
 class _Formatter(logging.Formatter):
