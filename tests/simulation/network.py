@@ -28,10 +28,13 @@ class Network:
         server, make_server_protocol = self._listeners.get(address, (None, None))
         if server is None or not server.alive:
             raise ConnectionRefusedError("Connect call failed")
-        near, far = End(self, current_process()), End(self, server)
+        near, far = (
+            End(self, current_process(), make_protocol),
+            End(self, server, make_server_protocol),
+        )
         near.peer, far.peer = far, near
-        server.call_at(self.loop.time(), far.open, make_server_protocol)
-        near.open(make_protocol)
+        server.call_at(self.loop.time(), far.open)
+        near.open()
         return near, near.protocol
 
     def ends_of(self, process):
@@ -39,20 +42,23 @@ class Network:
 
 
 class End(asyncio.Transport):
-    def __init__(self, network, process):
+    def __init__(self, network, process, make_protocol):
         super().__init__()
         self.process = process
         self.peer = None
         self.protocol = None
         self.muted = False  # what it writes is lost, though it still hears
         self._network = network
+        self._make_protocol = make_protocol
         self._closing = False
         self._arrival_s = 0.0  # of the last thing that it sent
         network.ends[self] = None
 
-    def open(self, make_protocol):
-        self.protocol = make_protocol()
-        self.protocol.connection_made(self)
+    def open(self):
+        """A process that was held up may hear bytes before its turn to accept has come."""
+        if self.protocol is None:
+            self.protocol = self._make_protocol()
+            self.protocol.connection_made(self)
 
     def hold_up(self, duration_s):
         self._arrival_s = max(self._arrival_s, self._network.loop.time() + duration_s)
@@ -91,7 +97,9 @@ class End(asyncio.Transport):
 
     def _receive(self, data):
         if not self._closing:
+            self.open()
             self.protocol.data_received(data)
 
     def _lose(self):
+        self.open()
         self.protocol.connection_lost(None)
