@@ -31,7 +31,7 @@ SECTIONS = {
         Plan(
             [
                 *("fan-out", "fan-out-scheduled", "fan-out-forwarded"),
-                *("slow-rule", "purge", "large", "detach"),
+                *("batches", "slow-rule", "purge", "large", "detach"),
             ],
             rounds=1,
         )

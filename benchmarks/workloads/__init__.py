@@ -46,6 +46,7 @@ WORKLOADS = {
     "fan-out": isolation.beside(isolation.fan_out, 4000, cluster_share=0.25),
     "fan-out-scheduled": isolation.beside(isolation.fan_out_scheduled, 4000, cluster_share=0.25),
     "fan-out-forwarded": isolation.beside(isolation.fan_out_forwarded, 4000, cluster_share=0.25),
+    "batches": isolation.beside(isolation.batches, 50, 0.25),
     "slow-rule": isolation.beside(isolation.slow_rule, 30),
     "purge": isolation.beside(isolation.purge, 1_000_000, cluster_share=0.25),
     "large": isolation.beside(isolation.large, 100 * 2**20 - 1024),  # bytes

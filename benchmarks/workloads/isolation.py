@@ -21,7 +21,7 @@ from benchmarks.workloads.operations import fill
 from tests.support.operator import Operator
 from tests.support.usage import peak_memory_mib
 from tests.support.waiting import eventually
-from trunkline.amqp.message import Message, data_body
+from trunkline.amqp.message import BATCH_MESSAGES_MAX, Message, data_body
 from trunkline.amqp.performatives import SEND_UNSETTLED, SETTLE_SECOND, Attach
 from trunkline.amqp.termini import Source, Target
 from trunkline.amqp.types import Timestamp
@@ -57,6 +57,19 @@ async def fan_out_scheduled(trial: Trial, driver: Driver) -> Work:
 async def fan_out_forwarded(trial: Trial, driver: Driver) -> Work:
     """As fan-out, through a queue that forwards to the topic."""
     return await _publication(trial, driver, QUEUE)
+
+
+async def batches(trial: Trial, driver: Driver) -> Work:
+    """Batches of 20,000 messages, the most that one may have, sent one after another."""
+    await driver.queue(QUEUE, max_message_size_kb=1024, max_size_mb=ROOMY_MB)
+    sender = await (await driver.connect()).sender(QUEUE)
+
+    async def work() -> None:
+        for _ in range(trial.count):
+            await check(sender.send_batch([_message()] * BATCH_MESSAGES_MAX))
+        await _until_each_holds(driver, [QUEUE], trial.count * BATCH_MESSAGES_MAX)
+
+    return work
 
 
 async def slow_rule(trial: Trial, driver: Driver) -> Work:
