@@ -13,7 +13,7 @@ from setuptools import Extension, setup
 # The modules that every message passes through, under src/trunkline/. A compiled class cannot be
 # subclassed or patched by plain code, and a compiled `int` variable forgets a subclass of int.
 HOT_MODULES = [
-    "amqp/batches.py",
+    "amqp/gatherer.py",
     "amqp/connection.py",
     "amqp/connection_base.py",
     "amqp/cursor.py",

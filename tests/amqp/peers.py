@@ -3,8 +3,9 @@
 import struct
 
 from trunkline.amqp import frames
-from trunkline.amqp.codec import decode, encode
 from trunkline.amqp.connection import Connection
+from trunkline.amqp.decoder import decode
+from trunkline.amqp.encoder import encode
 from trunkline.amqp.limits import Limits
 from trunkline.amqp.performatives import Attach, Open
 from trunkline.amqp.sasl import Login, SaslClient, SaslServer

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from trunkline.amqp import decoder
 from trunkline.amqp import types as t
-from trunkline.amqp.codec import decode, encode, skip
+from trunkline.amqp.decoder import decode, skip
+from trunkline.amqp.encoder import encode
 from trunkline.amqp.errors import DecodeError, EncodeError
 
 seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)

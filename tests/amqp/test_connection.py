@@ -16,7 +16,7 @@ from tests.amqp.peers import (
     transfer_frame,
 )
 from trunkline.amqp import errors, frames
-from trunkline.amqp.codec import encode
+from trunkline.amqp.encoder import encode
 from trunkline.amqp.errors import AmqpError
 from trunkline.amqp.sasl import PLAIN, Login, SaslServer
 from trunkline.amqp.states import ACCEPTED

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.amqp.test_codec import seeded
 from trunkline.amqp import message as m
-from trunkline.amqp.codec import encode
+from trunkline.amqp.encoder import encode
 from trunkline.amqp.errors import DecodeError
 from trunkline.amqp.message import Header, Message, Properties
 from trunkline.amqp.types import Described, Symbol, Timestamp

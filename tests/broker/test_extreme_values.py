@@ -10,7 +10,7 @@ from uuid import UUID
 import pytest
 
 from trunkline.amqp import types
-from trunkline.amqp.codec import encode
+from trunkline.amqp.encoder import encode
 from trunkline.amqp.message import data_body
 from trunkline.amqp.types import Described, Symbol, Timestamp, UInt, ULong
 from trunkline.model import operations as commands

@@ -69,8 +69,8 @@ class Lives:
             partition = lanes.partition_of(copy.lane)
             if copy.lane == lanes.saved_rules_lane(partition):
                 continue
-            if route := Edits.decode(copy.edits).route:
-                partition = lanes.partition_of_queue(route.fallback)
+            if itinerary := Edits.decode(copy.edits).itinerary:
+                partition = lanes.partition_of_queue(itinerary.fallback)
             name = (store, copy.body_id, lanes.entity_of(partition))
             self._rows[store, copy.lane, copy.sequence] = name
             states[name] = state_of(copy.lane)

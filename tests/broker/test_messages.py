@@ -7,7 +7,7 @@ from tests.broker.conftest import refused
 from trunkline.amqp.message import Header, Message, Properties, data_body
 from trunkline.amqp.types import Symbol, Timestamp
 from trunkline.model.messages.copies import as_incoming, new_copy
-from trunkline.model.messages.edits import Edits, TransferRoute
+from trunkline.model.messages.edits import Edits, Itinerary
 from trunkline.model.messages.incoming import inspect
 from trunkline.model.messages.partitioning import assigned_key
 from trunkline.model.messages.rendering import deliver, rebuild, show
@@ -71,7 +71,7 @@ def test_whatever_is_accepted_can_be_delivered(sent, data):
     assert Message.decode(as_incoming(copy).data).application_properties["a"] == 1
 
 
-@given(maps, st.lists(text), st.none() | st.builds(TransferRoute, *[st.integers(0, 2**60)] * 3))
+@given(maps, st.lists(text), st.none() | st.builds(Itinerary, *[st.integers(0, 2**60)] * 3))
 def test_edits_survive_storing(application, removed, route):
     edits = Edits(application=application, removed=removed, route=route)
     assert Edits.decode(edits.encode()) == edits

@@ -42,7 +42,7 @@ async def go_through(bus, make, states=(MessageState.ACTIVE,), **selection):
     way = scan.Scan(bus.namespace, bus.namespace.find("q"), Selection(list(states), **selection))
     (cursor, _), examined = await way.begin(), 0
     while cursor.next_index() is not None:
-        outcome, cursor = await way.advance(cursor, make, scan.Pace(2000), 10**6)
+        outcome, cursor = await way.advance(cursor, make, scan.ChunkLimit(2000), 10**6)
         examined += outcome.examined
     return examined
 

@@ -10,7 +10,7 @@ from trunkline.model.commands import Availability, Ready, ReleaseSession, Sessio
 from trunkline.servicebus.errors import BusError
 
 
-class Route:
+class Owner:
     def __init__(self, epoch):
         self.epoch = epoch
         self.pending = []
@@ -26,7 +26,7 @@ class Route:
 
 @pytest.mark.parametrize("successor_is_early", [False, True])
 async def test_commands_follow_a_hand_over_in_order(successor_is_early):
-    store, old, new, heard = StorePort(0), Route(1), Route(2), []
+    store, old, new, heard = StorePort(0), Owner(1), Owner(2), []
     store.subscribe(heard.extend)
     store.offer(old)
     first = store.submit(Touch([1]))
@@ -48,10 +48,10 @@ async def test_commands_follow_a_hand_over_in_order(successor_is_early):
 @pytest.mark.parametrize("handed_over", [False, True])
 async def test_commands_fail_as_retryable_without_a_successor(monkeypatch, handed_over):
     monkeypatch.setattr(port, "HANDOVER_WAIT_S", 0)
-    store, route = StorePort(0), Route(1)
-    store.offer(route)
+    store, owner = StorePort(0), Owner(1)
+    store.offer(owner)
     earlier = store.submit(Touch([1]))
-    store.withdraw(route, route.pending, handed_over=handed_over)
+    store.withdraw(owner, owner.pending, handed_over=handed_over)
     for future in (earlier, store.submit(Touch([2]))):
         with pytest.raises(BusError) as refusal:
             await future
@@ -59,21 +59,21 @@ async def test_commands_fail_as_retryable_without_a_successor(monkeypatch, hande
 
 
 async def test_the_end_of_a_broker_is_announced_after_its_last_grant():
-    store, route, order = StorePort(0), Route(1), []
-    store.offer(route)
+    store, owner, order = StorePort(0), Owner(1), []
+    store.offer(owner)
     await asyncio.sleep(0)
     store.subscribe(order.extend)
     store.submit(Touch([1])).add_done_callback(lambda _: order.append("granted"))
-    route.pending[0][1].set_result(None)
-    store.withdraw(route, [], handed_over=False)
+    owner.pending[0][1].set_result(None)
+    store.withdraw(owner, [], handed_over=False)
     await asyncio.sleep(0)
     assert order == ["granted", Availability(False)]
 
 
 async def test_a_session_given_up_during_a_cut_is_released_afterwards():
-    store, route = StorePort(0), Route(1)
+    store, owner = StorePort(0), Owner(1)
     release = ReleaseSession(SessionLock(1, "s", 2, 3))
     store.submit(release)
     await asyncio.sleep(0)
-    store.offer(route)
-    assert route.commands == [release]
+    store.offer(owner)
+    assert owner.commands == [release]

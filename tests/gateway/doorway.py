@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from aiohttp import web as aioweb
 
 from trunkline.gateway.http import web, websocket_upgrade
-from trunkline.gateway.listener import Listener, is_loopback
+from trunkline.gateway.listener import PortListener, is_loopback
 from trunkline.gateway.memory.client_memory import ClientMemory
 from trunkline.gateway.ports import addresses_for, open_port
 from trunkline.gateway.tls_identity import TlsIdentity
@@ -60,7 +60,9 @@ async def doorway(
 
     routes = [*websocket_upgrade.routes(amqp), aioweb.get("/{path:.*}", scheme)]
     async with web.serving(web.build_app(routes, is_local, **app), idle_s) as http:
-        listener = Listener(amqp, http, identity.context, is_local, ClientMemory(limits), silence_s)
+        listener = PortListener(
+            amqp, http, identity.context, is_local, ClientMemory(limits), silence_s
+        )
         sockets = open_port(addresses_for(None), 0)
         await listener.start(sockets)
         trust = ssl.create_default_context(cafile=folder / "ca.pem")

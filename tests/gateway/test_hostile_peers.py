@@ -22,7 +22,7 @@ from tests.support.server import Server
 from tests.support.usage import peak_memory_mib, resident_mib
 from tests.support.waiting import DEADLINE_S, wait_until
 from trunkline.amqp import errors, frames
-from trunkline.amqp.codec import encode
+from trunkline.amqp.encoder import encode
 from trunkline.amqp.message import data_body
 from trunkline.amqp.types import Described, Symbol
 from trunkline.gateway.amqp.incoming_link import DISCARD_BYTES_MAX

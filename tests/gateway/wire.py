@@ -6,7 +6,7 @@ from contextlib import suppress
 from tests.amqp.peers import attach_frame, flow_frame, parse_frames, raw_frame, transfer_frame
 from tests.support.waiting import DEADLINE_S
 from trunkline.amqp import frames
-from trunkline.amqp.codec import encode
+from trunkline.amqp.encoder import encode
 from trunkline.amqp.message import Message, Properties, value_body
 from trunkline.amqp.types import Described, Symbol
 

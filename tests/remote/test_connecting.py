@@ -13,7 +13,7 @@ from tests.support.host import free_ports
 from tests.support.proxy import Proxy
 from tests.support.rabbitmq import RabbitMQ
 from tests.support.waiting import eventually
-from trunkline.relay.place import Place
+from trunkline.relay.hybrid_connection import HybridConnection
 from trunkline.remote.administration import RemoteAdministration
 from trunkline.remote.connection import RemoteConnection
 from trunkline.remote.endpoint import ENTRA_SCOPE, Endpoint, Token
@@ -86,7 +86,7 @@ async def test_the_relay_asks_a_credential_for_its_own_scope():
         async def get_token(self, scope):
             return SimpleNamespace(token=scope, expires_on=0)
 
-    place = Place(Endpoint.from_credential("localhost", Credential()), "hybrid")
+    place = HybridConnection(Endpoint.from_credential("localhost", Credential()), "hybrid")
     assert (await place.token()).text == "https://relay.azure.net/.default"
 
 

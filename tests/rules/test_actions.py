@@ -15,7 +15,7 @@ from tests.rules.support import (
     uri,
 )
 from trunkline.amqp.types import Char, Decimal128, Float, Int, Timestamp, UByte, ULong
-from trunkline.rules import Changes
+from trunkline.rules import ActionChanges
 from trunkline.servicebus.dotnet_values import decode_decimal
 
 NAMED = {"RuleName": "r"}
@@ -135,7 +135,7 @@ def test_failing_action(action, text):
 def test_failed_copy_keeps_the_changes_of_earlier_statements():
     match = act("SET a = 1; SET sys.Label = 'x'; SET b = 1 / 0; SET c = 1", facts())
     assert match.failure == ("RuleActionException", "Attempted to divide by zero.")
-    assert match.changes == Changes(
+    assert match.changes == ActionChanges(
         {"subject": "x"}, NAMED | {"a": 1, "DeadLetterSource": "FilteringEngine"}
     )
 
@@ -181,7 +181,7 @@ def test_partition_key_and_schedule():
     action = (
         "SET sys.PartitionKey = 'new'; SET sys.ScheduledEnqueueTimeUtc = sys.EnqueuedTimeUtc + @t"
     )
-    assert act(action, seen, {"@t": span(5)}).changes == Changes(
+    assert act(action, seen, {"@t": span(5)}).changes == ActionChanges(
         application=NAMED, partition_key="new", scheduled_ms=NOW_MS + 5
     )
 

@@ -2,7 +2,8 @@ from datetime import datetime
 
 import pytest
 
-from trunkline.amqp.codec import decode, encode
+from trunkline.amqp.decoder import decode
+from trunkline.amqp.encoder import encode
 from trunkline.amqp.types import Described, Int, Symbol, Timestamp, UInt
 from trunkline.servicebus.errors import BusError, Fault
 from trunkline.servicebus.rule_descriptions import (

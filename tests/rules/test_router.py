@@ -6,7 +6,7 @@ import pytest
 
 from tests.rules.support import GUID, NOW_MS, ONE_AND_A_HALF, facts, moment_with_offset
 from trunkline.amqp.types import Int, Symbol, Timestamp
-from trunkline.rules import Changes, Match, Router, compile_filter, cursor_at
+from trunkline.rules import ActionChanges, Match, Router, compile_filter, cursor_at
 from trunkline.servicebus.rule_descriptions import (
     DEFAULT_RULE,
     BooleanFilter,
@@ -30,9 +30,9 @@ def test_one_copy_for_each_action_and_one_for_all_plain_rules():
     ]
     router = Router({5: rules, 6: [], 7: [NEVER], 8: [DEFAULT_RULE]})
     assert router.route(facts({"color": "red"}, subject="L")) == [
-        Match(5, Changes(application={"RuleName": "first", "a": 1}, removed=["color"])),
+        Match(5, ActionChanges(application={"RuleName": "first", "a": 1}, removed=["color"])),
         Match(5),
-        Match(5, Changes(application={"RuleName": "second", "b": None})),
+        Match(5, ActionChanges(application={"RuleName": "second", "b": None})),
         Match(8),
     ]
 
@@ -43,7 +43,7 @@ def test_failing_filter_affects_only_its_own_rule():
         Match(1),
         Match(
             1,
-            Changes(application={"DeadLetterSource": "FilteringEngine"}),
+            ActionChanges(application={"DeadLetterSource": "FilteringEngine"}),
             ("FilterException", "Attempted to divide by zero."),
         ),
         Match(2),

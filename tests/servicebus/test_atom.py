@@ -35,7 +35,7 @@ def rule_with(value):
 def test_a_description_survives_a_request_and_a_response(description, created_ms, updated_ms):
     request = atom.parse_entity_request(atom.description_entry(description))
     assert EntityDescription(request.kind, **request.stated) == description
-    record = atom.EntityRecord("a<b", description, EntityCounts(), created_ms, updated_ms)
+    record = atom.EntityReport("a<b", description, EntityCounts(), created_ms, updated_ms)
     written = atom.entity_entry(URL, "bus", record)
     assert atom.parse_entity(written.encode()) == record
     assert atom.parse_entity_feed(atom.feed(URL, "All", 1, [written], URL).encode()) == [record]
@@ -72,7 +72,7 @@ def test_a_damaged_document_is_read_or_refused_but_never_crashes(description, ru
 
 def test_counts_and_availability_are_reported():
     counts = EntityCounts(5, 4, 3, 2, 1, size_bytes=99, accessed_ms=1234, limited=True)
-    record = atom.EntityRecord("q", EntityDescription(Kind.QUEUE), counts)
+    record = atom.EntityReport("q", EntityDescription(Kind.QUEUE), counts)
     written = atom.entity_entry(URL, "bus", record)
     assert "<MessageCount>15</MessageCount>" in written
     assert "<d2p1:ActiveMessageCount>5</d2p1:ActiveMessageCount>" in written

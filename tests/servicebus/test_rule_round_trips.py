@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 
 from tests.servicebus.test_atom import entry, rule_with
-from trunkline.amqp import codec
+from trunkline.amqp import decoder, encoder
 from trunkline.amqp import types as amqp
 from trunkline.model.catalogue import Entity
 from trunkline.servicebus import atom
@@ -24,7 +24,7 @@ def stored(rule):
 
 def added(description):
     request = {"rule-name": "r", "rule-description": description}
-    return stored(decode_add_rule(codec.decode(codec.encode(request))[0]))
+    return stored(decode_add_rule(decoder.decode(encoder.encode(request))[0]))
 
 
 def put(kind, text):
@@ -53,7 +53,7 @@ def test_a_value_keeps_its_type_from_amqp_through_atom(value, kind):
     document = atom.rule_entry(added({"correlation-filter": {"properties": {"k": value}}}))
     assert f'type="d6p1:{kind}"' in document.decode()
     again = stored(atom.parse_rule_request(document)).filter.properties["k"]
-    assert codec.encode(dotnet.to_amqp(again)) == codec.encode(value)
+    assert encoder.encode(dotnet.to_amqp(again)) == encoder.encode(value)
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def test_an_amqp_listing_has_no_value_that_dotnet_refuses():
     assert listed_value(put("anyURI", "sb://host/")) == "sb://host/"
     moment = amqp.Described(dotnet.DATETIME_OFFSET, dotnet.EPOCH_TICKS + 50_001)
     rule = added({"correlation-filter": {"properties": {"k": moment}}})
-    assert codec.encode(listed_value(rule)) == codec.encode(amqp.Timestamp(5))
+    assert encoder.encode(listed_value(rule)) == encoder.encode(amqp.Timestamp(5))
     assert b">1970-01-01T00:00:00.0050001Z<" in atom.rule_entry(rule)
 
 

@@ -73,8 +73,8 @@ def test_atom(setting, kind):
         atom_xml.parse(atom_entities.write_request(wanted, None, None).encode())
     )
     assert EntityDescription(kind, **request.stated) == wanted
-    answer = atom_entities.write_record(atom.EntityRecord("e", wanted))
-    assert atom_entities.read_record("e", atom_xml.parse(answer.encode())).description == wanted
+    answer = atom_entities.write_report(atom.EntityReport("e", wanted))
+    assert atom_entities.read_report("e", atom_xml.parse(answer.encode())).description == wanted
 
 
 @each_setting(lambda setting, kind: setting.type is not Type.KEYS)
@@ -100,7 +100,7 @@ def test_the_emulators_file(setting, kind, tmp_path):
 @each_setting(is_typed)
 def test_command_options(setting, kind):
     wanted = describing(kind, setting, unusual(setting))
-    shown = entity_options.describe(atom.EntityRecord("e", wanted))[setting.name]
+    shown = entity_options.describe(atom.EntityReport("e", wanted))[setting.name]
     option, app, read = setting.name.replace("_", "-"), typer.Typer(add_completion=False), []
 
     @app.command()

@@ -17,7 +17,7 @@ from trunkline.model.admin.administration import Administration
 from trunkline.model.catalogue import Catalogue, Identity
 from trunkline.model.clock import Clock
 from trunkline.server.local import local_namespace
-from trunkline.servicebus.atom import EntityRecord
+from trunkline.servicebus.atom import EntityReport
 from trunkline.servicebus.connection_string import ConnectionString
 from trunkline.servicebus.entities import AuthorizationRule, EntityCounts, Right
 
@@ -158,7 +158,7 @@ class DirectAdministration:
 
     async def find(self, path):
         entity = self._catalogue.find(path)
-        return entity and EntityRecord(entity.name, entity.description, EntityCounts(active=1))
+        return entity and EntityReport(entity.name, entity.description, EntityCounts(active=1))
 
     async def subscriptions(self, topic):
         entities = self._catalogue.subscriptions(self._catalogue.find(topic).id)

@@ -173,7 +173,7 @@ class Connection(ConnectionBase):
             try:
                 self._parse(data)
             finally:
-                self.batches.flush()
+                self.gatherer.flush()
         except Exception as error:
             self._fail(error)
         self._cursor.data = b""
@@ -355,7 +355,7 @@ class Connection(ConnectionBase):
                 session.receive_flow(cursor)
         else:
             self.was_costly = True
-            self.batches.flush()
+            self.gatherer.flush()
             if self._stage != _CLOSED:
                 self._receive_control(code, channel, decode(data[body:end])[0])
 

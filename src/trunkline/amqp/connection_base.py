@@ -1,7 +1,7 @@
 """What sessions and links use of their connection: its output, limits and running totals."""
 
-from trunkline.amqp.batches import Batches
 from trunkline.amqp.errors import AmqpError
+from trunkline.amqp.gatherer import Gatherer
 from trunkline.amqp.limits import Limits
 from trunkline.amqp.link import Link
 from trunkline.amqp.output import Output
@@ -14,7 +14,7 @@ class ConnectionBase:
         self.remote_open: Open | None = None
         self.output = Output(limits.output_bytes_high, limits.queued_bytes_high)
         self.was_costly = False  # the last frame, whatever its length
-        self.batches = Batches()
+        self.gatherer = Gatherer()
         self.link_count = 0
         self.link_bytes = 0
         self.partial_bytes = 0

@@ -161,27 +161,27 @@ class Receiver(Link):
             self.delivery_count = delivery_count
             if self.credit == 0:
                 self._draining = False
-                self.session.batches.flush()
+                self.session.gatherer.flush()
                 if self.on_drained is not None:
                     self.on_drained()
         if echo:
             self.grant(self.credit, self._draining)
 
     def deliver_transfers(self) -> None:
-        transfers = self.batch
-        self.batch = []
+        transfers = self.gathered
+        self.gathered = []
         if transfers and self.handler is not None:
             self.handler.on_transfers(self, transfers)
 
     def _complete(self, transfer: Transfer) -> None:
-        batches = self.session.batches
+        gatherer = self.session.gatherer
         if self._is_coordinator:
             # A discharge must not overtake the work that it covers, nor be overtaken.
-            batches.flush()
-            batches.add_transfer(self, transfer)
-            batches.flush()
+            gatherer.flush()
+            gatherer.add_transfer(self, transfer)
+            gatherer.flush()
         else:
-            batches.add_transfer(self, transfer)
+            gatherer.add_transfer(self, transfer)
 
     def _continue(self, transfer: Transfer, chunk: bytes, more: bool) -> None:
         connection = self.session.connection
@@ -194,7 +194,7 @@ class Receiver(Link):
             return
         open_sink = self._open_sink
         if self._sink is None and open_sink is not None and self._partial_size > self._stream_above:
-            self.session.batches.flush()
+            self.session.gatherer.flush()
             if self.stage == ENDED:
                 return
             chunk = self._take_buffer() + chunk
@@ -246,7 +246,7 @@ class Receiver(Link):
             self.grant(self.credit + 1)
 
     def _fail(self, condition: str, description: str) -> None:
-        self.session.batches.flush()
+        self.session.gatherer.flush()
         self.detach(AmqpError(condition, description))
 
     def _send_attach(self, attach: Attach) -> None:
@@ -263,7 +263,7 @@ class Receiver(Link):
     def _stop(self, error: AmqpError | None) -> None:
         handler: Any = self.handler
         self.handler = self.on_confirmed = self.on_drained = self._open_sink = None
-        self.batch = []
+        self.gathered = []
         if self.unsettled_count:
             self.session.forget_proposals(self)
         try:

@@ -36,7 +36,7 @@ class Login:
 
 
 @dataclass(frozen=True)
-class Step:
+class SaslResult:
     """What one frame led to: a frame body to send, and whether the exchange is over."""
 
     reply: bytes = b""
@@ -62,7 +62,7 @@ class SaslServer:
     def offer(self) -> bytes:
         return encode_composite(_MECHANISMS, [encode_symbols(self._mechanisms)])
 
-    def step(self, body: Any) -> Step:
+    def step(self, body: Any) -> SaslResult:
         if descriptor_code(body, _CODES_BY_NAME) != self._expected:
             raise DecodeError("A SASL frame is out of turn.")
         fields = Fields("SASL frame", body.value)
@@ -76,15 +76,17 @@ class SaslServer:
         response = fields.binary(1)
         if not response:
             self._expected = _RESPONSE
-            return Step(encode_composite(_CHALLENGE, [encode(b"")]))
+            return SaslResult(encode_composite(_CHALLENGE, [encode(b"")]))
         return self._outcome(_plain_login(response))
 
-    def _outcome(self, login: Login | None) -> Step:
+    def _outcome(self, login: Login | None) -> SaslResult:
         admitted = login is not None and self._check(login)
         reply = encode_composite(_OUTCOME, [encode(UByte(0 if admitted else 1)), NULL])
         if admitted:
-            return Step(reply, succeeded=True)
-        return Step(reply, error=AmqpError(UNAUTHORIZED_ACCESS, "The SASL login was refused."))
+            return SaslResult(reply, succeeded=True)
+        return SaslResult(
+            reply, error=AmqpError(UNAUTHORIZED_ACCESS, "The SASL login was refused.")
+        )
 
 
 class SaslClient:
@@ -93,23 +95,23 @@ class SaslClient:
         self._hostname = hostname
         self._expected = _MECHANISMS
 
-    def step(self, body: Any) -> Step:
+    def step(self, body: Any) -> SaslResult:
         if descriptor_code(body, _CODES_BY_NAME) != self._expected:
             raise DecodeError("A SASL frame is out of turn.")
         fields = Fields("SASL frame", body.value)
         login = self._login
         if self._expected == _OUTCOME:
             if fields.required(0) == 0:
-                return Step(succeeded=True)
-            return Step(error=AmqpError(UNAUTHORIZED_ACCESS, "The server refused the login."))
+                return SaslResult(succeeded=True)
+            return SaslResult(error=AmqpError(UNAUTHORIZED_ACCESS, "The server refused the login."))
         offered = fields.symbols(0)
         if login.mechanism not in offered:
             description = f"The server offers SASL {', '.join(offered)}, not {login.mechanism}."
-            return Step(error=AmqpError(UNAUTHORIZED_ACCESS, description))
+            return SaslResult(error=AmqpError(UNAUTHORIZED_ACCESS, description))
         self._expected = _OUTCOME
         response = f"\0{login.username}\0{login.password}" if login.mechanism == PLAIN else ""
         init = [encode(Symbol(login.mechanism)), encode(response.encode()), encode(self._hostname)]
-        return Step(encode_composite(_INIT, init))
+        return SaslResult(encode_composite(_INIT, init))
 
 
 def _plain_login(response: bytes) -> Login | None:

@@ -194,8 +194,8 @@ class Sender(Link):
             self.handler.on_sendable(self)
 
     def deliver_dispositions(self, state: Any, settled: bool) -> None:
-        deliveries = self.batch
-        self.batch = []
+        deliveries = self.gathered
+        self.gathered = []
         if deliveries and self.handler is not None:
             self.handler.on_dispositions(self, deliveries, state, settled)
 
@@ -302,7 +302,7 @@ class Sender(Link):
         handler = self.handler
         self.handler = None
         self.drain = False
-        self.batch = []
+        self.gathered = []
         self.session.output.dequeued(sum([PIECE_BYTES + len(p.payload) for p in self._queue]))
         self._queue.clear()
         self._stream = None

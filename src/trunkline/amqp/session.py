@@ -134,7 +134,7 @@ class Session(SessionBase):
         handle = cursor.uint(-1)
         link = self._by_remote_handle.get(handle)
         if not isinstance(link, Receiver):
-            self.batches.flush()
+            self.gatherer.flush()
             self.end(AmqpError(UNATTACHED_HANDLE, f"No link receives on handle {handle}."))
         elif link.stage != ENDED:
             link.receive_transfer(cursor, frame_end)
@@ -160,7 +160,7 @@ class Session(SessionBase):
             self.output.room_grew()
         link = self._by_remote_handle.get(handle)
         if link is not None and in_transaction:
-            self.batches.flush()
+            self.gatherer.flush()
             link.detach(AmqpError(NOT_IMPLEMENTED, "Receiving cannot be part of a transaction."))
         elif link is not None and link.stage != ENDED:
             link.receive_flow(delivery_count, credit, drain, echo)
@@ -183,8 +183,8 @@ class Session(SessionBase):
             return
         if not settled and state is not ACCEPTED and (state is None or isinstance(state, Received)):
             return
-        batches = self.batches
-        batches.start_dispositions(state, settled)
+        gatherer = self.gatherer
+        gatherer.start_dispositions(state, settled)
         if first == last:
             self._dispose(first)
         else:
@@ -200,10 +200,10 @@ class Session(SessionBase):
     def _dispose(self, delivery_id: int) -> None:
         delivery = self.untrack(delivery_id)
         if delivery is not None:
-            self.batches.add_disposition(delivery)
+            self.gatherer.add_disposition(delivery)
 
     def _confirm(self, first: int, last: int, state: Any) -> None:
-        self.batches.flush()
+        self.gatherer.flush()
         confirmed: dict[Receiver, list[int]] = {}
         for delivery_id in _ids_in_range(self.proposed, first, last):
             link = self.proposed.pop(delivery_id, None)

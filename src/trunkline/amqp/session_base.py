@@ -21,7 +21,7 @@ class SessionBase:
     def __init__(self, connection: ConnectionBase, channel: int) -> None:
         self.connection = connection
         self.output = connection.output
-        self.batches = connection.batches
+        self.gatherer = connection.gatherer
         self.channel = channel
         self.context: Any = None
         self.ended = False

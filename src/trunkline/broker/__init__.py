@@ -10,7 +10,8 @@ Topics       topics (the fan-out), topic_rules (the rules that it uses), subscri
 Receiving    receive, message_locks, settle, deferral, browsing (peeks and counts)
 Sessions     session_locks, sessions (their state, and lists of them)
 Failing      expiry, dead_letters, set_aside
-Forwarding   forwarding (and send-via), forwarder, forwarding_target; feeds (completion feeds)
+Forwarding   forwarding (and send-via), forwarder, forwarding_target
+Standbys     completions (a completion feed, and retiring)
 Positions    eras at the source, checkpoints at the target
 Background   timers when time passes, reconciling when the catalogue changes
 Other        transactions, large_bodies, operations/ (an operator's commands)

@@ -17,7 +17,8 @@ from bisect import bisect_right
 from dataclasses import dataclass, field
 from typing import Any, Final
 
-from trunkline.amqp.codec import decode, encode
+from trunkline.amqp.decoder import decode
+from trunkline.amqp.encoder import encode
 from trunkline.broker.state import State
 from trunkline.servicebus.extensions import ORIGIN_MEMORY_MS
 from trunkline.servicebus.positions import Position
@@ -37,7 +38,7 @@ class Checkpoint:
 
     finished: int = 0  # the watermark: this number and all below it have come
     refusals: list[list[Any]] = field(default_factory=list)  # see `forwarding_target`
-    turn: int = 0  # rises with each era that the source is seen to begin
+    ordinal: int = 0  # rises with each era that the source is seen to begin
     highest: int = 0
     latest_ms: int = 0  # the latest enqueue time that was received
     since_ms: int = 0  # the source gave its numbers again after this enqueue time
@@ -53,12 +54,12 @@ class Checkpoints:
         self._state = state
 
     def latest(self) -> Checkpoint:
-        return max(self.by_era.values(), key=lambda each: each.turn, default=Checkpoint())
+        return max(self.by_era.values(), key=lambda each: each.ordinal, default=Checkpoint())
 
     def begin(self, era: int) -> Checkpoint:
-        checkpoint = Checkpoint(turn=self.latest().turn + 1)
+        checkpoint = Checkpoint(ordinal=self.latest().ordinal + 1)
         if len(self.by_era) >= ERAS_MAX:
-            oldest = min(self.by_era, key=lambda each: self.by_era[each].turn)
+            oldest = min(self.by_era, key=lambda each: self.by_era[each].ordinal)
             del self.by_era[oldest]
             self._state.batch.set_checkpoint(self.key, oldest, None)
         self.by_era[era] = checkpoint
@@ -113,7 +114,7 @@ def _block_key(source: str, era: int, index: int) -> str:
     return f"{source}/{era:x}/{index:x}"
 
 
-class Received:
+class Arrivals:
     """What has come from one source whose messages may arrive in any order, and more than once.
 
     `rows` must include the block of every position that is added.

@@ -9,7 +9,7 @@ import hashlib
 from functools import lru_cache
 from typing import Final
 
-from trunkline.broker.checkpoints import BLOCK_BITS, Block, Received, block_key
+from trunkline.broker.checkpoints import BLOCK_BITS, Arrivals, Block, block_key
 from trunkline.broker.queues import Partition
 from trunkline.broker.state import State
 from trunkline.broker.write_batch import NEVER
@@ -42,7 +42,7 @@ class DuplicateHistory:
         self._partition = partition
         self._known = known
         self._rows = rows
-        self._received: dict[str, Received] = {}
+        self._received: dict[str, Arrivals] = {}
         self._retired: dict[tuple[str, int], Block] = {}
         self._ambiguous: set[str] = set()  # origins that a retired message may have had too
 
@@ -128,11 +128,11 @@ class DuplicateHistory:
         position = _position_of(provenance)
         return position is None or not self._received_from(provenance, position).has(position)
 
-    def _received_from(self, provenance: Provenance, position: Position) -> Received:
+    def _received_from(self, provenance: Provenance, position: Position) -> Arrivals:
         source = _source_key(self._partition, provenance, position)
         received = self._received.get(source)
         if received is None:
-            received = self._received[source] = Received(self._state, source, self._rows)
+            received = self._received[source] = Arrivals(self._state, source, self._rows)
         return received
 
     def _remember(self, key: str, span_ms: int) -> None:

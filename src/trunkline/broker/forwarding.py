@@ -27,7 +27,7 @@ from trunkline.model import lanes
 from trunkline.model.catalogue import Entity
 from trunkline.model.commands import AckTransfers, ReadTransfers, TransferMessage, TransfersReady
 from trunkline.model.messages.copies import as_incoming, new_copy
-from trunkline.model.messages.edits import Edits, TransferRoute
+from trunkline.model.messages.edits import Edits, Itinerary
 from trunkline.model.messages.incoming import Incoming
 from trunkline.model.messages.partitioning import index_for, is_partitioned, key_of
 from trunkline.model.records import Copy
@@ -35,7 +35,7 @@ from trunkline.servicebus.addresses import resource_path
 
 HOPS_MAX: Final = 4
 BATCH_MESSAGES_MAX: Final = 1000
-_MOVE_WORK: Final = 15  # for the edits that hold a copy's route
+_MOVE_WORK: Final = 15  # for the edits that hold a copy's itinerary
 
 
 def send_via(state: State, via: Partition, destination: int, messages: list[Incoming]) -> None:
@@ -113,24 +113,24 @@ def start_transfer(
             key = key_of(target, sent or as_incoming(copy))
             count = len(target.stores)
             index = copy.body_id % count if key is None else index_for(key, count)
-        route = TransferRoute(lanes.partition_id(target.id, index), fallback.id, copy.sequence)
-        _place_outgoing(state, copy, route, target.stores[index])
+        itinerary = Itinerary(lanes.partition_id(target.id, index), fallback.id, copy.sequence)
+        _place_outgoing(state, copy, itinerary, target.stores[index])
 
 
 def transfer_to_partition(state: State, copy: Copy, partition: Partition, index: int) -> None:
     """For a copy in no lane, whose new key belongs to another partition of its entity."""
     target = lanes.partition_id(partition.entity.id, index)
-    route = TransferRoute(target, partition.queue_id(lanes.DEAD), copy.sequence)
-    _place_outgoing(state, copy, route, partition.entity.stores[index], hop=False)
+    itinerary = Itinerary(target, partition.queue_id(lanes.DEAD), copy.sequence)
+    _place_outgoing(state, copy, itinerary, partition.entity.stores[index], hop=False)
 
 
 def _place_outgoing(
-    state: State, copy: Copy, route: TransferRoute, target_store: int, hop: bool = True
+    state: State, copy: Copy, itinerary: Itinerary, target_store: int, hop: bool = True
 ) -> None:
     """Put a copy that is in no lane into the outgoing lane for `target_store`."""
     state.budget.spent += _MOVE_WORK
     edits = Edits.decode(copy.edits)
-    edits.route = route
+    edits.itinerary = itinerary
     edits.hops += hop
     copy.edits = edits.encode()
     copy.lane = lanes.outgoing_lane(target_store)
@@ -141,7 +141,7 @@ def _place_outgoing(
     if not totals.messages:
         state.events.append(TransfersReady(target_store))
     state.batch.add(copy)
-    state.batch.count(lanes.transfer_lane(route.source), 1, copy.size)
+    state.batch.count(lanes.transfer_lane(itinerary.source), 1, copy.size)
 
 
 async def read_transfers(state: State, command: ReadTransfers) -> list[TransferMessage]:
@@ -178,18 +178,18 @@ async def read_transfers(state: State, command: ReadTransfers) -> list[TransferM
 def _transfer_of(state: State, era: int, copy: Copy) -> tuple[TransferMessage, Partition | None]:
     """Also returns the source partition, if the copy only changes partition within its entity."""
     edits = Edits.decode(copy.edits)
-    route = _route_of(edits)
+    itinerary = _itinerary_of(edits)
     state.budget.spent += _MOVE_WORK
     if edits.change_content():
         state.charge_rebuilding(copy)
     message = as_incoming(copy)
     source = None
-    if lanes.entity_of(route.target) == lanes.entity_of(route.source) and not message.hops:
+    if lanes.entity_of(itinerary.target) == lanes.entity_of(itinerary.source) and not message.hops:
         # It only changes partition within its subscription, and keeps its time to live.
         message.ttl_ms = copy.expires_ms and copy.expires_ms - copy.enqueued_ms
         message.origin = copy.origin
-        source = state.find_partition(route.source)
-    return TransferMessage(era, copy.sequence, route.target, message), source
+        source = state.find_partition(itinerary.source)
+    return TransferMessage(era, copy.sequence, itinerary.target, message), source
 
 
 async def ack_transfers(state: State, command: AckTransfers) -> None:
@@ -199,22 +199,22 @@ async def ack_transfers(state: State, command: AckTransfers) -> None:
     positions = [position for position in command.positions if eras.of(position) == command.era]
     for copy in await state.batch.copies_at(lane, positions):
         edits = Edits.decode(copy.edits)
-        route = _route_of(edits)
+        itinerary = _itinerary_of(edits)
         refusal = command.refusals.get(copy.sequence)
-        fallback = state.find_queue(route.fallback)
+        fallback = state.find_queue(itinerary.fallback)
         state.batch.remove(copy)
         if fallback is not None:
-            state.batch.count(lanes.transfer_lane(route.source), -1, -copy.size)
+            state.batch.count(lanes.transfer_lane(itinerary.source), -1, -copy.size)
         if refusal is None or fallback is None:
             state.batch.free(copy)
         else:
-            edits.route = None
+            edits.itinerary = None
             copy.edits = edits.encode()
-            copy.sequence = route.sequence
+            copy.sequence = itinerary.sequence
             dead_letter_into(state, fallback, copy, refusal)
 
 
-def _route_of(edits: Edits) -> TransferRoute:
-    if edits.route is None:
-        raise RuntimeError("An outgoing message has no route.")
-    return edits.route
+def _itinerary_of(edits: Edits) -> Itinerary:
+    if edits.itinerary is None:
+        raise RuntimeError("An outgoing message has no itinerary.")
+    return edits.itinerary

@@ -48,7 +48,7 @@ in transfer  gone         the target has stored a new copy                 forwa
 in transfer  dead letter  the target refuses it                            forwarding
 any          set aside    its body is damaged, or work on it raises        set_aside
 any          gone         purged by an operator                            operations.scanning
-                          retired, because a partner has completed it      feeds
+                          retired, because a partner has completed it      completions
                           its entity is deleted                            reconciling, timers
 """
 
@@ -109,14 +109,14 @@ def delete_copy(state: State, queue: Queue, copy: Copy) -> None:
 
 
 def note_departure(state: State, queue: Queue, copy: Copy) -> None:
-    """A copy leaves its subscription for good. `feeds.tell_feeds` will report that."""
+    """A copy leaves its subscription for good. `report_completions` will report that."""
     partition = queue.partition
     if partition.description.completion_feed is None or not queue.is_main:
         return
     partition.departed.append(copy.first_sequence)
     if copy.origin is not None:
         partition.departed.append(copy.origin)
-    state.feeding[partition.id] = partition
+    state.completions_due[partition.id] = partition
 
 
 def set_properties(copy: Copy, properties: dict[str, Any]) -> None:

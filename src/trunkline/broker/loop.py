@@ -17,7 +17,7 @@ from trunkline.broker.state import State
 from trunkline.broker.write_batch import NEVER
 from trunkline.model.catalogue import Catalogue, Entity
 from trunkline.model.clock import Alarm, Clock
-from trunkline.model.commands import Availability, Command, Event, Listener, Reply
+from trunkline.model.commands import Availability, Command, Event, OnEvents, Reply
 from trunkline.model.refusals import store_unavailable
 from trunkline.model.store import Store, StoreDamaged, StoreError
 from trunkline.servicebus.errors import BusError
@@ -53,7 +53,7 @@ class Broker:
         self._inbox = Inbox(self._loop)
         self._unanswered: list[Pending] = []  # committed, but their fan-out goes on
         self._changed: list[Entity] = []
-        self._listeners: list[Listener] = []
+        self._listeners: list[OnEvents] = []
         self._wakeup = self._inbox.wakeup
         self._tried = asyncio.Event()
         self._alarm: Alarm | None = None
@@ -80,7 +80,7 @@ class Broker:
             future.set_exception(store_unavailable(self.index))
         return future
 
-    def subscribe(self, listener: Listener) -> Callable[[], None]:
+    def subscribe(self, listener: OnEvents) -> Callable[[], None]:
         self._listeners.append(listener)
         return lambda: self._listeners.remove(listener)
 

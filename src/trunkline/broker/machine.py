@@ -9,10 +9,10 @@ from typing import Any, Final
 
 from trunkline.broker import (
     browsing,
+    completions,
     deferral,
     duplicates,
     eras,
-    feeds,
     forwarding,
     forwarding_target,
     large_bodies,
@@ -67,7 +67,7 @@ HANDLERS: dict[type, Callable[[State, Any], Awaitable[Any]]] = {
     commands.Touch: browsing.touch,
     commands.PayloadsInUse: large_bodies.payloads_in_use,
     commands.DeleteBatch: receive.delete_batch,
-    commands.Retire: feeds.retire,
+    commands.Retire: completions.retire,
     commands.ReadTransfers: forwarding.read_transfers,
     commands.AckTransfers: forwarding.ack_transfers,
     commands.AcceptTransfers: forwarding_target.accept_transfers,
@@ -119,8 +119,8 @@ async def step(state: State, now_ms: int, changed: list[Entity], inbox: Inbox, w
         await forwarding.forward(state)
     if state.short_of_locks:
         message_locks.announce_locks_left(state)
-    if state.feeding:
-        await feeds.tell_feeds(state)
+    if state.completions_due:
+        await completions.report_completions(state)
     if state.deleted_partitions:
         await reconciling.clear_deleted(state)
     if state.batch.eras_begun:

@@ -45,7 +45,7 @@ def set_aside(state: State, copy: Copy, reason: str, error: Exception | None = N
     with suppress(Exception):  # decoding the edits may be what raised
         edits = Edits.decode(copy.edits)
     lane = copy.lane
-    route, edits.route = edits.route, None
+    itinerary, edits.itinerary = edits.itinerary, None
     is_stored = copy.row != ABSENT
     if queue := state.queues.get(lanes.queue_of(lane)):
         let_go(queue, copy)
@@ -53,19 +53,19 @@ def set_aside(state: State, copy: Copy, reason: str, error: Exception | None = N
             state.announce_session(queue, session)  # its retry delay may have held the others back
     if is_stored:
         batch.remove(copy)
-    if route is not None:
+    if itinerary is not None:
         if is_stored:
             gaps = batch.totals_of(
                 lanes.outgoing_gap_lane(lanes.index_of(lanes.partition_of(lane)))
             )
             gaps.last_sequence = max(gaps.last_sequence, copy.sequence)
             batch.touch(gaps)
-        lane, copy.sequence = lanes.lane_id(route.fallback, lanes.ACTIVE), route.sequence
+        lane, copy.sequence = lanes.lane_id(itinerary.fallback, lanes.ACTIVE), itinerary.sequence
     partition = state.find_partition(lanes.partition_of(lane))
     if partition is None:
         batch.free(copy)
         return
-    if route is not None and is_stored:
+    if itinerary is not None and is_stored:
         batch.count(lanes.transfer_lane(partition.id), -1, -copy.size)
 
     reason = reason[:_REASON_LENGTH_MAX].encode(errors="replace").decode()

@@ -15,7 +15,7 @@ from trunkline.model.messages.edits import Edits
 from trunkline.model.messages.incoming import TIME_MS_MAX, Incoming, is_valid_key
 from trunkline.model.messages.partitioning import index_for
 from trunkline.model.records import Copy
-from trunkline.rules import Changes, Match
+from trunkline.rules import ActionChanges, Match
 
 
 def add_to_subscription(
@@ -77,7 +77,7 @@ def _place_match(
         place_active(state, queue, copy, session)
 
 
-def _edit(copy: Copy, changes: Changes) -> None:
+def _edit(copy: Copy, changes: ActionChanges) -> None:
     edits = Edits.decode(copy.edits)
     edits.properties = dict(changes.properties)
     edits.application = dict(changes.application)

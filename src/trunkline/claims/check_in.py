@@ -112,7 +112,7 @@ class CheckIn:
             chunks = streams.compress(chunks)
         if key:
             chunks = streams.encrypt(chunks, key.for_payload(claim_id))
-        stored = streams.Meter(chunks)
+        stored = streams.Digester(chunks)
 
         room = (settings.above - _CLAIM_BYTES_MAX) * 3 // 4  # Base64 adds a third.
         head, inline = (b"", False) if external else read_head(stored, room)

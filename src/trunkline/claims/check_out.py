@@ -18,12 +18,12 @@ from trunkline.payloads import PayloadChanged, PayloadMissing, PayloadStore, Sto
 
 
 @dataclass(frozen=True, slots=True)
-class Consumer:
+class Claimant:
     entity: str = ""  # the path that it receives from; empty for other transports
     deletes: bool = False  # each claimed payload, once its message is completed
 
 
-_ANY_TRANSPORT = Consumer()
+_ANY_TRANSPORT = Claimant()
 
 
 class CheckOut:
@@ -47,7 +47,7 @@ class CheckOut:
         return found
 
     def fetch(
-        self, references: Iterable[Reference], consumer: Consumer = _ANY_TRANSPORT
+        self, references: Iterable[Reference], consumer: Claimant = _ANY_TRANSPORT
     ) -> list[Payload]:
         """Leaves out what has been dealt with: a stale event, or what `consumer` has deleted."""
         payloads: list[Payload | None] = []
@@ -60,7 +60,7 @@ class CheckOut:
         payloads += (self._newest(each, consumer) for each in versions.values())
         return [payload for payload in payloads if payload]
 
-    def finish(self, payloads: Iterable[Payload], consumer: Consumer = _ANY_TRANSPORT) -> None:
+    def finish(self, payloads: Iterable[Payload], consumer: Claimant = _ANY_TRANSPORT) -> None:
         """After the message's completion."""
         for origin in (payload.origin for payload in payloads):
             if isinstance(origin, Blob) and origin.e_tag:
@@ -78,7 +78,7 @@ class CheckOut:
             chunks = _read(self._settings.stores.named(claim.store), payload_key(claim.id))
         return streams.verified(chunks, claim.stored_size, claim.sha256)
 
-    def _claimed(self, claim: Claim, consumer: Consumer) -> Payload | None:
+    def _claimed(self, claim: Claim, consumer: Claimant) -> Payload | None:
         settings = self._settings
         chunks = self.stored_bytes(claim)
         if claim.encryption:
@@ -104,13 +104,13 @@ class CheckOut:
         payload.origin = claim
         return payload
 
-    def _was_consumed(self, claim: Claim, consumer: Consumer) -> bool:
+    def _was_consumed(self, claim: Claim, consumer: Claimant) -> bool:
         if claim.store is None or not consumer.deletes:
             return False
         store = ClaimStore(self._settings.stores.named(claim.store))
         return store.consumed_by(claim.id, consumer.entity)
 
-    def _newest(self, versions: list[Blob], consumer: Consumer) -> Payload | None:
+    def _newest(self, versions: list[Blob], consumer: Claimant) -> Payload | None:
         """One message may announce several versions of a blob, of which one at most is there."""
         changed = False
         for blob in versions:
@@ -124,7 +124,7 @@ class CheckOut:
             raise ClaimError(Reason.SUPERSEDED, f"{versions[0].url} has changed since this event")
         return None
 
-    def _announced(self, blob: Blob, consumer: Consumer) -> Payload | None:
+    def _announced(self, blob: Blob, consumer: Claimant) -> Payload | None:
         store, key = self._settings.stores.holding(blob.url)
         blob = replace(blob, url=store.url_of(key))
         if blob.e_tag and self._events.is_stale(consumer.entity, blob):

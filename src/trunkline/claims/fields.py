@@ -10,7 +10,7 @@ from trunkline.servicebus import exact_json
 _Path = list[str | int]
 
 
-class Fields:
+class ChosenFields:
     """Names are dotted paths from the top, such as `customer.card`. Arrays are looked through.
 
     Case is ignored: taking out a field too many is harmless, and one too few is a leak.

@@ -11,7 +11,7 @@ from trunkline.remote.connection import RemoteConnection
 from trunkline.remote.endpoint import Endpoint
 from trunkline.remote.operator import RemoteOperator
 from trunkline.servicebus.addresses import SubQueue, subscription_path
-from trunkline.servicebus.atom import EntityRecord
+from trunkline.servicebus.atom import EntityReport
 from trunkline.servicebus.entities import EntityCounts, Kind, Status
 from trunkline.servicebus.errors import BusError, Fault, ignoring
 from trunkline.servicebus.extensions import POSITIONS_CAPABILITY
@@ -27,7 +27,7 @@ class NamespaceUnreadable(Exception):
 @dataclass(frozen=True, slots=True)
 class _Entity:
     path: str
-    record: EntityRecord
+    report: EntityReport
 
 
 class NamespaceMessages:
@@ -84,11 +84,11 @@ async def _read(
 
     It misses messages on their way to another entity, and a partition whose store is away.
     """
-    record, backoff = entity.record, Backoff()
+    report, backoff = entity.report, Backoff()
     for _ in range(_ATTEMPTS):
         seen, refusal = 0, ""
         try:
-            for sub_queue in _sub_queues_to_read(record):
+            for sub_queue in _sub_queues_to_read(report):
                 async for page in bus.operations(entity.path + sub_queue.suffix).browse():
                     seen += len(page)
                     for received in page:
@@ -98,10 +98,10 @@ async def _read(
         after = await admin.find(entity.path)
         if after is None:
             return  # It was deleted, with its messages.
-        problem = refusal or _shortfall(seen, record.counts, after.counts)
+        problem = refusal or _shortfall(seen, report.counts, after.counts)
         if not problem:
             return
-        record = after
+        report = after
         await backoff.pause()
     raise NamespaceUnreadable(problem)
 
@@ -127,9 +127,9 @@ def _shortfall(seen: int, before: EntityCounts, after: EntityCounts) -> str | No
     return None
 
 
-def _sub_queues_to_read(record: EntityRecord) -> list[SubQueue]:
+def _sub_queues_to_read(report: EntityReport) -> list[SubQueue]:
     """In the order in which messages move. One that may refuse a peek is spared it while empty."""
-    description, counts = record.description, record.counts
+    description, counts = report.description, report.counts
     # A peek would also keep an idle entity from deleting itself.
     ordinary = (
         description.kind is not Kind.TOPIC

@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import Any
 
 from trunkline.claims.errors import ClaimError, Reason
-from trunkline.claims.fields import Fields
+from trunkline.claims.fields import ChosenFields
 from trunkline.claims.keys import Keys, key_ring
 from trunkline.payloads import PayloadStore, StoreLike, open_store
 
@@ -51,7 +51,7 @@ class Settings:
         self.above = above
         self.always = always
         self.when = when
-        self.fields = Fields(fields)
+        self.fields = ChosenFields(fields)
         self.compress = compress
         self.encryption_keys = key_ring(encryption_keys)
         self.signing_keys = key_ring(signing_keys)

@@ -16,7 +16,7 @@ _GZIP_FORMAT = 31
 _GZIP_LEVEL = 3
 
 
-class Meter:
+class Digester:
     """Counts and hashes what passes through it."""
 
     def __init__(self, chunks: Iterable[bytes], *, hashing: bool = True) -> None:
@@ -25,7 +25,7 @@ class Meter:
         self._hashing = hashing
         self._hash = hashlib.sha256()
 
-    def __iter__(self) -> "Meter":
+    def __iter__(self) -> "Digester":
         return self
 
     def __next__(self) -> bytes:
@@ -42,7 +42,7 @@ class Meter:
 
 def verified(chunks: Iterable[bytes], size: int, sha256: str | None = None) -> Iterator[bytes]:
     """Raises as soon as there is too much, and at the end if anything else is wrong."""
-    meter = Meter(chunks, hashing=sha256 is not None)
+    meter = Digester(chunks, hashing=sha256 is not None)
     for chunk in meter:
         if meter.size > size:
             raise ClaimError(Reason.ALTERED, f"the payload has more than the {size} bytes claimed")

@@ -22,7 +22,7 @@ from trunkline.client.handlers import R, ReceiverBase, S, SenderBase, as_numbers
 from trunkline.client.outbox.policy import OutboxPolicy
 from trunkline.client.outbox.store import HeldMessage, OutboxFullError, OutboxStatus
 from trunkline.client.receiving.merged import MergedPolicy
-from trunkline.client.receiving.session import SessionBase
+from trunkline.client.receiving.session import LockedSession
 from trunkline.client.runtime import ASYNCIO
 from trunkline.client.sdk import BATCH_BYTES_MAX, Batch, Sendable
 from trunkline.client.sending import active
@@ -191,7 +191,7 @@ class Outbox(wrappers.OutboxBase, Sender[OutboxPolicy]):
         return await self._policy.discard(positions)
 
 
-class Session(SessionBase):
+class Session(LockedSession):
     async def get_state(self, **options: Any) -> Any:
         """From the first namespace that answers."""
         return await self._get_state(**options)

@@ -24,7 +24,7 @@ from trunkline.client.outbox.store import HeldMessage as HeldMessage
 from trunkline.client.outbox.store import OutboxFullError as OutboxFullError
 from trunkline.client.outbox.store import OutboxStatus as OutboxStatus
 from trunkline.client.receiving.merged import MergedPolicy
-from trunkline.client.receiving.session import SessionBase
+from trunkline.client.receiving.session import LockedSession
 from trunkline.client.runtime import THREADS, run
 from trunkline.client.sdk import BATCH_BYTES_MAX, Batch, Sendable
 from trunkline.client.sending import active
@@ -169,7 +169,7 @@ class Outbox(wrappers.OutboxBase, Sender[OutboxPolicy]):
         return run(self._policy.discard(positions))
 
 
-class Session(SessionBase):
+class Session(LockedSession):
     def get_state(self, **options: Any) -> Any:
         """From the first namespace that answers."""
         return run(self._get_state(**options))

@@ -15,7 +15,7 @@ from trunkline.client.policy import HoldCallback
 from trunkline.client.receiving.duplicates import Key
 from trunkline.client.receiving.failover import SWEEP_EVERY_S, FailoverPolicy
 from trunkline.client.receiving.merged import MergedPolicy
-from trunkline.client.receiving.session import SessionBase
+from trunkline.client.receiving.session import LockedSession
 from trunkline.client.runtime import Runtime
 from trunkline.client.sending.active import Acceptance, ActivePolicy
 from trunkline.client.sending.passive import FAILOVER_AFTER_S, PassivePolicy
@@ -70,7 +70,7 @@ class MergeOptions(TypedDict, total=False):
 
 class MergedReceiverBase(ReceiverBase[MergedPolicy]):
     _runtime: ClassVar[Runtime]
-    _session_type: ClassVar[type[SessionBase]]
+    _session_type: ClassVar[type[LockedSession]]
 
     def __init__(
         self, receivers: Iterable[Any], seen: Location, **options: Unpack[MergeOptions]

@@ -7,7 +7,7 @@ from typing import Protocol
 from trunkline.broker.forwarder import Forwarder
 from trunkline.broker.loop import Broker
 from trunkline.cluster.lease import LocalLease
-from trunkline.cluster.port import Pending, StorePort
+from trunkline.cluster.port import StorePort, Submission
 from trunkline.model.catalogue import Catalogue
 from trunkline.model.clock import Clock
 from trunkline.model.commands import Availability, CatchUp, Command, Event, Reply
@@ -16,14 +16,14 @@ from trunkline.model.store import StoreError
 from trunkline.routing.dispatch import submit_quietly
 
 
-class LocalRoute:
-    """The `BrokerRoute` to a broker on this node, from the opening of its store to the closing."""
+class LocalOwner:
+    """The `StoreOwner` that is on this node, from the opening of its store to the closing."""
 
     def __init__(self, broker: Broker, epoch: int) -> None:
         self.index = broker.index
         self.epoch = epoch
         self.draining = False  # the broker is finishing its commands, and takes no more
-        self.unrun: list[Pending] = []  # submitted while draining, for the next owner
+        self.unrun: list[Submission] = []  # submitted while draining, for the next owner
         self._broker = broker
 
     def submit(self, command: Command[Reply]) -> asyncio.Future[Reply]:
@@ -34,12 +34,12 @@ class LocalRoute:
         return future
 
 
-class RouteObserver(Protocol):
-    def began(self, route: LocalRoute) -> None: ...
+class OwnerObserver(Protocol):
+    def began(self, owner: LocalOwner) -> None: ...
 
-    def announced(self, route: LocalRoute, events: list[Event]) -> None: ...
+    def announced(self, owner: LocalOwner, events: list[Event]) -> None: ...
 
-    def ended(self, route: LocalRoute, handed_over: bool) -> None:
+    def ended(self, owner: LocalOwner, handed_over: bool) -> None:
         """If `handed_over`, every command that the broker ran has been answered."""
 
 
@@ -57,25 +57,25 @@ class LocalBrokers:
         self.refresh = refresh
         self.ports = ports
         self.clock = clock
-        self.routes: dict[int, LocalRoute] = {}
-        self.observers: dict[RouteObserver, None] = {}
+        self.owners: dict[int, LocalOwner] = {}
+        self.observers: dict[OwnerObserver, None] = {}
 
-    def begin(self, route: LocalRoute) -> None:
-        self.routes[route.index] = route
-        self.ports[route.index].offer(route)
+    def begin(self, owner: LocalOwner) -> None:
+        self.owners[owner.index] = owner
+        self.ports[owner.index].offer(owner)
         for observer in list(self.observers):
-            observer.began(route)
+            observer.began(owner)
 
-    def announce(self, route: LocalRoute, events: list[Event]) -> None:
+    def announce(self, owner: LocalOwner, events: list[Event]) -> None:
         for observer in list(self.observers):
-            observer.announced(route, events)
-        self.ports[route.index].announce(route, events)
+            observer.announced(owner, events)
+        self.ports[owner.index].announce(owner, events)
 
-    def end(self, route: LocalRoute, handed_over: bool) -> None:
-        del self.routes[route.index]
-        self.ports[route.index].withdraw(route, route.unrun, handed_over=handed_over)
+    def end(self, owner: LocalOwner, handed_over: bool) -> None:
+        del self.owners[owner.index]
+        self.ports[owner.index].withdraw(owner, owner.unrun, handed_over=handed_over)
         for observer in list(self.observers):
-            observer.ended(route, handed_over)
+            observer.ended(owner, handed_over)
 
 
 class OwnedStore:
@@ -95,7 +95,7 @@ class OwnedStore:
         self._group = group
         self._version_seen = version_seen
         self._store: LeasedStore | None = None
-        self._route: LocalRoute | None = None
+        self._owner: LocalOwner | None = None
         self._opening: asyncio.Timeout | None = None
         self._ending = asyncio.Event()
         self._broker = Broker(index, self._open, brokers.catalogue, brokers.clock)
@@ -114,20 +114,20 @@ class OwnedStore:
     def hand_over(self) -> None:
         """Finish the commands that were taken. The lease may go once `task` is done."""
         self._ending.set()
-        if self._route is not None:
-            self._route.draining = True
+        if self._owner is not None:
+            self._owner.draining = True
         opening, self._opening = self._opening, None
         if opening is not None and not opening.expired():
             opening.reschedule(0)
 
     def check_connection(self) -> None:
         """Have an idle broker notice a lost connection now, and not fail its next command."""
-        if self._route is not None and self._store is not None and self._store.disconnected:
+        if self._owner is not None and self._store is not None and self._store.disconnected:
             submit_quietly(self._broker, CatchUp())
 
     def _abandon(self) -> None:
         self.hand_over()
-        self._end_route(handed_over=False)
+        self._end_owner(handed_over=False)
         if self._store is not None:
             self._store.abort(f"the lease on store {self._broker.index} has run out")
 
@@ -138,7 +138,7 @@ class OwnedStore:
         await forwarder.close()
         await self._broker.stop()
         await asyncio.sleep(0)  # the last replies go out first
-        self._end_route(handed_over=True)
+        self._end_owner(handed_over=True)
 
     async def _open(self) -> LeasedStore:
         index, catalogue = self._broker.index, self._brokers.catalogue
@@ -156,17 +156,17 @@ class OwnedStore:
 
     def _on_events(self, events: list[Event]) -> None:
         if not isinstance(events[0], Availability):
-            if self._route is not None:
-                self._brokers.announce(self._route, events)
+            if self._owner is not None:
+                self._brokers.announce(self._owner, events)
         elif self.ending:
             return
         elif events[0].available and self._store is not None:
-            self._route = LocalRoute(self._broker, self._store.epoch)
-            self._brokers.begin(self._route)
+            self._owner = LocalOwner(self._broker, self._store.epoch)
+            self._brokers.begin(self._owner)
         else:
-            self._end_route(handed_over=False)
+            self._end_owner(handed_over=False)
 
-    def _end_route(self, handed_over: bool) -> None:
-        route, self._route = self._route, None
-        if route is not None:
-            self._brokers.end(route, handed_over)
+    def _end_owner(self, handed_over: bool) -> None:
+        owner, self._owner = self._owner, None
+        if owner is not None:
+            self._brokers.end(owner, handed_over)

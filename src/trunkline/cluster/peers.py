@@ -22,8 +22,8 @@ from typing import Any, cast
 
 from trunkline.cluster import wire
 from trunkline.cluster.journal import Journal
-from trunkline.cluster.ownership import LocalBrokers, LocalRoute
-from trunkline.cluster.port import Pending, StorePort
+from trunkline.cluster.ownership import LocalBrokers, LocalOwner
+from trunkline.cluster.port import StorePort, Submission
 from trunkline.cluster.timing import PING_S, SILENCE_S, now_s
 from trunkline.model.commands import Command, Event, Reply
 from trunkline.servicebus.errors import BusError, Fault
@@ -167,10 +167,10 @@ class PeerConnection(asyncio.Protocol):
         return silent
 
 
-class RemoteRoute:
+class RemoteOwner:
     def __init__(self, connection: "OutboundConnection", store: int, epoch: int) -> None:
         self.epoch = epoch
-        self.unanswered: dict[int, Pending] = {}  # in the order in which they were sent
+        self.unanswered: dict[int, Submission] = {}  # in the order in which they were sent
         self._connection = connection
         self._store = store
 
@@ -189,7 +189,7 @@ class OutboundConnection(PeerConnection):
         self.numbers = count()
         self.greeted = asyncio.Event()
         self._ports = ports
-        self._routes: dict[int, RemoteRoute] = {}
+        self._owners: dict[int, RemoteOwner] = {}
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
@@ -208,26 +208,26 @@ class OutboundConnection(PeerConnection):
                 if future := self._waiting(store, number):
                     future.set_exception(BusError(Fault[fault], description))
             case ["events", store, events]:
-                self._ports[store].announce(self._routes[store], events)
+                self._ports[store].announce(self._owners[store], events)
             case ["began", store, epoch]:
-                self._routes[store] = RemoteRoute(self, store, epoch)
-                self._ports[store].offer(self._routes[store])
+                self._owners[store] = RemoteOwner(self, store, epoch)
+                self._ports[store].offer(self._owners[store])
             case ["ended", store, handed_over]:
                 self._withdraw(store, handed_over)
 
     def on_end(self) -> None:
-        for store in list(self._routes):
+        for store in list(self._owners):
             self._withdraw(store, handed_over=False)
 
     def _waiting(self, store: int, number: int) -> asyncio.Future[Any] | None:
         """None if the command has failed with its broker, or its caller has gone."""
-        route = self._routes.get(store)
-        pending = route.unanswered.pop(number, None) if route else None
+        owner = self._owners.get(store)
+        pending = owner.unanswered.pop(number, None) if owner else None
         return pending[1] if pending and not pending[1].done() else None
 
     def _withdraw(self, store: int, handed_over: bool) -> None:
-        route = self._routes.pop(store)
-        self._ports[store].withdraw(route, list(route.unanswered.values()), handed_over=handed_over)
+        owner = self._owners.pop(store)
+        self._ports[store].withdraw(owner, list(owner.unanswered.values()), handed_over=handed_over)
 
 
 class InboundConnection(PeerConnection):
@@ -244,28 +244,28 @@ class InboundConnection(PeerConnection):
     def on_hello(self, peer: str, address: str) -> None:
         self.greet()
         self._brokers.observers[self] = None
-        for route in self._brokers.routes.values():
-            self.began(route)
+        for owner in self._brokers.owners.values():
+            self.began(owner)
         self._greeted(self, address)
 
     def on_frame(self, frame: list[Any]) -> None:
         _, store, epoch, number, command = frame
-        route = self._brokers.routes.get(store)
+        owner = self._brokers.owners.get(store)
         # Any other command needs no answer: "ended" has been sent for its epoch, or soon will be.
-        if route is not None and route.epoch == epoch and not route.draining:
-            route.submit(command).add_done_callback(partial(self._answer, store, number))
+        if owner is not None and owner.epoch == epoch and not owner.draining:
+            owner.submit(command).add_done_callback(partial(self._answer, store, number))
 
     def on_end(self) -> None:
         self._brokers.observers.pop(self, None)
 
-    def began(self, route: LocalRoute) -> None:
-        self.send(["began", route.index, route.epoch])
+    def began(self, owner: LocalOwner) -> None:
+        self.send(["began", owner.index, owner.epoch])
 
-    def announced(self, route: LocalRoute, events: list[Event]) -> None:
-        self.send(["events", route.index, events])
+    def announced(self, owner: LocalOwner, events: list[Event]) -> None:
+        self.send(["events", owner.index, events])
 
-    def ended(self, route: LocalRoute, handed_over: bool) -> None:
-        self.send(["ended", route.index, handed_over])
+    def ended(self, owner: LocalOwner, handed_over: bool) -> None:
+        self.send(["ended", owner.index, handed_over])
 
     def _answer(self, store: int, number: int, future: asyncio.Future[Any]) -> None:
         try:

@@ -7,18 +7,18 @@ from functools import partial
 from typing import Any, Protocol
 
 from trunkline.cluster.timing import HANDOVER_WAIT_S
-from trunkline.model.commands import Availability, Command, Event, Listener, ReleaseSession, Reply
+from trunkline.model.commands import Availability, Command, Event, OnEvents, ReleaseSession, Reply
 from trunkline.model.refusals import store_unavailable
 from trunkline.routing.dispatch import submit_quietly
 from trunkline.servicebus.errors import BusError
 
 RELEASES_KEPT_MAX = 10_000  # beyond this, a session comes free only when its lock runs out
 
-Pending = tuple[Command[Any], asyncio.Future[Any]]
+Submission = tuple[Command[Any], asyncio.Future[Any]]
 
 
-class BrokerRoute(Protocol):
-    """The way to a store's broker in one epoch: a `LocalRoute` or a `RemoteRoute`."""
+class StoreOwner(Protocol):
+    """A store's broker in one epoch, as a port reaches it: a `LocalOwner` or a `RemoteOwner`."""
 
     @property
     def epoch(self) -> int: ...
@@ -27,25 +27,25 @@ class BrokerRoute(Protocol):
 
 
 class StorePort:
-    """Implements `BrokerPort`. It stays on a route until that is withdrawn, which keeps order."""
+    """Implements `BrokerPort`. It stays with an owner until that withdraws, which keeps order."""
 
     def __init__(self, index: int) -> None:
         self.index = index
-        self.route: BrokerRoute | None = None
+        self.owner: StoreOwner | None = None
         self._loop = asyncio.get_running_loop()
-        self._offered: list[BrokerRoute] = []
-        self._listeners: list[Listener] = []
-        self._waiting: list[Pending] = []  # for the next owner, during a hand-over
+        self._offered: list[StoreOwner] = []
+        self._listeners: list[OnEvents] = []
+        self._waiting: list[Submission] = []  # for the next owner, during a hand-over
         self._wait_timer: asyncio.TimerHandle | None = None
         self._releases: deque[ReleaseSession] = deque(maxlen=RELEASES_KEPT_MAX)
 
     @property
     def available(self) -> bool:
-        return self.route is not None
+        return self.owner is not None
 
     def submit(self, command: Command[Reply]) -> asyncio.Future[Reply]:
-        if self.route is not None:
-            future = self.route.submit(command)
+        if self.owner is not None:
+            future = self.owner.submit(command)
         else:
             future = self._loop.create_future()
             if self._wait_timer is None:
@@ -56,52 +56,54 @@ class StorePort:
             future.add_done_callback(partial(self._keep_if_undelivered, command))
         return future
 
-    def subscribe(self, listener: Listener) -> Callable[[], None]:
+    def subscribe(self, listener: OnEvents) -> Callable[[], None]:
         self._listeners.append(listener)
         return lambda: self._listeners.remove(listener)
 
-    def offer(self, route: BrokerRoute) -> None:
-        self._offered.append(route)
-        if self.route is None:
-            self._adopt(route)
+    def offer(self, owner: StoreOwner) -> None:
+        self._offered.append(owner)
+        if self.owner is None:
+            self._adopt(owner)
 
-    def withdraw(self, route: BrokerRoute, unanswered: list[Pending], *, handed_over: bool) -> None:
+    def withdraw(
+        self, owner: StoreOwner, unanswered: list[Submission], *, handed_over: bool
+    ) -> None:
         """After a hand-over, `unanswered` never ran, so they go to the next owner."""
-        self._offered.remove(route)
-        if handed_over and route is self.route:
+        self._offered.remove(owner)
+        if handed_over and owner is self.owner:
             self._waiting = unanswered
             self._wait_timer = self._loop.call_later(HANDOVER_WAIT_S, self.stop_waiting)
         else:
             self._fail(unanswered)
-        if route is self.route:
-            self.route = None
+        if owner is self.owner:
+            self.owner = None
             self._announce_soon(False)
             if self._offered:
                 self._adopt(max(self._offered, key=lambda offered: offered.epoch))
 
-    def announce(self, route: BrokerRoute, events: list[Event]) -> None:
-        if route is self.route:
+    def announce(self, owner: StoreOwner, events: list[Event]) -> None:
+        if owner is self.owner:
             self._announce(events)
 
     def stop_waiting(self) -> None:
         self._fail(self._take_waiting())
 
-    def _adopt(self, route: BrokerRoute) -> None:
-        self.route = route
+    def _adopt(self, owner: StoreOwner) -> None:
+        self.owner = owner
         self._announce_soon(True)
         for command, future in self._take_waiting():
-            route.submit(command).add_done_callback(partial(copy_result, future))
+            owner.submit(command).add_done_callback(partial(copy_result, future))
         # If only the connection was cut, the broker still locks sessions that ended meanwhile.
         while self._releases:
             submit_quietly(self, self._releases.popleft())
 
-    def _take_waiting(self) -> list[Pending]:
+    def _take_waiting(self) -> list[Submission]:
         if self._wait_timer is not None:
             self._wait_timer.cancel()
         waiting, self._waiting, self._wait_timer = self._waiting, [], None
         return waiting
 
-    def _fail(self, pending: list[Pending]) -> None:
+    def _fail(self, pending: list[Submission]) -> None:
         for _, future in pending:
             if not future.done():
                 future.set_exception(store_unavailable(self.index))

@@ -15,7 +15,7 @@ from typing import Any
 
 import msgpack
 
-from trunkline.amqp import codec
+from trunkline.amqp import decoder, encoder
 from trunkline.model import commands, operations
 from trunkline.model.messages.incoming import Incoming
 from trunkline.model.messages.provenance import Provenance
@@ -90,7 +90,7 @@ def packer() -> Callable[[Any], bytes]:
     def flatten(value: Any) -> Any:
         shape = known.get(type(value))
         if shape is None:
-            return msgpack.ExtType(_AMQP, codec.encode(value))
+            return msgpack.ExtType(_AMQP, encoder.encode(value))
         return [shape.marker, *shape.values(value)]
 
     pack: Callable[[Any], bytes] = msgpack.Packer(
@@ -104,7 +104,7 @@ def unpacker() -> Any:
     by_name = {shape.marker.data: shape for shape in shapes().values()}
 
     def extension(code: int, data: bytes) -> Any:
-        return by_name[data] if code == _MARKER else codec.decode(data)[0]
+        return by_name[data] if code == _MARKER else decoder.decode(data)[0]
 
     def array(items: list[Any]) -> Any:
         return items[0].make(items[1:]) if items and type(items[0]) is Shape else items

@@ -6,7 +6,7 @@ from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from trunkline.federation.status import State, TaskStatus
+from trunkline.federation.status import TaskState, TaskStatus
 
 _PREFIX = "trunkline_federation_"
 _LABELS = ["task", "source", "target"]
@@ -42,7 +42,7 @@ class _TaskCollector(Collector):
             _PREFIX + "state", "1 for the present state.", labels=[*_LABELS, "state"]
         )
         for leg, labels in self._legs:
-            for state in State:
+            for state in TaskState:
                 states.add_metric([*labels, state], leg.state is state)
         yield states
 

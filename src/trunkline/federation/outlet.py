@@ -33,7 +33,7 @@ class Outbound(NamedTuple):
     delivery: Delivery
 
 
-Refusals = Mapping[int, Rejected]
+Rejections = Mapping[int, Rejected]
 
 
 class Outlet:
@@ -41,7 +41,7 @@ class Outlet:
         self,
         destination: Destination,
         status: LegStatus,
-        answered: Callable[[Sequence[Outbound], Refusals], None],
+        answered: Callable[[Sequence[Outbound], Rejections], None],
     ) -> None:
         self._destination = destination
         self._status = status

@@ -16,7 +16,7 @@ from trunkline.federation.errors import Rejected
 from trunkline.federation.flow import Destination, Flow
 from trunkline.federation.in_flight import InFlight
 from trunkline.federation.message import Message
-from trunkline.federation.outlet import Outbound, Outlet, Refusals
+from trunkline.federation.outlet import Outbound, Outlet, Rejections
 from trunkline.federation.status import LegStatus
 from trunkline.remote.backoff import LONGEST_S
 from trunkline.servicebus.annotations import DEAD_LETTER_DESCRIPTION as DESCRIPTION
@@ -107,7 +107,7 @@ class Pump:
             return chosen
         raise Rejected("NoRoute", f"No route of task {self._status.task} takes this message.")
 
-    def _answered(self, by: Destination, batch: Sequence[Outbound], refusals: Refusals) -> None:
+    def _answered(self, by: Destination, batch: Sequence[Outbound], refusals: Rejections) -> None:
         for index, why in refusals.items():
             named = Rejected(why.reason, f"{by.name}: {why.description}")
             self._refused[batch[index].delivery] = named
@@ -139,7 +139,7 @@ class Pump:
             self._to_dead_letter.append((delivery, why))
             self._settleable.set()
 
-    def _dead_letters_answered(self, batch: Sequence[Outbound], refusals: Refusals) -> None:
+    def _dead_letters_answered(self, batch: Sequence[Outbound], refusals: Rejections) -> None:
         assert self._dead_letters
         for index, outbound in enumerate(batch):
             if index not in refusals:

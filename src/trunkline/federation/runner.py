@@ -22,7 +22,7 @@ from trunkline.federation.pace import Pace, PacedSource, Shares
 from trunkline.federation.patterns.task import Leg
 from trunkline.federation.provision import Provisioner
 from trunkline.federation.pump import FINISH_TIMEOUT_S, Pump
-from trunkline.federation.status import LegStatus, State, TaskStatus
+from trunkline.federation.status import LegStatus, TaskState, TaskStatus
 from trunkline.remote.backoff import Backoff
 from trunkline.remote.errors import RemoteError
 from trunkline.servicebus.errors import Fault
@@ -155,7 +155,7 @@ class _LegRunner:
                 if stable := time.monotonic() - began > _STABLE_AFTER_S:
                     backoff.reset()
                 # Azure detaches a link that has been idle for ten minutes. That is no failure.
-                idle = self._status.phase is State.RUNNING and self._status.stalled_at is None
+                idle = self._status.phase is TaskState.RUNNING and self._status.stalled_at is None
                 if not (stable and idle and _is_detach(error)):
                     self._status.failed(self, error)
                 pause_s = max(backoff.next_s(), asked_pause_s(error))
@@ -174,13 +174,13 @@ class _LegRunner:
         except Exception as error:
             status.backlog = None
             status.failed(self.measure, error, self._leg.name)
-        if status.backlog == 0 or status.state in (State.RUNNING, State.STANDBY):
+        if status.backlog == 0 or status.state in (TaskState.RUNNING, TaskState.STANDBY):
             status.stalled_at = None
         elif status.backlog:
             status.stalled_at = status.stalled_at or time.time()
 
     async def _attempt(self) -> None:
-        self._status.phase = State.STARTING
+        self._status.phase = TaskState.STARTING
         provisioner = Provisioner(acts=True)
         async with asyncio.timeout(PREPARE_TIMEOUT_S):
             self._reading = reading = await self._leg.intake(provisioner)
@@ -203,7 +203,7 @@ class _LegRunner:
                 refuse_loops(self._tasks)  # an endpoint that was away at the start is known now
                 for pace in paces:
                     source = PacedSource(source, pace)
-                self._enter(State.RUNNING)
+                self._enter(TaskState.RUNNING)
                 self._status.stalled_at = None
                 self.pumping = True
                 stack.callback(setattr, self, "pumping", False)
@@ -223,9 +223,9 @@ class _LegRunner:
         if flow.lease is None:
             return None
         while (lease := await flow.lease()) is None:
-            self._enter(State.STANDBY)
+            self._enter(TaskState.STANDBY)
             await asyncio.sleep(STANDBY_POLL_S)
-        self._enter(State.STARTING)
+        self._enter(TaskState.STARTING)
         return lease
 
     async def _keep_up(self, upkeep: Callable[[], Awaitable[None]]) -> None:
@@ -240,7 +240,7 @@ class _LegRunner:
         finally:
             self._status.forget(upkeep)
 
-    def _enter(self, phase: State) -> None:
+    def _enter(self, phase: TaskState) -> None:
         self._status.recovered(self)
         if self._status.phase is not phase:
             self._status.phase = phase

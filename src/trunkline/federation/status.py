@@ -12,7 +12,7 @@ from trunkline.federation.errors import describe
 _log = logging.getLogger(__name__)
 
 
-class State(StrEnum):
+class TaskState(StrEnum):
     """In order of concern: a task shows the first that any of its legs is in."""
 
     RETRYING = "retrying"
@@ -34,13 +34,13 @@ class LegStatus:
         self.last_error_at = 0.0
         self.oldest_at: float | None = None  # when the oldest message in hand was enqueued
         self.stalled_at: float | None = None  # stands in for that while nothing can be taken
-        self.phase = State.STARTING
+        self.phase = TaskState.STARTING
         self._failing: dict[object, str] = {}
         self._hide = hide
 
     @property
-    def state(self) -> State:
-        return State.RETRYING if self._failing else self.phase
+    def state(self) -> TaskState:
+        return TaskState.RETRYING if self._failing else self.phase
 
     @property
     def lag_s(self) -> float:
@@ -83,7 +83,7 @@ class TaskStatus:
             "pattern": self.pattern,
             "sources": list(dict.fromkeys(leg.source for leg in self.legs)),
             "targets": list(dict.fromkeys(name for leg in self.legs for name in leg.targets)),
-            "state": min((leg.state for leg in self.legs), key=list(State).index).value,
+            "state": min((leg.state for leg in self.legs), key=list(TaskState).index).value,
             "backlog": sum(backlogs) if backlogs else None,
             "lag_s": round(max(leg.lag_s for leg in self.legs), 1),
             "moved": sum(leg.moved for leg in self.legs),

@@ -46,7 +46,7 @@ def may_speak(transport: asyncio.BaseTransport, plain_text_from: PlainTextRule) 
     return peer is not None and plain_text_from(peer[0])
 
 
-class Listener:
+class PortListener:
     def __init__(
         self,
         amqp: ProtocolFactory,
@@ -93,7 +93,7 @@ class Listener:
 
 
 class _Sniffer(asyncio.Protocol):
-    def __init__(self, listener: Listener) -> None:
+    def __init__(self, listener: PortListener) -> None:
         self._listener = listener
         self._seen = b""
         self._refusal: BusError | None = None

@@ -36,13 +36,13 @@ class SendRights:
     def __init__(self, catalogue: Catalogue, entity: Entity, find_grant: FindGrant) -> None:
         self._entity = entity
         self._find_grant = find_grant
-        self.is_feed = catalogue.is_completion_feed(entity)
+        self.is_completion_feed = catalogue.is_completion_feed(entity)
         self.expects_refusal = False  # a message has `refuse_if_seen`, so its `Send` may fail
         self._listens: dict[str, bool] = {}
 
     def check_entity(self) -> None:
         """A completion feed needs Manage, since its messages delete others at a standby."""
-        if self.is_feed and self._sender != _MANAGERS:
+        if self.is_completion_feed and self._sender != _MANAGERS:
             raise unauthorized(self._entity.path, Right.MANAGE, "send to a completion feed")
 
     def vouch(self, message: Incoming, via: bool = False) -> None:

@@ -19,13 +19,18 @@ queue        in a broker or a command: one sub-queue of one partition, of a subs
 step         one round of a broker: some commands, some background work, and one commit
 work         the unit of a step's budget: counted, not timed, and about a microsecond
 body         a message's bytes as they were accepted, which never change
-payload      the part of a large body that is kept outside the database
+payload      outside AMQP's frames: bytes in a payload store, of a large body or behind a claim
+record       what a store holds, or a backup of it
+batch        messages that are handled together. A broker's `WriteBatch` is one commit's changes
+turn         one's share of what several use by rotation, such as the event loop
+route        outside HTTP: to choose where a message goes, by partition, rule or a task's filter
 copy         one message in one queue or subscription: its state, its delivery count and its edits
 edits        what actions, settlements and transfers have changed in one copy
 lane         the copies of one partition, sub-queue and state, in order of sequence number
 window       the first active copies of a queue or session, kept in memory
 publication  a message that a topic has accepted, and whose fan-out is not yet complete
 transfer     outside AMQP: a move to another entity or partition, by forwarding or send-via
+itinerary    where a transfer goes, and where it is put if it is refused
 set aside    the state of a copy that is damaged, or that made the broker raise
 era          one opening of a store. If a store goes back in time, it reuses numbers in a new era
 position     an era and a number, which together name one message of one source

@@ -108,8 +108,8 @@ class Catalogue:
         self._by_id: dict[int, Entity] = {}
         self._by_path: dict[str, Entity] = {}
         self._by_topic: dict[int, dict[int, Entity]] = {}
-        self._feeds: dict[int, str] = {}  # the path of each subscription's completion feed
-        self._feed_paths: set[str] | None = None
+        self._completion_feeds: dict[int, str] = {}  # each one's path, by subscription
+        self._completion_paths: set[str] | None = None
         self._watchers: dict[object, Watcher] = {}
 
     @classmethod
@@ -151,9 +151,11 @@ class Catalogue:
         return self._by_topic.get(topic_id, {}).values()
 
     def is_completion_feed(self, entity: Entity) -> bool:
-        if self._feed_paths is None:
-            self._feed_paths = {resource_path(path).lower() for path in self._feeds.values()}
-        return entity.path.lower() in self._feed_paths
+        if self._completion_paths is None:
+            self._completion_paths = {
+                resource_path(path).lower() for path in self._completion_feeds.values()
+            }
+        return entity.path.lower() in self._completion_paths
 
     def watch(self, callback: Watcher) -> Callable[[], None]:
         """Hear of each entity that changes, as (old, new); (None, None) means the keys changed.
@@ -202,16 +204,16 @@ class Catalogue:
             for callback in list(self._watchers.values()):
                 callback(*event)
 
-    def _note_feed(self, entity_id: int, path: str | None) -> None:
-        if self._feeds.get(entity_id) != path:
-            self._feed_paths = None
+    def _note_completion_feed(self, entity_id: int, path: str | None) -> None:
+        if self._completion_feeds.get(entity_id) != path:
+            self._completion_paths = None
             if path is None:
-                del self._feeds[entity_id]
+                del self._completion_feeds[entity_id]
             else:
-                self._feeds[entity_id] = path
+                self._completion_feeds[entity_id] = path
 
     def _put(self, entity: Entity) -> None:
-        self._note_feed(entity.id, entity.description.completion_feed)
+        self._note_completion_feed(entity.id, entity.description.completion_feed)
         if entity.topic_id is not None:
             self._by_topic.setdefault(entity.topic_id, {})[entity.id] = entity
         elif entity.id not in self._by_id:
@@ -220,7 +222,7 @@ class Catalogue:
         self._by_id[entity.id] = self._by_path[entity.path.lower()] = entity
 
     def _remove(self, entity_id: int) -> Entity:
-        self._note_feed(entity_id, None)
+        self._note_completion_feed(entity_id, None)
         entity = self._by_id.pop(entity_id)
         del self._by_path[entity.path.lower()]
         if entity.topic_id is not None:

@@ -335,7 +335,7 @@ class PayloadsReleased:
 
 
 Event = Ready | SessionLost | TransfersReady | Availability | PayloadsReleased
-Listener = Callable[[list[Event]], None]
+OnEvents = Callable[[list[Event]], None]
 
 
 class BrokerPort(Protocol):
@@ -347,5 +347,5 @@ class BrokerPort(Protocol):
     def submit(self, command: Command[Reply]) -> asyncio.Future[Reply]:
         """Commands of one `partition_of` take effect in order. Each is answered once synced."""
 
-    def subscribe(self, listener: Listener) -> Callable[[], None]:
+    def subscribe(self, listener: OnEvents) -> Callable[[], None]:
         """Hear announcements, which also follow their commit. Returns what stops them."""

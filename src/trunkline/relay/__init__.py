@@ -4,7 +4,7 @@
                               `exchange` of a request and its response
     caller                    calls one, with failover. `http_client` makes each attempt
     carry_tcp, carry_http     an existing service behind a listener, and a local port for a caller
-    place, dialling           a hybrid connection in one namespace, and opening a socket to it
+    hybrid_connection         one in one namespace; `dialling` opens a socket to it
     protocol, websocket       the wire, for both ends and the server
     browsers, streaming       relayed responses: confining a page, and passing on a long body
     errors, tasks             whether a failed call can have run, and background work

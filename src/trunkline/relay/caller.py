@@ -14,7 +14,7 @@ from multidict import CIMultiDictProxy
 from trunkline.relay.dialling import CONNECT_TIMEOUT_S
 from trunkline.relay.errors import NotDelivered, OutcomeUnknown, RelayError
 from trunkline.relay.http_client import HttpClient
-from trunkline.relay.place import Namespace, Place, places, token_headers
+from trunkline.relay.hybrid_connection import HybridConnection, Namespace, places, token_headers
 from trunkline.relay.websocket import WebSocket
 
 T = TypeVar("T")
@@ -28,7 +28,7 @@ _log = logging.getLogger(__name__)
 KEPT_BYTES_MAX = 16 * 1024 * 1024
 
 
-class Upload:
+class StreamedBody:
     """A request's body that comes as a stream, and may be needed for a second namespace."""
 
     def __init__(self, source: AsyncIterable[bytes]) -> None:
@@ -104,7 +104,7 @@ class Caller:
     ) -> WebSocket:
         """Raises NotDelivered. A connection that breaks later is not replaced."""
 
-        async def attempt(place: Place) -> WebSocket:
+        async def attempt(place: HybridConnection) -> WebSocket:
             fields = {**(headers or {}), **token_headers(await place.token())}
             return await place.open("connect", path, fields, subprotocols, self._connect_timeout_s)
 
@@ -166,14 +166,14 @@ class Caller:
         method: str,
         path: str,
         headers: Mapping[str, str] | None,
-        body: bytes | Upload | None,
+        body: bytes | StreamedBody | None,
         idempotent: bool | None,
         finish: Callable[[aiohttp.ClientResponse], Awaitable[T]],
     ) -> T:
         repeatable = method.upper() in IDEMPOTENT_METHODS if idempotent is None else idempotent
 
-        async def attempt(place: Place) -> T:
-            data = body.from_the_start() if isinstance(body, Upload) else body
+        async def attempt(place: HybridConnection) -> T:
+            data = body.from_the_start() if isinstance(body, StreamedBody) else body
             return await finish(
                 await self._http.send(place, method, path, headers or {}, data, reuse=repeatable)
             )
@@ -181,10 +181,10 @@ class Caller:
         return await self._first_that_works(attempt, repeatable)
 
     async def _first_that_works(
-        self, attempt: Callable[[Place], Awaitable[T]], repeatable: bool
+        self, attempt: Callable[[HybridConnection], Awaitable[T]], repeatable: bool
     ) -> T:
         order = self._places  # replaced and never changed, so concurrent calls swap only once
-        failures: dict[Place, RelayError] = {}
+        failures: dict[HybridConnection, RelayError] = {}
         for place in order:
             try:
                 result = await attempt(place)
@@ -206,5 +206,5 @@ class Caller:
 
 def _resendable(
     body: bytes | AsyncIterable[bytes] | None,
-) -> AbstractContextManager[bytes | Upload | None]:
-    return closing(Upload(body)) if isinstance(body, AsyncIterable) else nullcontext(body)
+) -> AbstractContextManager[bytes | StreamedBody | None]:
+    return closing(StreamedBody(body)) if isinstance(body, AsyncIterable) else nullcontext(body)

@@ -10,7 +10,7 @@ from multidict import CIMultiDict
 from trunkline.relay import protocol
 from trunkline.relay.dialling import dial
 from trunkline.relay.errors import RelayError
-from trunkline.relay.place import Place
+from trunkline.relay.hybrid_connection import HybridConnection
 from trunkline.relay.protocol import ControlMessage
 from trunkline.relay.websocket import MESSAGE_BYTES_MAX, WebSocket
 
@@ -54,7 +54,7 @@ RequestHandler = Callable[[Request], Awaitable[Response]]
 
 
 async def answer(
-    place: Place, control: WebSocket, told: ControlMessage, handler: RequestHandler
+    place: HybridConnection, control: WebSocket, told: ControlMessage, handler: RequestHandler
 ) -> None:
     """Deals with one `request` message of a control channel."""
     exchange = _Exchange(place, handler)
@@ -68,7 +68,7 @@ async def answer(
 
 
 class _Exchange:
-    def __init__(self, place: Place, handler: RequestHandler) -> None:
+    def __init__(self, place: HybridConnection, handler: RequestHandler) -> None:
         self._place = place
         self._handler = handler
 

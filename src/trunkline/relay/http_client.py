@@ -11,7 +11,7 @@ from yarl import URL
 from trunkline.relay import protocol
 from trunkline.relay.dialling import why_unreachable
 from trunkline.relay.errors import NotDelivered, OutcomeUnknown, RelayError
-from trunkline.relay.place import Place, token_headers
+from trunkline.relay.hybrid_connection import HybridConnection, token_headers
 
 T = TypeVar("T")
 
@@ -48,11 +48,11 @@ class HttpClient:
     def __init__(self, connect_timeout_s: float) -> None:
         self._connect_timeout_s = connect_timeout_s
         self._sessions: dict[bool, aiohttp.ClientSession] = {}
-        self._probes: dict[Place, asyncio.Task[bool]] = {}
+        self._probes: dict[HybridConnection, asyncio.Task[bool]] = {}
 
     async def send(
         self,
-        place: Place,
+        place: HybridConnection,
         method: str,
         path: str,
         headers: Mapping[str, str],
@@ -105,7 +105,7 @@ class HttpClient:
             self._sessions[reuse] = plain_session(self._connect_timeout_s, reuse=reuse)
         return self._sessions[reuse]
 
-    async def _while_alive(self, place: Place, work: Awaitable[T]) -> T:
+    async def _while_alive(self, place: HybridConnection, work: Awaitable[T]) -> T:
         """A slow service is waited for, but not a namespace whose packets vanish."""
         working = asyncio.ensure_future(work)
         # The first probe fails just after the request's own connect timeout would. That error is
@@ -124,7 +124,7 @@ class HttpClient:
         finally:
             working.cancel()
 
-    async def _answers(self, place: Place) -> bool:
+    async def _answers(self, place: HybridConnection) -> bool:
         """Any status will do. No listener sees a request for this path."""
         try:
             async with asyncio.timeout(self._connect_timeout_s):

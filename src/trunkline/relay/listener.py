@@ -8,8 +8,8 @@ from typing import Self
 
 from trunkline.relay.errors import NotDelivered, RelayError
 from trunkline.relay.exchange import Request, RequestHandler, Response, answer
+from trunkline.relay.hybrid_connection import HybridConnection, Namespace, places, token_headers
 from trunkline.relay.offer import ConnectionHandler, Offer
-from trunkline.relay.place import Namespace, Place, places, token_headers
 from trunkline.relay.protocol import ControlMessage, read_message, send_message
 from trunkline.relay.tasks import Tasks
 from trunkline.relay.websocket import WebSocket
@@ -41,7 +41,7 @@ class Listener:
         self._places = places(namespaces, name)
         self._on_request = on_request or _no_requests
         self._on_connection = on_connection or _no_connections
-        self._troubles: dict[Place, RelayError | None] = {}
+        self._troubles: dict[HybridConnection, RelayError | None] = {}
         self._changed = asyncio.Event()
         self._channels, self._requests, self._connections = Tasks(), Tasks(), Tasks()
 
@@ -82,7 +82,7 @@ class Listener:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def _keep_listening(self, place: Place) -> None:
+    async def _keep_listening(self, place: HybridConnection) -> None:
         backoff = Backoff(PAUSE_LONGEST_S)
         while True:
             began_s = time.monotonic()
@@ -96,7 +96,7 @@ class Listener:
                 backoff.reset()
             await backoff.pause()
 
-    async def _listen(self, place: Place) -> None:
+    async def _listen(self, place: HybridConnection) -> None:
         token = await place.token()
         control = await place.open("listen", "", token_headers(token))
         renewing = self._channels.start(_renew(place, control, token))
@@ -112,10 +112,10 @@ class Listener:
             renewing.cancel()
             control.hang_up()
 
-    async def _offer(self, place: Place, told: ControlMessage) -> None:
+    async def _offer(self, place: HybridConnection, told: ControlMessage) -> None:
         await Offer(place, told.fields).run(self._on_connection)
 
-    def _report(self, place: Place, trouble: RelayError | None) -> None:
+    def _report(self, place: HybridConnection, trouble: RelayError | None) -> None:
         if trouble is None:
             _log.info("relay.online", extra={"place": place.label})
         elif str(trouble) != str(self._troubles.get(place)):
@@ -124,7 +124,7 @@ class Listener:
         self._changed.set()
 
 
-async def _renew(place: Place, control: WebSocket, token: Token | None) -> None:
+async def _renew(place: HybridConnection, control: WebSocket, token: Token | None) -> None:
     while token:
         await asyncio.sleep(token_renewal_s(token.expires_s - time.time(), least_s=0.5))
         try:

@@ -11,14 +11,14 @@ from multidict import CIMultiDict
 from trunkline.relay import protocol
 from trunkline.relay.dialling import dial
 from trunkline.relay.errors import RelayError
-from trunkline.relay.place import Place
+from trunkline.relay.hybrid_connection import HybridConnection
 from trunkline.relay.websocket import WebSocket
 
 _log = logging.getLogger(__name__)
 
 
 class Offer:
-    def __init__(self, place: Place, fields: dict[str, Any]) -> None:
+    def __init__(self, place: HybridConnection, fields: dict[str, Any]) -> None:
         self._place = place
         self._address: str = fields["address"]
         self._answered = False

@@ -16,7 +16,7 @@ from trunkline.remote.endpoint import Endpoint
 from trunkline.remote.errors import OutcomeUnknown, unreachable
 from trunkline.servicebus import atom
 from trunkline.servicebus.addresses import resource_path
-from trunkline.servicebus.atom import EntityRecord
+from trunkline.servicebus.atom import EntityReport
 from trunkline.servicebus.entities import EntityDescription
 from trunkline.servicebus.errors import BusError, Fault, entity_not_found, ignoring
 from trunkline.servicebus.rule_descriptions import Rule
@@ -43,17 +43,17 @@ class RemoteAdministration:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def find(self, path: str) -> EntityRecord | None:
+    async def find(self, path: str) -> EntityReport | None:
         with ignoring(Fault.NOT_FOUND):
             return _entity(await self._call("GET", path))
         return None
 
-    async def get(self, path: str) -> EntityRecord:
+    async def get(self, path: str) -> EntityReport:
         return _found(await self.find(path), path)
 
     async def create(
         self, path: str, description: EntityDescription, rule: Rule | None = None
-    ) -> EntityRecord:
+    ) -> EntityReport:
         """`rule` is a new subscription's first rule, in place of the one that matches all."""
         body = atom.description_entry(self._with_urls(description), rule)
         headers = await self._forwarding_headers(description)
@@ -61,7 +61,7 @@ class RemoteAdministration:
 
     async def update(
         self, path: str, description: EntityDescription, previous: EntityDescription
-    ) -> EntityRecord:
+    ) -> EntityReport:
         body = atom.description_entry(self._with_urls(description), previous=previous)
         headers = await self._forwarding_headers(description) | {"If-Match": "*"}
         return _found(_entity(await self._call("PUT", path, body, headers)), path)
@@ -72,16 +72,16 @@ class RemoteAdministration:
     async def is_premium(self) -> bool:
         return atom.parse_tier(await self._call("GET", "$namespaceinfo")) == "Premium"
 
-    async def queues(self) -> list[EntityRecord]:
+    async def queues(self) -> list[EntityReport]:
         return await self._list("$Resources/Queues", _entities)
 
-    async def topics(self) -> list[EntityRecord]:
+    async def topics(self) -> list[EntityReport]:
         return await self._list("$Resources/Topics", _entities)
 
-    async def hybrid_connections(self) -> list[EntityRecord]:
+    async def hybrid_connections(self) -> list[EntityReport]:
         return await self._list("$Resources/HybridConnections", _entities)
 
-    async def subscriptions(self, topic: str) -> list[EntityRecord]:
+    async def subscriptions(self, topic: str) -> list[EntityReport]:
         return await self._list(f"{topic}/Subscriptions", _entities)
 
     async def rules(self, subscription: str) -> list[Rule]:
@@ -191,17 +191,17 @@ def _respelt(description: EntityDescription, spell: Callable[[str], str]) -> Ent
     )
 
 
-def _with_names(record: EntityRecord) -> EntityRecord:
-    return replace(record, description=_respelt(record.description, resource_path))
+def _with_names(report: EntityReport) -> EntityReport:
+    return replace(report, description=_respelt(report.description, resource_path))
 
 
-def _entity(document: bytes) -> EntityRecord | None:
-    record = atom.parse_entity(document)
-    return record and _with_names(record)
+def _entity(document: bytes) -> EntityReport | None:
+    report = atom.parse_entity(document)
+    return report and _with_names(report)
 
 
-def _entities(document: bytes) -> list[EntityRecord]:
-    return [_with_names(record) for record in atom.parse_entity_feed(document)]
+def _entities(document: bytes) -> list[EntityReport]:
+    return [_with_names(report) for report in atom.parse_entity_feed(document)]
 
 
 def read_json(document: bytes) -> Any:

@@ -16,7 +16,7 @@ _UNUSED = Levels()
 
 
 @dataclass
-class Reading:
+class EntityGauges:
     entity: Entity
     partitions: list[Levels | None] = field(default_factory=list)  # None: its store did not answer
 
@@ -38,23 +38,23 @@ def total(shares: Iterable[Levels]) -> Levels:
     return summed
 
 
-async def read_gauges(namespace: Namespace, entities: Sequence[Entity]) -> list[Reading]:
-    readings: list[Reading] = []
+async def read_gauges(namespace: Namespace, entities: Sequence[Entity]) -> list[EntityGauges]:
+    readings: list[EntityGauges] = []
     silent: set[int] = set()  # a store that hangs costs one timeout, not one for each round
-    pending: list[Reading] = []
+    pending: list[EntityGauges] = []
     partitions = 0
     for entity in entities:
         if partitions >= PARTITIONS_PER_ROUND:
             await _round(namespace, pending, silent)
             pending, partitions = [], 0
-        readings.append(reading := Reading(entity))
+        readings.append(reading := EntityGauges(entity))
         pending.append(reading)
         partitions += len(entity.stores)
     await _round(namespace, pending, silent)
     return readings
 
 
-async def _round(namespace: Namespace, readings: list[Reading], silent: set[int]) -> None:
+async def _round(namespace: Namespace, readings: list[EntityGauges], silent: set[int]) -> None:
     asked: dict[int, list[int]] = {}
     for reading in readings:
         for index, store in enumerate(reading.entity.stores):

@@ -36,17 +36,17 @@ MakeCommand = Callable[[ScanChunk], Command[ScanResult]]
 
 
 @dataclass(frozen=True)
-class Pace:
+class ChunkLimit:
     """How many messages a chunk may read. It ends sooner if they prove to be much work."""
 
     messages: int
     rest_s: float = 0
 
 
-READING = Pace(50, rest_s=0.001)
-REDRIVING = Pace(200)
-PURGING = Pace(500)
-LISTING = Pace(1000)
+READING = ChunkLimit(50, rest_s=0.001)
+REDRIVING = ChunkLimit(200)
+PURGING = ChunkLimit(500)
+LISTING = ChunkLimit(1000)
 
 
 class Scan:
@@ -79,7 +79,7 @@ class Scan:
         return ScanCursor(entity.id, total, tuple(ends)), not any(each.others for each in extents)
 
     async def advance(
-        self, cursor: ScanCursor, make: MakeCommand, pace: Pace, limit: int
+        self, cursor: ScanCursor, make: MakeCommand, pace: ChunkLimit, limit: int
     ) -> tuple[ScanResult, ScanCursor]:
         """Go on until `limit` messages have matched, the reply is full, or the time is up."""
         summed = ScanResult()

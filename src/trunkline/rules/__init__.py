@@ -10,7 +10,7 @@ router       which subscriptions get which copies
 errors       a rule that is refused, and one that fails on a message
 """
 
-from trunkline.rules.actions import Changes
+from trunkline.rules.actions import ActionChanges
 from trunkline.rules.costing import filter_cost
 from trunkline.rules.errors import EvaluationError
 from trunkline.rules.facts import Facts
@@ -18,7 +18,7 @@ from trunkline.rules.filters import compile_filter
 from trunkline.rules.router import Match, Routed, Router, cursor_at, subscription_at, validate
 
 __all__ = [
-    "Changes",
+    "ActionChanges",
     "EvaluationError",
     "Facts",
     "Match",

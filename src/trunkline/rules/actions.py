@@ -10,7 +10,7 @@ from trunkline.rules.conversion import convert
 from trunkline.rules.errors import EvaluationError, refusal
 from trunkline.rules.expressions import MESSAGE_CLASS, Compiler, Value, compile_text, scoped_name
 from trunkline.rules.facts import PROPERTY_FIELDS, Facts, View, moment
-from trunkline.rules.values import UNKNOWN, Type, type_of
+from trunkline.rules.values import UNKNOWN, NetType, type_of
 from trunkline.servicebus.dotnet_values import TICKS_PER_MS, is_simple
 from trunkline.servicebus.rule_descriptions import SqlAction
 
@@ -19,10 +19,10 @@ TEXT_SET_CHARS_MAX: Final = 64 * 1024  # Azure's limit on all properties togethe
 ID_CHARS_MAX: Final = 128
 
 _SETTABLE: Final = {
-    **dict.fromkeys(PROPERTY_FIELDS, Type.STRING),
-    "partitionkey": Type.STRING,
-    "timetolive": Type.TIMESPAN,
-    "scheduledenqueuetimeutc": Type.DATETIME,
+    **dict.fromkeys(PROPERTY_FIELDS, NetType.STRING),
+    "partitionkey": NetType.STRING,
+    "timetolive": NetType.TIMESPAN,
+    "scheduledenqueuetimeutc": NetType.DATETIME,
 }
 _IDS: Final = ("messageid", "sessionid", "replytosessionid", "partitionkey")
 # For the other fields of the properties section, Azure delivers the sender's value if there is one.
@@ -30,7 +30,7 @@ _OVERWRITTEN: Final = ("label", "contenttype")
 
 
 @dataclass
-class Changes:
+class ActionChanges:
     """How the receiver's copy differs from the message that was sent. None means unchanged."""
 
     properties: dict[str, object] = field(default_factory=dict)  # by field of amqp's Properties
@@ -41,12 +41,12 @@ class Changes:
     scheduled_ms: int | None = None
 
 
-class Draft(View):
+class ActionView(View):
     """A View that stores only `changes`, so its cost follows the action, not the message."""
 
     def __init__(self, facts: Facts) -> None:
         super().__init__(facts)
-        self.changes = Changes()
+        self.changes = ActionChanges()
         self._hidden: set[str] = set()  # in lower case: names whose sent values were removed
         self._spellings: dict[str, list[str]] = {}  # of the properties that were set
         self._system: dict[str, Any] = {}
@@ -95,8 +95,8 @@ class Draft(View):
         present = self.user(name)
         if value is not None and present is not None and present is not UNKNOWN:
             value = convert(value, type_of(present))
-        if type_of(value) is Type.STATE:
-            value = convert(value, Type.STRING)  # AMQP has no enumerations
+        if type_of(value) is NetType.STATE:
+            value = convert(value, NetType.STRING)  # AMQP has no enumerations
         self._check_growth(value, self.changes.application.get(name))
         self.put(name, value)
 
@@ -132,7 +132,7 @@ class Draft(View):
             raise EvaluationError(f"An action cannot set over {TEXT_SET_CHARS_MAX} characters.")
 
 
-Statement = Callable[[Draft], None]
+Statement = Callable[[ActionView], None]
 
 
 def compile_action(action: SqlAction) -> list[Statement]:
@@ -159,7 +159,7 @@ def _set(is_system: bool, name: str, source: Value) -> Statement:
             f"the {MESSAGE_CLASS} class."
         )
 
-    def run(draft: Draft) -> None:
+    def run(draft: ActionView) -> None:
         value = source(draft)
         if value is UNKNOWN:
             value = None
@@ -172,7 +172,7 @@ def _set(is_system: bool, name: str, source: Value) -> Statement:
 
 
 def _remove(is_system: bool, name: str) -> Statement:
-    def run(draft: Draft) -> None:
+    def run(draft: ActionView) -> None:
         if is_system:  # Azure accepts such a rule, and fails it on every message
             raise EvaluationError(
                 f"A system property cannot be removed. The system property specified was '{name}'."

@@ -10,7 +10,7 @@ from uuid import UUID
 from trunkline.amqp.types import Char
 from trunkline.rules import values
 from trunkline.rules.errors import EvaluationError
-from trunkline.rules.values import INTEGERS, MOMENTS, NUMBERS, REALS, Type, type_of
+from trunkline.rules.values import INTEGERS, MOMENTS, NUMBERS, REALS, NetType, type_of
 from trunkline.servicebus.dotnet_values import TICKS_PER_S, encode_decimal, timespan_text
 
 _VALUE_CHARS_MAX: Final = 1024
@@ -34,48 +34,48 @@ def text_of(value: Any) -> str:
     kind = type_of(value)
     if kind in REALS:
         if math.isfinite(value):
-            return format(value + 0.0, ".7G" if kind is Type.FLOAT else ".15G")
+            return format(value + 0.0, ".7G" if kind is NetType.FLOAT else ".15G")
         return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
-    if kind is Type.DECIMAL:
+    if kind is NetType.DECIMAL:
         return format(values.number_of(value), "f")
-    if kind is Type.TIMESPAN:
+    if kind is NetType.TIMESPAN:
         return timespan_text(values.ticks_of(value))
     if kind in MOMENTS:
         ticks = checked_moment(values.ticks_of(value))
         moment = _YEAR_ONE + timedelta(microseconds=ticks // 10)
-        offset = " +00:00" if kind is Type.DATETIME_OFFSET else ""
+        offset = " +00:00" if kind is NetType.DATETIME_OFFSET else ""
         return f"{moment:%m/%d}/{moment.year:04} {moment:%H:%M:%S}{offset}"
-    if kind is Type.URI:
+    if kind is NetType.URI:
         return str(value.value)
-    if kind is Type.STATE:
+    if kind is NetType.STATE:
         return str(value.name)
-    if kind is Type.BINARY or kind is Type.OTHER:
+    if kind is NetType.BINARY or kind is NetType.OTHER:
         return f"System.{kind.dotnet}"
     return str(value)
 
 
-def convert(value: Any, target: Type) -> Any:
+def convert(value: Any, target: NetType) -> Any:
     """`value`, which is not null, as a `target`."""
     source = type_of(value)
     if source is target:
         return value
-    if target is Type.STRING:
+    if target is NetType.STRING:
         return text_of(value)
-    if source is Type.STRING:
+    if source is NetType.STRING:
         return _parse(value, target)
     if source in MOMENTS and target in MOMENTS:
         return values.from_ticks(target, checked_moment(values.ticks_of(value)))
-    if source in INTEGERS and target is Type.CHAR:
+    if source in INTEGERS and target is NetType.CHAR:
         if not 0 <= value <= 0xFFFF or 0xD800 <= value <= 0xDFFF:
             raise _out_of_range(target)
         return Char(chr(value))
-    if source is Type.CHAR:
+    if source is NetType.CHAR:
         if target in INTEGERS:
             return _number_as(ord(value), target)
-    elif source in NUMBERS or source is Type.BOOL:
-        if target is Type.BOOL:
+    elif source in NUMBERS or source is NetType.BOOL:
+        if target is NetType.BOOL:
             return bool(values.number_of(value))
-        if target in NUMBERS and target is not Type.CHAR:
+        if target in NUMBERS and target is not NetType.CHAR:
             return _number_as(values.number_of(value), target)
     raise _invalid_cast(source, target)
 
@@ -97,10 +97,10 @@ def checked_moment(ticks: int) -> int:
     return ticks
 
 
-def _number_as(number: Any, target: Type) -> Any:
+def _number_as(number: Any, target: NetType) -> Any:
     if target in REALS:
         return values.real(target, number)
-    if target is Type.DECIMAL:
+    if target is NetType.DECIMAL:
         result = encode_decimal(Decimal(text_of(number) if isinstance(number, float) else number))
         if result is not None:
             return result
@@ -117,9 +117,9 @@ def _bare(text: str) -> str:
     return text.strip() if len(text) <= _VALUE_CHARS_MAX else ""
 
 
-def _parse(text: str, target: Type) -> Any:
-    bare = text.strip() if target is Type.URI else _bare(text)
-    if target is Type.CHAR:
+def _parse(text: str, target: NetType) -> Any:
+    bare = text.strip() if target is NetType.URI else _bare(text)
+    if target is NetType.CHAR:
         if len(text) != 1:
             raise EvaluationError("String must be exactly one character long.")
         return Char(text)
@@ -127,19 +127,19 @@ def _parse(text: str, target: Type) -> Any:
         if not (_INTEGER if target in INTEGERS else _REAL).fullmatch(bare):
             raise EvaluationError(_BAD_FORMAT)
         return _number_as(Decimal(bare), target)
-    if target is Type.BOOL:
+    if target is NetType.BOOL:
         if bare.lower() not in ("true", "false"):
             raise EvaluationError("String was not recognized as a valid Boolean.")
         return bare.lower() == "true"
-    if target is Type.GUID:
+    if target is NetType.GUID:
         return parse_guid(bare)
-    if target is Type.TIMESPAN:
+    if target is NetType.TIMESPAN:
         return values.from_ticks(target, parse_timespan(bare))
     if target in MOMENTS:
         return values.from_ticks(target, _parse_moment(bare))
-    if target is Type.URI:
+    if target is NetType.URI:
         return values.uri(bare)
-    raise _invalid_cast(Type.STRING, target)
+    raise _invalid_cast(NetType.STRING, target)
 
 
 def parse_timespan(text: str) -> int:
@@ -151,7 +151,7 @@ def parse_timespan(text: str) -> int:
     seconds = (hours * 60 + int(part["minutes"])) * 60 + int(part["seconds"])
     ticks = seconds * TICKS_PER_S + int(part["fraction"].ljust(7, "0"))
     if ticks > values.LONGEST_SPAN_TICKS:
-        raise _out_of_range(Type.TIMESPAN)
+        raise _out_of_range(NetType.TIMESPAN)
     return -ticks if found["minus"] else ticks
 
 
@@ -169,14 +169,14 @@ def _parse_moment(text: str) -> int:
     return checked_moment(since // timedelta(microseconds=1) * 10)
 
 
-def _out_of_range(target: Type) -> EvaluationError:
+def _out_of_range(target: NetType) -> EvaluationError:
     article = "an" if target.dotnet.startswith("Int") else "a"
     return EvaluationError(
         f"Value was either too large or too small for {article} {target.dotnet}."
     )
 
 
-def _invalid_cast(source: Type, target: Type) -> EvaluationError:
+def _invalid_cast(source: NetType, target: NetType) -> EvaluationError:
     return EvaluationError(
         f"Invalid cast from 'System.{source.dotnet}' to 'System.{target.dotnet}'."
     )

@@ -14,7 +14,7 @@ from trunkline.rules import values
 from trunkline.rules.errors import refusal
 from trunkline.rules.expressions import operand
 from trunkline.rules.facts import Facts
-from trunkline.rules.values import MOMENTS, NUMBERS, Type, type_of
+from trunkline.rules.values import MOMENTS, NUMBERS, NetType, type_of
 from trunkline.servicebus.rule_descriptions import CorrelationFilter
 
 # Whether the property is a system property, its name in lower case, and its value.
@@ -121,7 +121,7 @@ def _key(value: Any) -> Hashable:
     if kind in NUMBERS:
         number = values.number_of(value)
         # NaN equals nothing, so as a key it could not be found again to remove its filter.
-        return Type.DOUBLE, number if number == number else "NaN"
+        return NetType.DOUBLE, number if number == number else "NaN"
     if kind in MOMENTS:
-        return Type.DATETIME, values.ticks_of(value)
-    return (kind, None) if kind is Type.OTHER else (kind, value)
+        return NetType.DATETIME, values.ticks_of(value)
+    return (kind, None) if kind is NetType.OTHER else (kind, value)

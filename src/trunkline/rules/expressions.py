@@ -11,7 +11,7 @@ from trunkline.rules.errors import EvaluationError, refusal
 from trunkline.rules.facts import SYSTEM_PROPERTIES, View
 from trunkline.rules.like import Pattern
 from trunkline.rules.operators import calculate, compare, signed
-from trunkline.rules.values import INTEGERS, UNKNOWN, Type, type_of
+from trunkline.rules.values import INTEGERS, UNKNOWN, NetType, type_of
 from trunkline.servicebus.dotnet_values import to_amqp
 
 NESTING_MAX: Final = 128  # of operators; brackets alone add nothing
@@ -107,7 +107,7 @@ def operand(name: str, value: object) -> object:
     """A parameter or correlation property as an AMQP value, if rules can compute with it."""
     value = to_amqp(value)
     kind = type_of(value)
-    if kind is Type.OTHER:
+    if kind is NetType.OTHER:
         raise refusal(f"The value of '{name}' has a type that rules do not support.")
     if kind in INTEGERS:
         _, lowest, highest = INTEGERS[kind]

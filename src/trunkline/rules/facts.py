@@ -7,7 +7,7 @@ from uuid import UUID
 from trunkline.amqp.message import Message, Properties
 from trunkline.amqp.types import Int, Timestamp
 from trunkline.rules import values
-from trunkline.rules.values import UNKNOWN, MessageState, Type
+from trunkline.rules.values import UNKNOWN, MessageState, NetType
 from trunkline.servicebus import annotations
 from trunkline.servicebus.dotnet_values import TICKS_PER_MS
 
@@ -24,8 +24,8 @@ PROPERTY_FIELDS: Final = {
 }
 
 _HEADER_TTL_MS_MAX: Final = 0xFFFFFFFF
-_YEAR_ONE: Final = values.from_ticks(Type.DATETIME, 0)
-_LAST_MS: Final = int(values.from_ticks(Type.DATETIME, values.LAST_MOMENT_TICKS))
+_YEAR_ONE: Final = values.from_ticks(NetType.DATETIME, 0)
+_LAST_MS: Final = int(values.from_ticks(NetType.DATETIME, values.LAST_MOMENT_TICKS))
 
 
 class Facts:
@@ -140,7 +140,7 @@ def _time_to_live(facts: Facts) -> Any:
     ticks = values.LONGEST_SPAN_TICKS
     if facts.ttl_ms is not None:
         ticks = min(ticks, facts.ttl_ms * TICKS_PER_MS)
-    return values.from_ticks(Type.TIMESPAN, ticks)
+    return values.from_ticks(NetType.TIMESPAN, ticks)
 
 
 def _expires_at(facts: Facts) -> Any:

@@ -14,7 +14,7 @@ from typing import Any, Final
 from trunkline.rules import values
 from trunkline.rules.conversion import checked_moment, parse_guid, text_of
 from trunkline.rules.errors import EvaluationError
-from trunkline.rules.values import INTEGERS, MOMENTS, NUMBERS, REALS, UNKNOWN, Type, type_of
+from trunkline.rules.values import INTEGERS, MOMENTS, NUMBERS, REALS, UNKNOWN, NetType, type_of
 from trunkline.servicebus.dotnet_values import encode_decimal
 
 # Azure's limit on one property. Without it, `SET a = a + a` would double at each statement.
@@ -22,8 +22,15 @@ STRING_CHARS_MAX: Final = 32 * 1024
 
 _OVERFLOW: Final = "Arithmetic operation resulted in an overflow."
 _DIVISION_BY_ZERO: Final = "Attempted to divide by zero."
-_SIGNED: Final = (Type.SBYTE, Type.SHORT, Type.INT, Type.LONG)
-_EQUATABLE: Final = (Type.STRING, Type.BOOL, Type.GUID, Type.URI, Type.STATE, Type.BINARY)
+_SIGNED: Final = (NetType.SBYTE, NetType.SHORT, NetType.INT, NetType.LONG)
+_EQUATABLE: Final = (
+    NetType.STRING,
+    NetType.BOOL,
+    NetType.GUID,
+    NetType.URI,
+    NetType.STATE,
+    NetType.BINARY,
+)
 _PYTHON: Final[dict[str, Callable[[Any, Any], Any]]] = {
     "==": operator.eq,
     "!=": operator.ne,
@@ -62,7 +69,7 @@ def calculate(symbol: str, left: Any, right: Any) -> Any:
     if left is UNKNOWN or right is UNKNOWN or left is None or right is None:
         return UNKNOWN
     first, second = type_of(left), type_of(right)
-    if symbol == "+" and (first is Type.STRING or second is Type.STRING):
+    if symbol == "+" and (first is NetType.STRING or second is NetType.STRING):
         return _concatenate(text_of(left), text_of(right))
     common = _promoted(first, second)
     if common is not None:
@@ -71,7 +78,7 @@ def calculate(symbol: str, left: Any, right: Any) -> Any:
             return values.real(common, _real_result(symbol, a, b))
         if symbol in "/%" and b == 0:
             raise EvaluationError(_DIVISION_BY_ZERO)
-        if common is Type.DECIMAL:
+        if common is NetType.DECIMAL:
             return _checked_decimal(_DECIMAL[symbol](a, b))
         return _checked_integer(common, _integer_result(symbol, a, b))
     common = _time_result_type(symbol, first, second)
@@ -86,15 +93,15 @@ def signed(symbol: str, value: Any) -> Any:
         return UNKNOWN
     kind = type_of(value)
     factor = -1 if symbol == "-" else 1
-    if kind is Type.TIMESPAN:
+    if kind is NetType.TIMESPAN:
         return _checked_time(kind, factor * values.ticks_of(value))
-    common = _promoted(kind, Type.INT if symbol == "-" else kind)
+    common = _promoted(kind, NetType.INT if symbol == "-" else kind)
     if common is None:
         raise EvaluationError(
             f"Operator '{symbol}' cannot be applied to operand of type '{kind.csharp}'"
         )
     number = _operand(common, value)
-    if common is Type.DECIMAL:
+    if common is NetType.DECIMAL:
         return _checked_decimal(_DECIMAL["*"](number, Decimal(factor)))
     if common in REALS:
         return values.real(common, factor * number)
@@ -109,41 +116,41 @@ def _comparable(symbol: str, equality: bool, left: Any, right: Any) -> tuple[Any
     common = _promoted(first, second)
     if common is not None:
         return _operand(common, left), _operand(common, right)
-    if (first in MOMENTS and second in MOMENTS) or (first is second and first is Type.TIMESPAN):
+    if (first in MOMENTS and second in MOMENTS) or (first is second and first is NetType.TIMESPAN):
         return values.ticks_of(left), values.ticks_of(right)
-    if equality and first is Type.GUID and second is Type.STRING:
+    if equality and first is NetType.GUID and second is NetType.STRING:
         return left, parse_guid(right)
-    if equality and first is Type.STRING and second is Type.GUID:
+    if equality and first is NetType.STRING and second is NetType.GUID:
         return parse_guid(left), right
     raise _mismatch(symbol, first, second)
 
 
-def _promoted(first: Type, second: Type) -> Type | None:
+def _promoted(first: NetType, second: NetType) -> NetType | None:
     """C#'s binary numeric promotion. None where it has no operator for the pair."""
     if first not in NUMBERS or second not in NUMBERS:
         return None
     pair = (first, second)
-    if Type.DECIMAL in pair:
-        return None if first in REALS or second in REALS else Type.DECIMAL
-    if Type.DOUBLE in pair:
-        return Type.DOUBLE
-    if Type.FLOAT in pair:
-        return Type.FLOAT
+    if NetType.DECIMAL in pair:
+        return None if first in REALS or second in REALS else NetType.DECIMAL
+    if NetType.DOUBLE in pair:
+        return NetType.DOUBLE
+    if NetType.FLOAT in pair:
+        return NetType.FLOAT
     has_sign = first in _SIGNED or second in _SIGNED
-    if Type.ULONG in pair:
-        return None if has_sign else Type.ULONG
-    if Type.LONG in pair:
-        return Type.LONG
-    if Type.UINT in pair:
-        return Type.LONG if has_sign else Type.UINT
-    return Type.INT
+    if NetType.ULONG in pair:
+        return None if has_sign else NetType.ULONG
+    if NetType.LONG in pair:
+        return NetType.LONG
+    if NetType.UINT in pair:
+        return NetType.LONG if has_sign else NetType.UINT
+    return NetType.INT
 
 
-def _operand(common: Type, value: Any) -> Any:
-    if common is Type.DECIMAL and isinstance(value, bytes):
+def _operand(common: NetType, value: Any) -> Any:
+    if common is NetType.DECIMAL and isinstance(value, bytes):
         return _decimal_in(value)
     number = values.number_of(value)
-    if common is Type.DECIMAL:
+    if common is NetType.DECIMAL:
         return Decimal(number)
     return values.real(common, number) if common in REALS else number
 
@@ -169,11 +176,11 @@ def _real_result(symbol: str, a: float, b: float) -> float:
     return float(_PYTHON[symbol](a, b))
 
 
-def _time_result_type(symbol: str, first: Type, second: Type) -> Type | None:
-    if symbol in "+-" and second is Type.TIMESPAN and (first is second or first in MOMENTS):
+def _time_result_type(symbol: str, first: NetType, second: NetType) -> NetType | None:
+    if symbol in "+-" and second is NetType.TIMESPAN and (first is second or first in MOMENTS):
         return first
     if symbol == "-" and first in MOMENTS and second in MOMENTS:
-        return Type.TIMESPAN
+        return NetType.TIMESPAN
     return None
 
 
@@ -183,7 +190,7 @@ def _concatenate(left: str, right: str) -> str:
     return left + right
 
 
-def _checked_integer(kind: Type, number: int) -> Any:
+def _checked_integer(kind: NetType, number: int) -> Any:
     make, lowest, highest = INTEGERS[kind]
     if not lowest <= number <= highest:
         raise EvaluationError(_OVERFLOW)
@@ -197,12 +204,12 @@ def _checked_decimal(number: Decimal) -> Any:
     return result
 
 
-def _checked_time(kind: Type, ticks: int) -> Any:
-    checked = checked_moment(ticks) if kind in MOMENTS else _checked_integer(Type.LONG, ticks)
+def _checked_time(kind: NetType, ticks: int) -> Any:
+    checked = checked_moment(ticks) if kind in MOMENTS else _checked_integer(NetType.LONG, ticks)
     return values.from_ticks(kind, checked)
 
 
-def _mismatch(symbol: str, first: Type, second: Type) -> EvaluationError:
+def _mismatch(symbol: str, first: NetType, second: NetType) -> EvaluationError:
     return EvaluationError(
         f"Operator '{symbol}' cannot be applied to operands of type "
         f"'{first.csharp}' and '{second.csharp}'"

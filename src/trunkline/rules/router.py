@@ -9,12 +9,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Final, NamedTuple
 
-from trunkline.rules.actions import Changes, Draft, compile_action
+from trunkline.rules.actions import ActionChanges, ActionView, compile_action
 from trunkline.rules.costing import check_cost
 from trunkline.rules.errors import EvaluationError
 from trunkline.rules.facts import Facts, View
 from trunkline.rules.filters import compile_filter, constant_result
-from trunkline.rules.table import CompiledRule, Table
+from trunkline.rules.table import CompiledRule, RuleTable
 from trunkline.servicebus.rule_descriptions import Rule
 
 FILTER_FAILED: Final = "FilterException"
@@ -29,7 +29,7 @@ class Match:
     """One copy. With a `failure` (reason, description) it is to be dead-lettered or dropped."""
 
     subscription: int
-    changes: Changes | None = None
+    changes: ActionChanges | None = None
     failure: tuple[str, str] | None = None
 
 
@@ -57,7 +57,7 @@ class Router:
     """
 
     def __init__(self, subscriptions: Mapping[int, Sequence[Rule]]) -> None:
-        self._table = Table()
+        self._table = RuleTable()
         self.unconditional: list[int] | None = None
         self.update(subscriptions)
 
@@ -100,7 +100,7 @@ class Router:
                 if rule.predicate is not None and rule.predicate(view) is not True:
                     continue
             except EvaluationError as error:
-                matches.append(_failed(subscription, Draft(facts), FILTER_FAILED, error))
+                matches.append(_failed(subscription, ActionView(facts), FILTER_FAILED, error))
                 work += _FAILURE_WORK
                 continue
             if rule.statements:
@@ -124,7 +124,7 @@ def subscription_at(cursor: int) -> int:
 
 
 def _act(rule: CompiledRule, facts: Facts) -> Match:
-    draft = Draft(facts)
+    draft = ActionView(facts)
     draft.put("RuleName", rule.rule.name)
     try:
         for statement in rule.statements:
@@ -146,6 +146,6 @@ def _unconditional(subscriptions: Mapping[int, Sequence[Rule]]) -> list[int] | N
     return sorted(receivers)
 
 
-def _failed(subscription: int, draft: Draft, reason: str, error: EvaluationError) -> Match:
+def _failed(subscription: int, draft: ActionView, reason: str, error: EvaluationError) -> Match:
     draft.put("DeadLetterSource", "FilteringEngine")
     return Match(subscription, draft.changes, (reason, str(error)))

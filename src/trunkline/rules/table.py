@@ -36,7 +36,7 @@ class CompiledRule:
         self.cost = rule_cost(rule)
 
 
-class Table:
+class RuleTable:
     def __init__(self) -> None:
         self._given: dict[int, Sequence[Rule]] = {}
         self._stale: dict[int, None] = {}  # subscriptions whose compiled rules are out of date

@@ -26,7 +26,7 @@ LAST_MOMENT_TICKS: Final = 3_155_378_975_999_999_999
 LONGEST_SPAN_TICKS: Final = 2**63 - 1
 
 
-class Type(Enum):
+class NetType(Enum):
     """Each with its names in error texts: C#'s keyword, where there is one, and .NET's."""
 
     NULL = "<null>", "Object"
@@ -67,51 +67,51 @@ class MessageState(Enum):
 
 
 # Each integer type's class, and its lowest and highest value.
-INTEGERS: Final[dict[Type, tuple[Any, int, int]]] = {
-    Type.SBYTE: (amqp.Byte, -(2**7), 2**7 - 1),
-    Type.BYTE: (amqp.UByte, 0, 2**8 - 1),
-    Type.SHORT: (amqp.Short, -(2**15), 2**15 - 1),
-    Type.USHORT: (amqp.UShort, 0, 2**16 - 1),
-    Type.INT: (amqp.Int, -(2**31), 2**31 - 1),
-    Type.UINT: (amqp.UInt, 0, 2**32 - 1),
-    Type.LONG: (int, -(2**63), 2**63 - 1),
-    Type.ULONG: (amqp.ULong, 0, 2**64 - 1),
+INTEGERS: Final[dict[NetType, tuple[Any, int, int]]] = {
+    NetType.SBYTE: (amqp.Byte, -(2**7), 2**7 - 1),
+    NetType.BYTE: (amqp.UByte, 0, 2**8 - 1),
+    NetType.SHORT: (amqp.Short, -(2**15), 2**15 - 1),
+    NetType.USHORT: (amqp.UShort, 0, 2**16 - 1),
+    NetType.INT: (amqp.Int, -(2**31), 2**31 - 1),
+    NetType.UINT: (amqp.UInt, 0, 2**32 - 1),
+    NetType.LONG: (int, -(2**63), 2**63 - 1),
+    NetType.ULONG: (amqp.ULong, 0, 2**64 - 1),
 }
-REALS: Final = (Type.FLOAT, Type.DOUBLE)
-MOMENTS: Final = (Type.DATETIME, Type.DATETIME_OFFSET)
-NUMBERS: Final = frozenset([*INTEGERS, *REALS, Type.DECIMAL, Type.CHAR])
+REALS: Final = (NetType.FLOAT, NetType.DOUBLE)
+MOMENTS: Final = (NetType.DATETIME, NetType.DATETIME_OFFSET)
+NUMBERS: Final = frozenset([*INTEGERS, *REALS, NetType.DECIMAL, NetType.CHAR])
 
-_BY_CLASS: Final[dict[type, Type]] = {
+_BY_CLASS: Final[dict[type, NetType]] = {
     **{entry[0]: kind for kind, entry in INTEGERS.items()},
-    type(None): Type.NULL,
-    bool: Type.BOOL,
-    float: Type.DOUBLE,
-    amqp.Float: Type.FLOAT,
-    amqp.Decimal32: Type.DECIMAL,
-    amqp.Decimal64: Type.DECIMAL,
-    amqp.Decimal128: Type.DECIMAL,
-    amqp.Char: Type.CHAR,
-    str: Type.STRING,
-    amqp.Symbol: Type.STRING,
-    UUID: Type.GUID,
-    amqp.Timestamp: Type.DATETIME,
-    MessageState: Type.STATE,
-    bytes: Type.BINARY,
+    type(None): NetType.NULL,
+    bool: NetType.BOOL,
+    float: NetType.DOUBLE,
+    amqp.Float: NetType.FLOAT,
+    amqp.Decimal32: NetType.DECIMAL,
+    amqp.Decimal64: NetType.DECIMAL,
+    amqp.Decimal128: NetType.DECIMAL,
+    amqp.Char: NetType.CHAR,
+    str: NetType.STRING,
+    amqp.Symbol: NetType.STRING,
+    UUID: NetType.GUID,
+    amqp.Timestamp: NetType.DATETIME,
+    MessageState: NetType.STATE,
+    bytes: NetType.BINARY,
 }
 
 
-def type_of(value: Any) -> Type:
+def type_of(value: Any) -> NetType:
     known = _BY_CLASS.get(type(value))
     if known is not None:
         return known
     if isinstance(value, amqp.Described):
         if value.descriptor == TIMESPAN and type(value.value) is int:
-            return Type.TIMESPAN
+            return NetType.TIMESPAN
         if value.descriptor == DATETIME_OFFSET and type(value.value) is int:
-            return Type.DATETIME_OFFSET
+            return NetType.DATETIME_OFFSET
         if value.descriptor == URI and isinstance(value.value, str):
-            return Type.URI
-    return Type.OTHER
+            return NetType.URI
+    return NetType.OTHER
 
 
 def ticks_of(value: Any) -> int:
@@ -121,10 +121,10 @@ def ticks_of(value: Any) -> int:
     return int(value) * TICKS_PER_MS + EPOCH_TICKS
 
 
-def from_ticks(kind: Type, ticks: int) -> Any:
-    if kind is Type.DATETIME:
+def from_ticks(kind: NetType, ticks: int) -> Any:
+    if kind is NetType.DATETIME:
         return amqp.Timestamp((ticks - EPOCH_TICKS) // TICKS_PER_MS)
-    return amqp.Described(TIMESPAN if kind is Type.TIMESPAN else DATETIME_OFFSET, ticks)
+    return amqp.Described(TIMESPAN if kind is NetType.TIMESPAN else DATETIME_OFFSET, ticks)
 
 
 def uri(text: str) -> Any:
@@ -138,8 +138,8 @@ def number_of(value: Any) -> Any:
     return decode_decimal(value) if isinstance(value, bytes) else value
 
 
-def real(kind: Type, number: Any) -> Any:
-    if kind is Type.DOUBLE:
+def real(kind: NetType, number: Any) -> Any:
+    if kind is NetType.DOUBLE:
         return float(number)
     try:
         return amqp.Float(struct.unpack("<f", struct.pack("<f", float(number)))[0])

@@ -30,7 +30,7 @@ from trunkline.server.folder import (
 from trunkline.server.opening import MakeBroker, Opened, Opening, named_payload_store
 from trunkline.storage.sqlite import files as sqlite_files
 from trunkline.storage.sqlite.catalogue import SqliteCatalogueStore
-from trunkline.storage.sqlite.reserve import PIECE_BYTES, Reserve
+from trunkline.storage.sqlite.reserve import PIECE_BYTES, DiskReserve
 from trunkline.storage.sqlite.room import LOOK_EVERY_S
 from trunkline.storage.sqlite.store import SqliteStore
 
@@ -78,7 +78,7 @@ async def local_namespace(
     clock: Clock,
     payload_store: PayloadStore | None = None,
     make_broker: MakeBroker = Broker,
-    reserve: Reserve | None = None,
+    reserve: DiskReserve | None = None,
 ) -> AsyncIterator[Namespace]:
     if payload_store is None:
         (folder / PAYLOAD_FOLDER).mkdir(mode=0o700, exist_ok=True)
@@ -129,9 +129,9 @@ async def _apply_given_key(opening: Opening, namespace: Namespace) -> None:
 
 
 @asynccontextmanager
-async def disk_reserve(folder: Path) -> AsyncIterator[Reserve]:
+async def disk_reserve(folder: Path) -> AsyncIterator[DiskReserve]:
     """Keeps the folder's reserve of disk space at its size while the server runs."""
-    reserve = Reserve(folder / RESERVE_FILE)
+    reserve = DiskReserve(folder / RESERVE_FILE)
     if shutil.disk_usage(folder).free < PIECE_BYTES:
         reserve.spend()  # for the small files of a start
 

@@ -24,7 +24,7 @@ from trunkline.gateway.http import administration as admin_api
 from trunkline.gateway.http import metrics, web, websocket_upgrade
 from trunkline.gateway.http import runtime as runtime_api
 from trunkline.gateway.http.operations import routes as console_routes
-from trunkline.gateway.listener import Listener, PlainTextRule, ProtocolFactory, is_loopback
+from trunkline.gateway.listener import PlainTextRule, PortListener, ProtocolFactory, is_loopback
 from trunkline.gateway.memory.client_memory import ClientMemory
 from trunkline.gateway.memory.limits import MIB, MemoryLimits
 from trunkline.gateway.tls_identity import TlsIdentity
@@ -173,7 +173,7 @@ async def run_node(
         http = await exits.enter_async_context(web.serving(app))
         exits.push_async_callback(gateway.close)  # before HTTP, which carries its WebSockets
         http = kit.traced(http) if kit else http
-        listener = Listener(amqp, http, identity.context, plain_text_from, gateway.memory)
+        listener = PortListener(amqp, http, identity.context, plain_text_from, gateway.memory)
         exits.callback(listener.close)
         await listener.start(sockets)
 

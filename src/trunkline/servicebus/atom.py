@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element
 
 from trunkline.servicebus import atom_entities, atom_rules
 from trunkline.servicebus import atom_xml as xml
-from trunkline.servicebus.atom_entities import EntityRecord as EntityRecord
+from trunkline.servicebus.atom_entities import EntityReport as EntityReport
 from trunkline.servicebus.atom_entities import EntityRequest as EntityRequest
 from trunkline.servicebus.entities import EntityDescription
 from trunkline.servicebus.errors import BusError, Fault
@@ -49,13 +49,13 @@ def rule_entry(rule: Rule) -> bytes:
     return _request(_rule_description(rule))
 
 
-def parse_entity(document: bytes) -> EntityRecord | None:
+def parse_entity(document: bytes) -> EntityReport | None:
     """None if there is no such entity, which Azure says with a feed."""
     entry = _only_entry(document)
     return None if entry is None else _entity(entry)
 
 
-def parse_entity_feed(document: bytes) -> list[EntityRecord]:
+def parse_entity_feed(document: bytes) -> list[EntityReport]:
     return [_entity(entry) for entry in _entries(document)]
 
 
@@ -90,9 +90,9 @@ def parse_rule_request(document: bytes) -> Rule:
     return _rule(xml.parse(document))
 
 
-def entity_entry(url: str, author: str, record: EntityRecord) -> str:
-    content = atom_entities.write_record(record)
-    return _entry(url, record.name, author, record.created_ms, record.updated_ms, content)
+def entity_entry(url: str, author: str, report: EntityReport) -> str:
+    content = atom_entities.write_report(report)
+    return _entry(url, report.name, author, report.created_ms, report.updated_ms, content)
 
 
 def stored_rule_entry(url: str, author: str, rule: Rule) -> str:
@@ -187,8 +187,8 @@ def _title_of(entry: Element) -> str:
     return xml.text_of(xml.children(entry).get("title")) or ""
 
 
-def _entity(entry: Element) -> EntityRecord:
-    return atom_entities.read_record(_title_of(entry), _content(entry))
+def _entity(entry: Element) -> EntityReport:
+    return atom_entities.read_report(_title_of(entry), _content(entry))
 
 
 def _rule(entry: Element) -> Rule:

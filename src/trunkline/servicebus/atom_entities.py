@@ -21,7 +21,7 @@ from trunkline.servicebus.settings import Setting, Type
 
 
 @dataclass(frozen=True)
-class EntityRecord:
+class EntityReport:
     """An entity as a namespace reports it."""
 
     name: str  # a subscription's is without its topic
@@ -179,25 +179,25 @@ _NOT_BUILT = (*_ALWAYS_FALSE, "IsClientAffine")  # Azure's switches that cannot 
 _LARGE_MESSAGES = "AllowLargeMessages"
 
 
-def write_record(record: EntityRecord) -> str:
-    counts = record.counts
+def write_report(report: EntityReport) -> str:
+    counts = report.counts
     details = "".join(
         xml.tag(f"d2p1:{name}", str(getattr(counts, count))) for name, count in _COUNTS.items()
     )
     reported = {
         "SizeInBytes": str(counts.size_bytes),
         "MessageCount": str(counts.total),
-        "CreatedAt": xml.write_time_ms(record.created_ms),
-        "UpdatedAt": xml.write_time_ms(record.updated_ms),
+        "CreatedAt": xml.write_time_ms(report.created_ms),
+        "UpdatedAt": xml.write_time_ms(report.updated_ms),
         "AccessedAt": xml.write_time_ms(counts.accessed_ms),
         "EntityAvailabilityStatus": "Limited" if counts.limited else "Available",
-        **{name: str(getattr(record, tally)) for name, tally in _TALLIES.items()},
+        **{name: str(getattr(report, tally)) for name, tally in _TALLIES.items()},
         **dict.fromkeys(_ALWAYS_FALSE, "false"),
     }
-    elements = _write_settings(record.description)
+    elements = _write_settings(report.description)
     elements |= {name: xml.tag(name, text) for name, text in reported.items()}
     elements["CountDetails"] = xml.tag("CountDetails", details, _COUNTS_NAMESPACE)
-    return _arrange(record.description.kind, elements)
+    return _arrange(report.description.kind, elements)
 
 
 def write_request(
@@ -228,7 +228,7 @@ def read_request(element: Element) -> EntityRequest:
     )
 
 
-def read_record(name: str, element: Element) -> EntityRecord:
+def read_report(name: str, element: Element) -> EntityReport:
     kind, parts = _read_kind(element), xml.children(element)
     if xml.text_of(parts.get("Status")) not in tuple(Status):
         parts.pop("Status", None)  # Azure's passing states, such as Creating
@@ -246,7 +246,7 @@ def read_record(name: str, element: Element) -> EntityRecord:
         accessed_ms=time_ms("AccessedAt"),
         limited=xml.text_of(parts.get("EntityAvailabilityStatus")) == "Limited",
     )
-    return EntityRecord(
+    return EntityReport(
         name,
         EntityDescription(kind, **_read_settings(kind, parts)),
         counts,

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
-from trunkline.amqp import codec
+from trunkline.amqp import decoder, encoder
 from trunkline.servicebus.dotnet_values import read_datetime
 from trunkline.servicebus.rule_descriptions import (
     BooleanFilter,
@@ -60,7 +60,7 @@ def _plain_value(value: object) -> list[object]:
         return ["microseconds", value // _MICROSECOND]
     if isinstance(value, Decimal):
         return ["decimal", str(value)]
-    return ["amqp", base64.b64encode(codec.encode(value)).decode()]
+    return ["amqp", base64.b64encode(encoder.encode(value)).decode()]
 
 
 def _values(plain: dict[str, list[Any]]) -> dict[str, object]:
@@ -75,4 +75,4 @@ def _value(tag: str, plain: Any) -> object:
             return timedelta(microseconds=plain)
         case "decimal":
             return Decimal(plain)
-    return codec.decode(base64.b64decode(plain))[0]
+    return decoder.decode(base64.b64decode(plain))[0]

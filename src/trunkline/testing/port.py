@@ -9,7 +9,7 @@ from trunkline.cluster.port import copy_result
 from trunkline.model import commands
 from trunkline.model.catalogue import Catalogue, Entity
 from trunkline.model.clock import Alarm
-from trunkline.model.commands import Command, Event, Listener, Offer, Reply
+from trunkline.model.commands import Command, Event, Offer, OnEvents, Reply
 from trunkline.model.refusals import store_unavailable
 from trunkline.model.store import Store
 from trunkline.servicebus.errors import BusError, Fault
@@ -53,7 +53,7 @@ class FaultyPort:
     def available(self) -> bool:
         return self.broker.available
 
-    def subscribe(self, listener: Listener) -> Callable[[], None]:
+    def subscribe(self, listener: OnEvents) -> Callable[[], None]:
         return self.broker.subscribe(listener)
 
     async def start(self) -> None:

@@ -25,11 +25,11 @@ Action = Callable[["_Call"], Awaitable[object]]
 
 
 def routes(controls: Controls, gateway: AmqpGateway) -> list[web.RouteDef]:
-    turn = asyncio.Lock()
+    mutex = asyncio.Lock()
     running: set[asyncio.Task[object]] = set()
 
-    async def in_turn(action: Action, call: _Call) -> object:
-        async with turn:
+    async def one_at_a_time(action: Action, call: _Call) -> object:
+        async with mutex:
             return await action(call)
 
     def route(method: str, name: str, action: Action, *arguments: str) -> web.RouteDef:
@@ -39,7 +39,7 @@ def routes(controls: Controls, gateway: AmqpGateway) -> list[web.RouteDef]:
             await _check_shape(request, arguments)
             # A caller that hangs up must not leave the namespace half reset.
             task = asyncio.create_task(
-                in_turn(action, _Call(controls, gateway, request, grant.name))
+                one_at_a_time(action, _Call(controls, gateway, request, grant.name))
             )
             running.add(task)
             task.add_done_callback(running.discard)

@@ -7,7 +7,7 @@ from typing import Any, cast
 from trunkline.broker.loop import Broker
 from trunkline.model.catalogue import Catalogue
 from trunkline.model.clock import Clock
-from trunkline.model.commands import Command, Event, Listener, Reply
+from trunkline.model.commands import Command, Event, OnEvents, Reply
 from trunkline.model.records import Changes
 from trunkline.model.refusals import store_unavailable
 from trunkline.model.store import Store
@@ -37,7 +37,7 @@ class SwitchableBroker:
         self._broker: Broker | None = None
         self._wanted = False
         self._switching = asyncio.Lock()
-        self._listeners: list[Listener] = []
+        self._listeners: list[OnEvents] = []
 
     @property
     def available(self) -> bool:
@@ -48,7 +48,7 @@ class SwitchableBroker:
             return refused(store_unavailable(self.index))
         return self._broker.submit(command)
 
-    def subscribe(self, listener: Listener) -> Callable[[], None]:
+    def subscribe(self, listener: OnEvents) -> Callable[[], None]:
         self._listeners.append(listener)
         return lambda: self._listeners.remove(listener)
 

@@ -12,7 +12,7 @@ from trunkline.amqp.message import Message
 from trunkline.amqp.types import Float, Int, ULong
 from trunkline.model.admin.entity_checks import check_description
 from trunkline.servicebus import atom, atom_xml
-from trunkline.servicebus.atom import EntityRecord
+from trunkline.servicebus.atom import EntityReport
 from trunkline.servicebus.entities import (
     SETTINGS,
     AuthorizationRule,
@@ -61,7 +61,7 @@ def seeds():
             kind, user_metadata="<&>", authorization_rules=(key,) * (kind is not Kind.SUBSCRIPTION)
         )
         yield atom.description_entry(description, rules[1])
-        entry = atom.entity_entry(_URL, "host", EntityRecord("entity", description, created_ms=1))
+        entry = atom.entity_entry(_URL, "host", EntityReport("entity", description, created_ms=1))
         yield entry.encode()
         yield atom.feed(_URL, "Entities", 1000, [entry], None).encode()
     own = {"retry_delay_ms": 1, "retry_delay_max_ms": 2, "completion_feed": "f", "forward_to": "q"}
@@ -114,7 +114,7 @@ def _check_description(description):
         check_description(description)
     except BusError:
         return
-    written = atom.entity_entry(_URL, "host", EntityRecord("entity", description))
+    written = atom.entity_entry(_URL, "host", EntityReport("entity", description))
     assert atom.entity_entry(_URL, "host", atom.parse_entity(written.encode())) == written
 
 

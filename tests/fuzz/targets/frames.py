@@ -11,8 +11,9 @@ from tests.amqp.peers import Recorder, Sink, attach_frame, raw_frame, transfer_f
 from tests.fuzz.amqp_values import mutate_values
 from tests.fuzz.mutation import mutate_list
 from trunkline.amqp import frames, states
-from trunkline.amqp.codec import decode, encode
 from trunkline.amqp.connection import Connection
+from trunkline.amqp.decoder import decode
+from trunkline.amqp.encoder import encode
 from trunkline.amqp.errors import NOT_FOUND, AmqpError
 from trunkline.amqp.limits import Limits
 from trunkline.amqp.performatives import Attach, Open, encode_detach, encode_ending

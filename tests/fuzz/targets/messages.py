@@ -8,8 +8,8 @@ from tests.fuzz.amqp_values import mutate_values
 from tests.fuzz.broker_work import LOCKED_UNTIL_MS, NOW_MS, copy_of
 from tests.rules.support import ONE_AND_A_HALF, moment_with_offset, span, uri
 from trunkline.amqp import message as sections
-from trunkline.amqp.codec import decode, encode
-from trunkline.amqp.decoder import is_simple_map, skip
+from trunkline.amqp.decoder import decode, is_simple_map, skip
+from trunkline.amqp.encoder import encode
 from trunkline.amqp.errors import DecodeError
 from trunkline.amqp.message import Header, Message, Properties
 from trunkline.amqp.types import Array, Char, Described, Float, Int, Symbol, Timestamp, ULong

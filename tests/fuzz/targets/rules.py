@@ -8,8 +8,8 @@ from tests.fuzz.amqp_values import any_value, mutate_values
 from tests.fuzz.mutation import ODD_TEXTS, mutate_text
 from tests.rules.support import GUID, ONE_AND_A_HALF, moment_with_offset, span, uri
 from trunkline.amqp import types as amqp
-from trunkline.amqp.codec import decode, encode
-from trunkline.amqp.encoder import encode_map
+from trunkline.amqp.decoder import decode
+from trunkline.amqp.encoder import encode, encode_map
 from trunkline.amqp.errors import DecodeError
 from trunkline.amqp.message import Header, Message, Properties, read_value, value_body
 from trunkline.model.admin.entity_checks import check_rule_name

@@ -13,7 +13,7 @@ from trunkline.remote.administration import RemoteAdministration
 from trunkline.remote.operator import RemoteOperator
 from trunkline.server.errors import UserError
 from trunkline.servicebus.addresses import subscription_path
-from trunkline.servicebus.atom import EntityRecord
+from trunkline.servicebus.atom import EntityReport
 from trunkline.servicebus.entities import Kind
 from trunkline.servicebus.errors import BusError
 from trunkline.servicebus.rule_descriptions import DEFAULT_RULE, Rule
@@ -120,8 +120,8 @@ def list_subscriptions(
     ca_file: options.CaFileOption = None,
 ) -> None:
     """List a topic's subscriptions, with their counts."""
-    records = find_target(data, ca_file).administer(lambda admin: admin.subscriptions(topic))
-    _list(Kind.SUBSCRIPTION, records, as_json)
+    reports = find_target(data, ca_file).administer(lambda admin: admin.subscriptions(topic))
+    _list(Kind.SUBSCRIPTION, reports, as_json)
 
 
 @subscription.command("show")
@@ -165,12 +165,12 @@ def delete_subscription(
     _delete(find_target(data, ca_file), Kind.SUBSCRIPTION, path, yes, as_json)
 
 
-def _get(target: Target, kind: Kind, path: str) -> EntityRecord:
-    record = target.administer(lambda admin: admin.get(path))
+def _get(target: Target, kind: Kind, path: str) -> EntityReport:
+    report = target.administer(lambda admin: admin.get(path))
     # Queues and topics share their names, so `queue delete` could otherwise delete a topic.
-    if record.description.kind is not kind:
-        raise UserError(f"'{path}' is a {record.description.kind}, not a {kind}.")
-    return record
+    if report.description.kind is not kind:
+        raise UserError(f"'{path}' is a {report.description.kind}, not a {kind}.")
+    return report
 
 
 def _create(
@@ -182,20 +182,20 @@ def _create(
     as_json: bool,
 ) -> None:
     description = entity_options.new_description(kind, path, settings)
-    record = target.administer(lambda admin: admin.create(path, description, first_rule))
-    print_result(entity_options.describe(record), f"Created {kind} {path}.", as_json)
+    report = target.administer(lambda admin: admin.create(path, description, first_rule))
+    print_result(entity_options.describe(report), f"Created {kind} {path}.", as_json)
 
 
 def _update(target: Target, kind: Kind, path: str, settings: dict[str, Any], as_json: bool) -> None:
     old = _get(target, kind, path).description
     new = entity_options.changed_description(old, path, settings)
-    record = target.administer(lambda admin: admin.update(path, new, old))
-    print_result(entity_options.describe(record), f"Updated {kind} {path}.", as_json)
+    report = target.administer(lambda admin: admin.update(path, new, old))
+    print_result(entity_options.describe(report), f"Updated {kind} {path}.", as_json)
 
 
 def _show(target: Target, kind: Kind, path: str, as_json: bool) -> None:
-    record, aside = _get(target, kind, path), _set_aside(target, [path])
-    print_fields(entity_options.describe(record) | ({"set_aside": aside} if aside else {}), as_json)
+    report, aside = _get(target, kind, path), _set_aside(target, [path])
+    print_fields(entity_options.describe(report) | ({"set_aside": aside} if aside else {}), as_json)
 
 
 def _set_aside(target: Target, paths: list[str]) -> int:
@@ -213,11 +213,11 @@ def _set_aside(target: Target, paths: list[str]) -> int:
 
 
 def _delete(target: Target, kind: Kind, path: str, yes: bool, as_json: bool) -> None:
-    record = _get(target, kind, path)
+    report = _get(target, kind, path)
     children = (
         target.administer(lambda admin: admin.subscriptions(path)) if kind is Kind.TOPIC else []
     )
-    counts = [each.counts for each in [record, *children]]
+    counts = [each.counts for each in [report, *children]]
     paths = [path, *(subscription_path(path, each.name) for each in children)]
     messages = sum(each.total for each in counts) + _set_aside(target, paths)
     dead = sum(each.dead_letter + each.transfer_dead_letter for each in counts)
@@ -232,5 +232,5 @@ def _delete(target: Target, kind: Kind, path: str, yes: bool, as_json: bool) -> 
     print_result(destroyed, f"Deleted {kind} {path}, with {loss}.", as_json)
 
 
-def _list(kind: Kind, records: list[EntityRecord], as_json: bool) -> None:
-    print_list(_COLUMNS[kind], [entity_options.describe(record) for record in records], as_json)
+def _list(kind: Kind, reports: list[EntityReport], as_json: bool) -> None:
+    print_list(_COLUMNS[kind], [entity_options.describe(report) for report in reports], as_json)

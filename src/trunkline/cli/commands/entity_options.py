@@ -11,7 +11,7 @@ import typer
 from trunkline.server.config import fields
 from trunkline.server.errors import UserError
 from trunkline.servicebus import entities
-from trunkline.servicebus.atom import EntityRecord
+from trunkline.servicebus.atom import EntityReport
 from trunkline.servicebus.entities import EntityDescription, Kind, settings_of
 from trunkline.servicebus.message_json import time_text
 from trunkline.servicebus.settings import Setting, Type
@@ -56,25 +56,25 @@ def changed_description(
     return replace(old, **{field: getattr(new, field) for field in named})
 
 
-def describe(record: EntityRecord) -> dict[str, Any]:
+def describe(report: EntityReport) -> dict[str, Any]:
     """The entity as JSON, without the secrets of its keys."""
-    description = record.description
-    counts = asdict(record.counts)
-    described = {"name": record.name, "kind": description.kind}
+    description = report.description
+    counts = asdict(report.counts)
+    described = {"name": report.name, "kind": description.kind}
     settings = {
         each.name: each.spell(getattr(description, each.field))
         for each in _by_name(description.kind)
     }
     facts = {
         "keys": {key.name: sorted(key.rights) for key in description.authorization_rules},
-        "created": time_text(record.created_ms),
-        "updated": time_text(record.updated_ms),
+        "created": time_text(report.created_ms),
+        "updated": time_text(report.updated_ms),
         "size_bytes": counts.pop("size_bytes"),
         "counts_incomplete": counts.pop("limited"),
     }
     del counts["accessed_ms"]
     if description.kind is Kind.TOPIC:
-        facts["subscriptions"] = record.subscription_count
+        facts["subscriptions"] = report.subscription_count
     return described | counts | facts | settings
 
 

@@ -35,7 +35,7 @@ _CLAIM_START = f'{{"{MEMBER}":'.encode()
 _RENEW_EVERY_S = 1.5  # The shortest lock lasts five seconds.
 
 
-class Transfer:
+class WatchedClaimCheck:
     """A claim check that shows its progress on a terminal, and that Ctrl-C can stop."""
 
     def __init__(self, store: str, spool_folder: Path | None = None) -> None:
@@ -79,7 +79,7 @@ async def check_in(
     store: str, file: Path, template: Message, namespace: ConnectionString
 ) -> tuple[Message, bytes]:
     """The message and body to send: a claim, or the file's own bytes if it is small."""
-    transfer = Transfer(store)
+    transfer = WatchedClaimCheck(store)
     life = Lifetime(
         template.annotations.get(annotations.SCHEDULED_ENQUEUE_TIME),
         template.header.ttl if template.header else None,
@@ -113,7 +113,7 @@ class Saver:
                 raise UserError("For more than one message, --file must name a folder.")
             _refuse_to_replace(destination)
         # Spooled beside its destination, a payload is moved there and not copied.
-        self._transfer = Transfer(store, folder) if store else None
+        self._transfer = WatchedClaimCheck(store, folder) if store else None
 
     async def save_all(
         self,

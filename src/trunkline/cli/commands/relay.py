@@ -21,7 +21,7 @@ from trunkline.remote.endpoint import Endpoint
 from trunkline.server.errors import UserError
 from trunkline.server.logs import configure_logs
 from trunkline.server.signals import call_when_asked_to_stop
-from trunkline.servicebus.atom import EntityRecord
+from trunkline.servicebus.atom import EntityReport
 from trunkline.servicebus.connection_string import ConnectionString
 from trunkline.servicebus.entities import EntityDescription, Kind
 
@@ -62,8 +62,8 @@ def create(
 ) -> None:
     """Create a hybrid connection."""
     wanted = EntityDescription(Kind.HYBRID_CONNECTION, requires_client_authorization=not anonymous)
-    record = find_target(data, ca_file).administer(lambda admin: admin.create(name, wanted))
-    display.print_result(_describe(record), f"Created hybrid connection {record.name}.", as_json)
+    report = find_target(data, ca_file).administer(lambda admin: admin.create(name, wanted))
+    display.print_result(_describe(report), f"Created hybrid connection {report.name}.", as_json)
 
 
 @app.command("list")
@@ -71,8 +71,8 @@ def list_all(
     as_json: JsonOption = False, data: DataOption = None, ca_file: CaFileOption = None
 ) -> None:
     """List the hybrid connections, with their listeners."""
-    records = find_target(data, ca_file).administer(RemoteAdministration.hybrid_connections)
-    display.print_list(("name", "listeners", "anonymous"), [*map(_describe, records)], as_json)
+    reports = find_target(data, ca_file).administer(RemoteAdministration.hybrid_connections)
+    display.print_list(("name", "listeners", "anonymous"), [*map(_describe, reports)], as_json)
 
 
 @app.command()
@@ -85,12 +85,12 @@ def delete(
 ) -> None:
     """Delete a hybrid connection, and end its connections. Asks first."""
     target = find_target(data, ca_file)
-    record = target.administer(lambda admin: admin.get(name))
-    if record.description.kind is not Kind.HYBRID_CONNECTION:
-        raise UserError(f"{name} is a {record.description.kind}, not a hybrid connection.")
+    report = target.administer(lambda admin: admin.get(name))
+    if report.description.kind is not Kind.HYBRID_CONNECTION:
+        raise UserError(f"{name} is a {report.description.kind}, not a hybrid connection.")
     display.confirm(f"Delete hybrid connection {name}, and end its connections?", yes)
     target.administer(lambda admin: admin.delete(name))
-    display.print_result(_describe(record), f"Deleted hybrid connection {record.name}.", as_json)
+    display.print_result(_describe(report), f"Deleted hybrid connection {report.name}.", as_json)
 
 
 @app.command()
@@ -210,9 +210,9 @@ def _service_url(text: str) -> tuple[str, int]:
     raise UserError("SERVICE's URL needs a host, and takes no user, query or fragment.")
 
 
-def _describe(record: EntityRecord) -> dict[str, Any]:
+def _describe(report: EntityReport) -> dict[str, Any]:
     return {
-        "name": record.name,
-        "listeners": record.listener_count,
-        "anonymous": not record.description.requires_client_authorization,
+        "name": report.name,
+        "listeners": report.listener_count,
+        "anonymous": not report.description.requires_client_authorization,
     }

@@ -15,7 +15,7 @@ from typing import Any
 from azure.servicebus import ServiceBusReceivedMessage
 from azure.servicebus.exceptions import MessageLockLostError, ServiceBusError, SessionLockLostError
 
-from trunkline.claims.check_out import Consumer
+from trunkline.claims.check_out import Claimant
 from trunkline.claims.codec import ClaimCodec
 from trunkline.claims.errors import ClaimError
 from trunkline.claims.foreign import Blob
@@ -67,7 +67,7 @@ class ClaimReceiverPolicy(ReceiverPolicy):
         self._runtime = runtime
         self._codec = codec
         self.wrapped = receiver
-        self._consumer = Consumer(path, delete_after_complete)
+        self._consumer = Claimant(path, delete_after_complete)
         self._patience_s = give_up_after.total_seconds() if give_up_after is not None else None
         self._changed = runtime.signal()
         # Outlives a call that was cancelled or gave up, so that the next one carries on.

@@ -34,10 +34,10 @@ class Database(ABC):
 
     def __init__(self, errors: type[Exception]) -> None:
         self._errors = errors
-        self._turn = threading.RLock()
+        self._mutex = threading.RLock()
 
     def execute(self, statement: str, *parameters: Any) -> Rows:
-        with self._turn:
+        with self._mutex:
             try:
                 return self._execute(statement, parameters)
             except self._errors as error:
@@ -49,7 +49,7 @@ class Database(ABC):
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
-        with self._turn:
+        with self._mutex:
             self.execute(self.dialect["begin"])
             try:
                 yield

@@ -49,7 +49,7 @@ class PostgresDatabase(Database):
         self._closed = False
 
     def lead(self, role: str) -> bool:
-        with self._turn:
+        with self._mutex:
             if self._connection is None or self._connection.closed or role not in self._roles:
                 lock = "SELECT pg_try_advisory_lock(hashtextextended(current_schema() || ?, 0))"
                 if self.execute(lock, role) == [(True,)]:
@@ -84,7 +84,7 @@ class PostgresDatabase(Database):
         raise TypeError(f"Give a psycopg or asyncpg connection to {self.name}.")
 
     def close(self) -> None:
-        with self._turn:
+        with self._mutex:
             self._closed = True
             if self._connection:
                 self._connection.close()

@@ -57,7 +57,7 @@ class SqliteDatabase(Database):
             raise
 
     def lead(self, role: str) -> bool:
-        with self._turn:
+        with self._mutex:
             if role not in self._roles:
                 # SQLite's lock on an empty file serves as a portable file lock.
                 suffix = hashlib.sha256(role.encode()).hexdigest()[:8]
@@ -97,7 +97,7 @@ class SqliteDatabase(Database):
         return execute
 
     def close(self) -> None:
-        with self._turn:
+        with self._mutex:
             for connection in (self._connection, *self._roles.values()):
                 connection.close()
 

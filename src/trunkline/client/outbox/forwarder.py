@@ -37,7 +37,7 @@ REVIEW_RETRY_S = 60.0
 log = logging.getLogger(__name__)
 
 
-class Forwarder:
+class OutboxForwarder:
     def __init__(self, runtime: Runtime, store: OutboxStore, sender: Any) -> None:
         self.changed = runtime.signal()
         self.leading = False

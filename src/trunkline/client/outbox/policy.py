@@ -9,7 +9,7 @@ from typing import Any
 
 from trunkline.client.database import Location, StorageError
 from trunkline.client.outbox import stored_message
-from trunkline.client.outbox.forwarder import POLL_S, Forwarder
+from trunkline.client.outbox.forwarder import POLL_S, OutboxForwarder
 from trunkline.client.outbox.store import HeldMessage, OutboxStatus, OutboxStore, open_outboxes
 from trunkline.client.policy import HoldCallback, SenderPolicy
 from trunkline.client.runtime import Runtime
@@ -44,7 +44,7 @@ class OutboxPolicy(SenderPolicy):
         self._store = OutboxStore(open_outboxes(location), name)
         self._identity = (self._store.database.name, name)
         self._refuse_rival()
-        self.forwarder = Forwarder(runtime, self._store, sender)
+        self.forwarder = OutboxForwarder(runtime, self._store, sender)
         self._closed = False
         if on_hold:
             self.on_hold(on_hold)

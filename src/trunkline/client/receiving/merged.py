@@ -75,7 +75,7 @@ class MergedPolicy(ReceiverPolicy):
         self._seen = SeenRecord(seen, retention.total_seconds(), lease)
         self._lease_s = lease
         self._deduplicator = Deduplicator(runtime, self.upstreams, self._seen, self._key_of)
-        self._turn = runtime.lock()  # Over `_deduplicator`.
+        self._mutex = runtime.lock()  # Over `_deduplicator`.
         self._origins: weakref.WeakKeyDictionary[ServiceBusReceivedMessage, _Origin] = (
             weakref.WeakKeyDictionary()
         )
@@ -97,7 +97,7 @@ class MergedPolicy(ReceiverPolicy):
         self._deduplicator.skipped = False
         while True:
             await self.open()
-            async with self._turn:
+            async with self._mutex:
                 self._asked_at = time.monotonic()
                 if copies := await self._deduplicator.hand_out(count):
                     return [self._give(copy) for copy in copies]
@@ -163,7 +163,7 @@ class MergedPolicy(ReceiverPolicy):
             for upstream, numbers in by_upstream.items()
             for message in await upstream.call("receive_deferred_messages", numbers, **options)
         ]
-        async with self._turn:
+        async with self._mutex:
             chosen, skipped = await self._deduplicator.hand_out_deferred(copies)
             for copy in skipped:
                 self._deferrals.forget(copy.message.sequence_number, copy.upstream)
@@ -197,7 +197,7 @@ class MergedPolicy(ReceiverPolicy):
         self._closed = True
         self._changed.notify()
         await self._quiet_down()
-        async with self._turn:
+        async with self._mutex:
             await self._deduplicator.wind_up()
             await self._quiet_down()
             for upstream in self.upstreams:
@@ -237,7 +237,7 @@ class MergedPolicy(ReceiverPolicy):
     ) -> None:
         origin.settled = True
         if origin.key is not None:
-            async with self._turn:
+            async with self._mutex:
                 await self._deduplicator.take_back(message, origin.key, completed=completed)
 
     def _unsettled(self, message: ServiceBusReceivedMessage, action: str) -> _Origin:
@@ -269,7 +269,7 @@ class MergedPolicy(ReceiverPolicy):
         purge_at = 0.0
         while not await self._changed.wait_for(lambda: self._closed, self._lease_s / 4):
             try:
-                async with self._turn:
+                async with self._mutex:
                     if self._closed:
                         return
                     asked_lately = time.monotonic() - self._asked_at < self._lease_s

@@ -8,7 +8,7 @@ from azure.servicebus.exceptions import ServiceBusError
 from trunkline.client.receiving.upstream import Upstream
 
 
-class SessionBase:
+class LockedSession:
     def __init__(self, upstreams: list[Upstream]) -> None:
         self._upstreams = upstreams
 

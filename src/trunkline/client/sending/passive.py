@@ -34,7 +34,7 @@ class PassivePolicy(MultiSenderPolicy):
             raise ValueError("failover_after must be greater than 0.")
         self.roles = list(range(len(self.senders)))  # The active one first.
         self._failover_after_s = failover_after_s
-        self._turn = runtime.lock()
+        self._mutex = runtime.lock()
         self._answered_at = [NEVER] * len(self.senders)
         self._outage: Exception | None = None  # From the last send that failed everywhere.
 
@@ -47,12 +47,12 @@ class PassivePolicy(MultiSenderPolicy):
         return [SequenceNumber.of({index: number}.copy) for number in numbers]
 
     async def cancel(self, sequence_numbers: list[int], **options: Any) -> None:
-        async with self._turn:
+        async with self._mutex:
             await super().cancel(sequence_numbers, **options)
 
     async def close(self) -> None:
         self._closed = True
-        async with self._turn:
+        async with self._mutex:
             await super().close()
 
     async def _deliver(
@@ -66,8 +66,8 @@ class PassivePolicy(MultiSenderPolicy):
         if not outgoing.messages:
             return self.roles[0], []
         outage_before = self._outage
-        # Without `_turn`, time spent queued behind other callers would look like an outage.
-        async with self._turn:
+        # Without `_mutex`, time spent queued behind other callers would look like an outage.
+        async with self._mutex:
             if self._outage is not outage_before and self._outage:
                 raise self._outage
             deadline = time.monotonic() + timeout_s if timeout_s else None

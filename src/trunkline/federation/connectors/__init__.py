@@ -5,7 +5,7 @@ and opens another.
 
 `CONNECTORS` names the module of each system, which may have a `_source` or `_target` beside it. The
 others are shared: `amqp_messages`, `headers` and `cloud_events` convert messages, `streams` has
-partitions and positions, `inbox` buffers what a library pushes, and `rounds` keeps order where
+partitions and positions, `pushed` buffers what a library pushes, and `rounds` keeps order where
 messages are answered singly.
 """
 

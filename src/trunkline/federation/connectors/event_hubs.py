@@ -24,7 +24,7 @@ from trunkline.federation.connectors import (
     Target,
     headers,
 )
-from trunkline.federation.connectors.inbox import InboxSource
+from trunkline.federation.connectors.pushed import InboxSource
 from trunkline.federation.connectors.streams import (
     Watermark,
     position_id,

@@ -20,7 +20,7 @@ from trunkline.federation.connectors import (
     Target,
     headers,
 )
-from trunkline.federation.connectors.inbox import InboxSource
+from trunkline.federation.connectors.pushed import InboxSource
 from trunkline.federation.connectors.rounds import BATCH_COUNT, in_rounds
 from trunkline.federation.credentials import CaFile, trusting
 from trunkline.federation.errors import Rejected, TryAgain
@@ -130,7 +130,7 @@ class _RabbitTarget(Target):
         self._connection = connection
         self._exchange = exchange
         self._key = key
-        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._mutexes: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     @property
     def ended(self) -> bool:
@@ -147,7 +147,7 @@ class _RabbitTarget(Target):
             outgoing = self._outgoing(message)
             # RabbitMQ confirms a message that it returns, and the library matches a return to its
             # send by the message id alone. So no two with one id may be under way.
-            async with self._turns.setdefault(str(outgoing.message_id), asyncio.Lock()):
+            async with self._mutexes.setdefault(str(outgoing.message_id), asyncio.Lock()):
                 await self._exchange.publish(outgoing, self._key)
         except aio_pika.exceptions.DeliveryError:
             # The library's own text would quote the message.

@@ -16,7 +16,7 @@ from trunkline.remote.administration import RemoteAdministration
 from trunkline.remote.connection import RemoteConnection
 from trunkline.remote.endpoint import Endpoint
 from trunkline.servicebus.addresses import SubQueue, parse_address
-from trunkline.servicebus.atom import EntityRecord
+from trunkline.servicebus.atom import EntityReport
 from trunkline.servicebus.connection_string import ConnectionString
 from trunkline.servicebus.entities import EntityDescription
 from trunkline.servicebus.errors import BusError, Fault, ignoring
@@ -188,7 +188,7 @@ class ServiceBus(Connector):
     def _extended(self, connection: RemoteConnection) -> bool:
         return self.extensions and ORIGINS_CAPABILITY in connection.offered_capabilities
 
-    async def _look_up(self, path: str) -> EntityRecord | None:
+    async def _look_up(self, path: str) -> EntityReport | None:
         """None also if the key may only send or listen."""
         with ignoring(Fault.UNAUTHORIZED):
             return await self.admin.find(parse_address(path).path)

@@ -10,7 +10,7 @@ from functools import lru_cache, partial
 from trunkline.federation.closing import on_failure
 from trunkline.federation.connectors import Delivery, Memory, Reading, Source
 from trunkline.federation.connectors.amqp_messages import read_delivery
-from trunkline.federation.connectors.inbox import InboxSource
+from trunkline.federation.connectors.pushed import InboxSource
 from trunkline.federation.errors import Rejected
 from trunkline.federation.message import Message, as_id
 from trunkline.federation.splice import splice
@@ -26,7 +26,7 @@ from trunkline.servicebus.annotations import (
     ENQUEUE_SEQUENCE_NUMBER,
     SEQUENCE_NUMBER,
 )
-from trunkline.servicebus.atom import EntityRecord
+from trunkline.servicebus.atom import EntityReport
 from trunkline.servicebus.errors import BusError, Fault
 from trunkline.servicebus.extensions import (
     DEAD_LETTERED_AT,
@@ -54,7 +54,7 @@ _log = logging.getLogger(__name__)
 async def open_source(
     connection: RemoteConnection,
     reading: Reading,
-    found: EntityRecord | None,
+    found: EntityReport | None,
     extensions: bool,
     publications: bool,
 ) -> Source:

@@ -21,7 +21,7 @@ from trunkline.federation.connectors import (
     Target,
     headers,
 )
-from trunkline.federation.connectors.inbox import InboxSource
+from trunkline.federation.connectors.pushed import InboxSource
 from trunkline.federation.credentials import Credential
 from trunkline.federation.errors import Rejected
 from trunkline.federation.history import record_hop

@@ -19,7 +19,7 @@ from trunkline.federation.connectors import (
     Target,
     cloud_events,
 )
-from trunkline.federation.connectors.inbox import InboxSource
+from trunkline.federation.connectors.pushed import InboxSource
 from trunkline.federation.errors import TryAgain
 from trunkline.federation.history import record_hop
 from trunkline.federation.message import Message

@@ -43,27 +43,27 @@ class ActivePassive(BetweenTask):
         super().__init__(name, table, scope)
         self.keep_ms = table.keep
         self.replicas = self.primary, self.standby = as_replicas(self.between)
-        self.feed = self.primary.at(own_name(name, "completions"))
+        self.completions = self.primary.at(own_name(name, "completions"))
         self.legs = [_CopyLeg(self, self.primary, self.standby)]
         if self.keep_ms is None:
-            self.legs = [*self.legs, _CompletionLeg(self, self.feed, [self.standby])]
+            self.legs = [*self.legs, _CompletionLeg(self, self.completions, [self.standby])]
 
-    async def connect_feed(self, provisioner: Provisioner) -> None:
+    async def report_completions(self, provisioner: Provisioner) -> None:
         await provisioner.require(self.primary, Kind.TOPIC)
         if self.keep_ms is not None:
-            await self.disconnect_feed(provisioner, self.primary)
+            await self.stop_reporting(provisioner, self.primary)
             return
         if not await self.primary.bus.extended():
             raise self.primary.wrong(_NEEDS_KEEP)
-        await provisioner.queue(self.feed, self.description(Kind.QUEUE))
+        await provisioner.queue(self.completions, self.description(Kind.QUEUE))
         for place, found in await _consumers(self.primary):
-            if found.completion_feed not in (None, self.feed.path):
+            if found.completion_feed not in (None, self.completions.path):
                 raise place.wrong(f"already reports its completions to {found.completion_feed}")
-            await provisioner.update(place, found, completion_feed=self.feed.path)
+            await provisioner.update(place, found, completion_feed=self.completions.path)
 
-    async def disconnect_feed(self, provisioner: Provisioner, topic: Place) -> None:
+    async def stop_reporting(self, provisioner: Provisioner, topic: Place) -> None:
         for place, found in await _consumers(topic):
-            if found.completion_feed == self.feed.path:
+            if found.completion_feed == self.completions.path:
                 await provisioner.update(place, found, completion_feed=None)
 
     async def prepare_standby(self, provisioner: Provisioner) -> None:
@@ -89,7 +89,7 @@ class ActivePassive(BetweenTask):
                 await provisioner.subscription(twin, description, rules)
 
     async def _end_former_role(self, provisioner: Provisioner) -> None:
-        """If the two were swapped in the file, removes the standby's outgoing copy and feed."""
+        """If the two were swapped in the file, stops the standby's copying and reporting."""
         outgoing = self.own_subscription(self.standby, self.primary.endpoint)
         if record := await outgoing.bus.admin.find(outgoing.path):
             if record.counts.total:
@@ -98,7 +98,7 @@ class ActivePassive(BetweenTask):
                     "Swap the two back until the backlog is 0"
                 )
             await provisioner.delete(outgoing)
-        await self.disconnect_feed(provisioner, self.standby)
+        await self.stop_reporting(provisioner, self.standby)
 
 
 async def _consumers(topic: Place) -> list[tuple[Place, EntityDescription]]:
@@ -124,8 +124,8 @@ class _CopyLeg(ReplicaLeg):
     task: ActivePassive
 
     async def intake(self, provisioner: Provisioner) -> Reading:
-        # The feed comes first, or a message could be copied and its completion go unreported.
-        await self.task.connect_feed(provisioner)
+        # This comes first, or a message could be copied and its completion go unreported.
+        await self.task.report_completions(provisioner)
         return await super().intake(provisioner)
 
     async def flow(self, provisioner: Provisioner, reading: Reading) -> Flow:
@@ -137,7 +137,7 @@ class _CopyLeg(ReplicaLeg):
 
     async def _follow_changes(self) -> None:
         provisioner = Provisioner(acts=True)
-        await self.task.connect_feed(provisioner)
+        await self.task.report_completions(provisioner)
         await self.task.prepare_standby(provisioner)
 
 
@@ -145,7 +145,7 @@ class _CompletionLeg(Leg):
     task: ActivePassive
 
     async def intake(self, provisioner: Provisioner) -> Reading:
-        await self.task.connect_feed(provisioner)
+        await self.task.report_completions(provisioner)
         return Reading(self.task.name, self.source.path)
 
     async def flow(self, provisioner: Provisioner, reading: Reading) -> Flow:

@@ -158,7 +158,7 @@ class IncomingLink:
         )
 
     def _check(self, transfer: Transfer, messages: list[Incoming], rights: SendRights) -> None:
-        if rights.is_feed:
+        if rights.is_completion_feed:
             rights.check_entity()
         for message in messages:
             if message.provenance is not None:

@@ -53,7 +53,7 @@ class Peer:
         self.session_listings: dict[tuple[int, int | None], tuple[int, str | None]] = {}
         self.request_slots = asyncio.Semaphore(REQUESTS_AT_ONCE)
         self._links_by_entity = links_by_entity
-        self._turns = asyncio.Lock()
+        self._turn_mutex = asyncio.Lock()
         self._tasks: set[asyncio.Task[None]] = set()
 
     def find(self, path: str) -> Entity:
@@ -86,14 +86,14 @@ class Peer:
 
     async def next_turn(self) -> None:
         """Waits in `Turns`. The tasks of one connection share one place in that queue."""
-        await self._turns.acquire()
+        await self._turn_mutex.acquire()
         called = asyncio.Event()
         self.account.turns.call(partial(self._end_wait, called))
         await called.wait()
 
     def _end_wait(self, called: asyncio.Event) -> None:
         called.set()
-        self._turns.release()
+        self._turn_mutex.release()
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """The work may outlive the connection: what a broker was asked is always followed up."""

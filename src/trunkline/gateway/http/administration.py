@@ -215,12 +215,12 @@ class AdminApi:
             counts = [EntityCounts() for _ in entities]
         return [
             atom.entity_entry(
-                _url(request, entity.path), self._catalogue.name, self._record(entity, counted)
+                _url(request, entity.path), self._catalogue.name, self._report(entity, counted)
             )
             async for entity, counted in paced(zip(entities, counts, strict=True))
         ]
 
-    def _record(self, entity: Entity, counts: EntityCounts) -> atom.EntityRecord:
+    def _report(self, entity: Entity, counts: EntityCounts) -> atom.EntityReport:
         subscriptions = self._catalogue.subscriptions(entity.id)
         filters = [rule.filter for subscription in subscriptions for rule in subscription.rules]
         correlations = sum(isinstance(each, CorrelationFilter) for each in filters)
@@ -228,7 +228,7 @@ class AdminApi:
         # To Azure, making a subscription is a use of it, and of its topic.
         made = [entity] if entity.kind is Kind.SUBSCRIPTION else subscriptions
         counts.accessed_ms = max([counts.accessed_ms, *(each.created_ms for each in made)])
-        return atom.EntityRecord(
+        return atom.EntityReport(
             entity.name,
             self._as_reported(entity),
             counts,

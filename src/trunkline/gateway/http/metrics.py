@@ -12,7 +12,7 @@ from aiohttp import web
 
 from trunkline.gateway.amqp.server import AmqpGateway
 from trunkline.model.operations import Levels
-from trunkline.routing.gauges import Reading, read_gauges, total
+from trunkline.routing.gauges import EntityGauges, read_gauges, total
 from trunkline.servicebus.entities import Right
 
 RESOURCE = "$trunkline/metrics"  # a token for this path opens nothing else
@@ -55,7 +55,7 @@ def routes(gateway: AmqpGateway) -> list[web.RouteDef]:
     return [web.get(f"/{RESOURCE}", scrape, allow_head=False)]
 
 
-def _of_entities(readings: list[Reading], now_ms: int) -> list[Family]:
+def _of_entities(readings: list[EntityGauges], now_ms: int) -> list[Family]:
     # A gauge that lacks a partition is left out: a low number would silence an alert.
     known = [(_labels(each), each.levels, each) for each in readings if each.complete]
 
@@ -100,7 +100,7 @@ def _of_entities(readings: list[Reading], now_ms: int) -> list[Family]:
     ]
 
 
-def _by_store(readings: list[Reading], name: str) -> Iterable[Sample]:
+def _by_store(readings: list[EntityGauges], name: str) -> Iterable[Sample]:
     """Not summed: a store's counter resets when it restarts, and Prometheus must see that."""
     for reading in readings:
         counts: dict[int, int] = {}
@@ -110,7 +110,7 @@ def _by_store(readings: list[Reading], name: str) -> Iterable[Sample]:
         yield from ((f'{_labels(reading)},store="{store}"', n) for store, n in counts.items())
 
 
-def _of_node(gateway: AmqpGateway, readings: list[Reading]) -> list[Family]:
+def _of_node(gateway: AmqpGateway, readings: list[EntityGauges]) -> list[Family]:
     namespace, memory = gateway.namespace, gateway.memory
     shares: list[list[Levels]] = [[] for _ in namespace.ports]
     for reading in readings:
@@ -153,7 +153,7 @@ def _of_node(gateway: AmqpGateway, readings: list[Reading]) -> list[Family]:
     ]
 
 
-def _labels(reading: Reading) -> str:
+def _labels(reading: EntityGauges) -> str:
     # An entity's name has no quote, backslash or line break, so there is nothing to escape.
     return f'entity="{reading.entity.path}",kind="{reading.entity.kind}"'
 

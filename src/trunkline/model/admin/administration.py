@@ -33,7 +33,7 @@ class Administration:
         self._store = catalogue_store
         self._clock = clock
         self._applied = applied
-        self._turn = asyncio.Lock()
+        self._mutex = asyncio.Lock()
         self._edits: set[asyncio.Task[object]] = set()
 
     async def edit(self, edits: Callable[[Draft], T]) -> T:
@@ -116,7 +116,7 @@ class Administration:
         await self.edit(lambda draft: draft.remove_key(name))
 
     async def _edit(self, edits: Callable[[Draft], Awaitable[T]]) -> T:
-        async with self._turn:
+        async with self._mutex:
             result = await self._commit(edits)
         await self._applied()
         return result

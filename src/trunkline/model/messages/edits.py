@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from trunkline.amqp.codec import decode, encode
+from trunkline.amqp.decoder import decode
+from trunkline.amqp.encoder import encode
 from trunkline.amqp.message import Header, Message, Properties
 from trunkline.amqp.types import Timestamp
 from trunkline.model import lanes
@@ -11,7 +12,7 @@ from trunkline.model.messages.incoming import HEADER_TTL_MS_MAX, TIME_MS_MAX
 from trunkline.servicebus import annotations as names
 
 
-class TransferRoute(NamedTuple):
+class Itinerary(NamedTuple):
     """Where an outgoing copy goes, and where it is put if the target refuses it."""
 
     target: int  # a partition
@@ -41,7 +42,7 @@ class Edits:
     dead_letter_source: str | None = None
     hops: int = 0
     skip: list[str] | None = None  # of a scheduled message: see `Incoming`
-    route: TransferRoute | None = None
+    itinerary: Itinerary | None = None
     was_scheduled: bool = False
     scheduled_ms: int | None = None  # as an action set it
     set_aside: SetAside | None = None
@@ -52,7 +53,7 @@ class Edits:
         if data is None:
             return Edits()
         edits = Edits(*decode(data)[0])
-        edits.route = TransferRoute(*edits.route) if edits.route else None
+        edits.itinerary = Itinerary(*edits.itinerary) if edits.itinerary else None
         edits.set_aside = SetAside(*edits.set_aside) if edits.set_aside else None
         return edits
 

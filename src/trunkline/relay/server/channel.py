@@ -75,13 +75,13 @@ class Joined(NamedTuple):
     told: dict[str, str]  # the address and the id that it was given
 
 
-class Rejected(NamedTuple):
+class ListenerRejected(NamedTuple):
     status: int
     description: str
 
 
 # A ControlMessage is a response on the control channel. None means that the channel has gone.
-Answer = Joined | Rejected | ControlMessage | None
+Answer = Joined | ListenerRejected | ControlMessage | None
 
 
 class Channel:

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from trunkline.model.catalogue import Catalogue, Entity
 from trunkline.model.clock import Clock
 from trunkline.relay.protocol import ControlMessage
-from trunkline.relay.server.channel import Answer, Channel, Joined, Rejected
-from trunkline.relay.server.handshake import Refusal
+from trunkline.relay.server.channel import Answer, Channel, Joined, ListenerRejected
+from trunkline.relay.server.handshake import HandshakeRefused
 from trunkline.relay.tasks import Tasks
 from trunkline.relay.websocket import BROKEN, DELETED, GOING_AWAY, WebSocket
 
@@ -99,7 +99,7 @@ class Hub:
     def waiting(self, entity: Entity) -> Iterator[None]:
         """Counts a sender for as long as its request is held in memory."""
         if self._waiting[entity.id] >= WAITING_MAX:
-            raise Refusal(
+            raise HandshakeRefused(
                 503, f"{WAITING_MAX} senders are already waiting for a listener's answer."
             )
         self._waiting[entity.id] += 1
@@ -119,28 +119,30 @@ class Hub:
                     # A channel that is closed takes nothing, and is not chosen again.
                     with suppress(ConnectionError):
                         answer = await self._ask(random.choice(channels), summons)
-                        if isinstance(answer, Rejected):
-                            raise Refusal(*answer)
+                        if isinstance(answer, ListenerRejected):
+                            raise HandshakeRefused(*answer)
                         if answer is not None:
                             return answer
                         if runnable:
                             left = "The listener left without answering."
-                            raise Refusal(502, left, may_have_run=True)
+                            raise HandshakeRefused(502, left, may_have_run=True)
         except TimeoutError:
             late = f"The listener did not answer within {summons.wait_s} seconds."
-            raise Refusal(504, late, may_have_run=runnable) from None
+            raise HandshakeRefused(504, late, may_have_run=runnable) from None
         finally:
             alarm.cancel()
-        raise Refusal(404, "There are no listeners connected for the endpoint.")
+        raise HandshakeRefused(404, "There are no listeners connected for the endpoint.")
 
     def admit(self, arrival: Arrival, open_socket: Callable[[], WebSocket]) -> None:
         """A ticket is the listener's only proof, and works once."""
         answer, told = self._tickets.get(arrival.ticket, (None, {}))
         if answer is None or answer.done():
-            raise Refusal(403, "This address is not valid, was used already, or has expired.")
+            raise HandshakeRefused(
+                403, "This address is not valid, was used already, or has expired."
+            )
         if arrival.rejection:
-            answer.set_result(Rejected(*arrival.rejection))
-            raise Refusal(410, "The sender was turned away.")
+            answer.set_result(ListenerRejected(*arrival.rejection))
+            raise HandshakeRefused(410, "The sender was turned away.")
         answer.set_result(Joined(open_socket(), arrival.subprotocol, told))
 
     async def _ask(self, channel: Channel, summons: Summons) -> Answer:

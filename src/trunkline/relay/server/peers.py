@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from trunkline.relay.protocol import ControlMessage, read_head, read_message, send_message
 from trunkline.relay.server.channel import Channel, node_of
-from trunkline.relay.server.handshake import Refusal
+from trunkline.relay.server.handshake import HandshakeRefused
 from trunkline.relay.server.hub import Arrival, Hub
 from trunkline.relay.server.splice import splice
 from trunkline.relay.websocket import WebSocket
@@ -50,11 +50,11 @@ class Peers:
         try:
             tunnel = await self._open(node_of(arrival.ticket), "join", arrival._asdict())
         except OSError:
-            raise Refusal(503, "The sender's node cannot be reached.") from None
+            raise HandshakeRefused(503, "The sender's node cannot be reached.") from None
         try:
             verdict = await read_head(tunnel)
             if verdict.kind != "admitted":
-                raise Refusal(**verdict.fields)
+                raise HandshakeRefused(**verdict.fields)
             listener = open_socket()
         except BaseException:
             tunnel.abort()
@@ -79,7 +79,7 @@ class Peers:
             return
         try:
             self._hub.admit(Arrival(**fields), admit)
-        except Refusal as refusal:
+        except HandshakeRefused as refusal:
             said = {"status": refusal.status, "description": str(refusal)}
             tunnel.write(ControlMessage("refused", said).text())
             tunnel.end()

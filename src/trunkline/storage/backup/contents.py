@@ -103,10 +103,10 @@ class Contents:
                 changes.bodies.append((copy.body_id, bodies[copy.body_id]))
             changes.added.append(copy)
             self._count(copy.lane, copy.size)
-            route = Edits.decode(copy.edits).route if _is_outgoing(copy.lane) else None
-            if route and self._exists(route.source):
-                self._count(lanes.transfer_lane(route.source), copy.size)
-                self._keep_number_used(route.source, route.sequence)
+            itinerary = Edits.decode(copy.edits).itinerary if _is_outgoing(copy.lane) else None
+            if itinerary and self._exists(itinerary.source):
+                self._count(lanes.transfer_lane(itinerary.source), copy.size)
+                self._keep_number_used(itinerary.source, itinerary.sequence)
         return changes
 
     def _keep_number_used(self, partition: int, sequence: int) -> None:

@@ -42,7 +42,7 @@ class PostgresCatalogueStore:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._db: Connection | None = None
-        self._turn = asyncio.Lock()
+        self._mutex = asyncio.Lock()
 
     @classmethod
     async def open(cls, database: Database) -> Self:
@@ -121,7 +121,7 @@ class PostgresCatalogueStore:
         try:
             # Callers must not queue up behind a server that is silent.
             async with asyncio.timeout(TIMEOUT_S):
-                await self._turn.acquire()
+                await self._mutex.acquire()
         except TimeoutError:
             raise _unavailable(f"PostgreSQL at {self._database.name} does not answer.") from None
         try:
@@ -137,7 +137,7 @@ class PostgresCatalogueStore:
                 raise _unavailable(str(error)) from error
             raise
         finally:
-            self._turn.release()
+            self._mutex.release()
 
 
 async def create_catalogue(db: Connection, identity: Identity, first: Change) -> bool:

@@ -60,7 +60,7 @@ class _SpaceManager:
         self._room = database.room
         self._owned = owned
         self._db: Connection | None = None
-        self._turn = asyncio.Lock()
+        self._mutex = asyncio.Lock()
         self._now_s = asyncio.get_running_loop().time
         self._was_near_limit = False
         self._written_before: dict[int, int] = {}
@@ -126,7 +126,7 @@ class _SpaceManager:
         room.reusable[store] = size_after - needed - (room.written[store] - written)
 
     async def _row(self, sql: str) -> tuple[int, ...]:
-        async with self._turn:
+        async with self._mutex:
             if self._db is None or self._db.closed or self._db.superseded:
                 self.close()
                 self._db = await self._database.connect(LEASES_SCHEMA, lock_timeout="1s")

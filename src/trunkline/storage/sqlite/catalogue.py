@@ -18,7 +18,7 @@ from trunkline.model.catalogue import Change, Identity
 from trunkline.servicebus.errors import BusError, Fault
 from trunkline.storage import catalogue_encoding as encoding
 from trunkline.storage.sqlite.files import make_durable, settle_journal, store_error, user_version
-from trunkline.storage.sqlite.reserve import Reserve, with_reserve
+from trunkline.storage.sqlite.reserve import DiskReserve, with_reserve
 
 T = TypeVar("T")
 
@@ -74,7 +74,7 @@ class SqliteCatalogueStore:
 
     _db: sqlite3.Connection
 
-    def __init__(self, path: Path, reserve: Reserve | None) -> None:
+    def __init__(self, path: Path, reserve: DiskReserve | None) -> None:
         self._reserve = reserve
         self._path = path
         self._thread = ThreadPoolExecutor(1, "catalogue")
@@ -84,7 +84,7 @@ class SqliteCatalogueStore:
         cls,
         path: Path,
         on_damage: Callable[[str], None] | None = None,
-        reserve: Reserve | None = None,
+        reserve: DiskReserve | None = None,
     ) -> Self:
         """A catalogue that fails its checksum is refused, unless `on_damage` is to be told."""
         store = cls(path, reserve)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from trunkline.storage.sqlite import files
-from trunkline.storage.sqlite.reserve import PIECE_BYTES, Reserve
+from trunkline.storage.sqlite.reserve import PIECE_BYTES, DiskReserve
 from trunkline.storage.sqlite.room import LOOK_EVERY_S, Room
 from trunkline.storage.sqlite.writes import Write
 
@@ -22,7 +22,7 @@ _Failure = sqlite3.Error | UnicodeDecodeError
 
 class Connection:
     def __init__(
-        self, path: Path, db: sqlite3.Connection, room: Room, reserve: Reserve | None
+        self, path: Path, db: sqlite3.Connection, room: Room, reserve: DiskReserve | None
     ) -> None:
         self._path = path
         self._db = db

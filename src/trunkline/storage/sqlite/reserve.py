@@ -26,7 +26,7 @@ _BYTES_MAX = DISK_BYTES_MIN + _BYTES_MIN
 _log = logging.getLogger(__name__)
 
 
-class Reserve:
+class DiskReserve:
     """A file beside the stores. Any thread may use it, and may then wait for the disk."""
 
     def __init__(self, path: Path) -> None:
@@ -61,7 +61,7 @@ class Reserve:
                 os.truncate(self._path, wanted)
 
 
-def with_reserve(reserve: Reserve | None, work: Callable[[], T]) -> T:
+def with_reserve(reserve: DiskReserve | None, work: Callable[[], T]) -> T:
     """While `work` meets a full disk, spend a piece of the reserve and run it again."""
     while True:
         try:

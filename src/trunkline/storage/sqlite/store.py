@@ -15,7 +15,7 @@ from trunkline.storage.sqlite.bodies import read_bodies, read_remains
 from trunkline.storage.sqlite.checksums import verified
 from trunkline.storage.sqlite.connection import Connection
 from trunkline.storage.sqlite.records import copy_from
-from trunkline.storage.sqlite.reserve import Reserve, with_reserve
+from trunkline.storage.sqlite.reserve import DiskReserve, with_reserve
 from trunkline.storage.sqlite.room import Room
 from trunkline.storage.sqlite.worker import Worker
 from trunkline.storage.sqlite.writes import Write
@@ -70,7 +70,7 @@ class SqliteStore:
         path: Path,
         db: sqlite3.Connection,
         worker: Worker | None = None,
-        reserve: Reserve | None = None,
+        reserve: DiskReserve | None = None,
     ) -> None:
         self._room = Room(path.parent, db)
         self._db = Connection(path, db, self._room, reserve)
@@ -79,7 +79,7 @@ class SqliteStore:
 
     @classmethod
     async def open(
-        cls, path: Path, incarnation: str, index: int, reserve: Reserve | None = None
+        cls, path: Path, incarnation: str, index: int, reserve: DiskReserve | None = None
     ) -> Self:
         worker = Worker(path.stem)
         try:
@@ -209,7 +209,7 @@ class SqliteStore:
 
 
 def _connect(
-    path: Path, incarnation: str, index: int, reserve: Reserve | None
+    path: Path, incarnation: str, index: int, reserve: DiskReserve | None
 ) -> sqlite3.Connection:
     """After a crash this replays the journal."""
     try:

@@ -22,7 +22,7 @@ _INNER_START = re.compile(
 )
 
 
-def whole_record(found: Found, encoded: bytes) -> dict[str, Any]:
+def whole_json(found: Found, encoded: bytes) -> dict[str, Any]:
     times = {
         "expires_time": found.expires_ms,
         "locked_until": found.locked_until_ms,
@@ -39,9 +39,9 @@ def whole_record(found: Found, encoded: bytes) -> dict[str, Any]:
     return describe(encoded) | facts | {name: time_text(ms) for name, ms in times.items() if ms}
 
 
-def record(found: Found, preview: int | None) -> dict[str, Any]:
+def preview_json(found: Found, preview: int | None) -> dict[str, Any]:
     """With `preview`, a longer body is cut to so many characters."""
-    shown = whole_record(found, found.delivery.data)
+    shown = whole_json(found, found.delivery.data)
     key, body = body_of(shown)
     if found.delivery.payload is not None:
         del shown[key]

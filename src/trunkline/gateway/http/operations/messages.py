@@ -77,7 +77,9 @@ class _Job:
             return cursor
         return ScanCursor.parse(self._cursor, self.entity)
 
-    async def change(self, verb: str, make: scan.MakeCommand, pace: scan.Pace) -> dict[str, Any]:
+    async def change(
+        self, verb: str, make: scan.MakeCommand, pace: scan.ChunkLimit
+    ) -> dict[str, Any]:
         limit = self.call.fields.number("limit", 1) or LONG_MAX
         outcome, cursor = await self.scan.advance(await self.cursor(), make, pace, limit)
         if outcome.matched:
@@ -93,7 +95,7 @@ async def _search(call: Call) -> dict[str, Any]:
     outcome, cursor = await job.scan.advance(
         await job.cursor(), commands.Search, scan.READING, limit
     )
-    records = [message_forms.record(found, preview) for found in outcome.found]
+    records = [message_forms.preview_json(found, preview) for found in outcome.found]
     shown = {"csv": message_forms.csv_parts(records)} if as_csv else {"messages": records}
     return _progress(outcome, cursor) | shown
 
@@ -153,7 +155,7 @@ async def _export(call: Call) -> web.StreamResponse:
     data, key = found.delivery.data, found.delivery.payload
     headers = {**HEADERS, "Content-Type": "application/octet-stream"}  # no browser renders it
     if key is not None:
-        record = message_forms.whole_record(found, data)
+        record = message_forms.whole_json(found, data)
         del record[body_of(record)[0]]
         streamed = web.StreamResponse(headers=headers)
         export = (
@@ -163,7 +165,7 @@ async def _export(call: Call) -> web.StreamResponse:
         await stream_body(call.request, streamed, pieces)
         return streamed
     if form == "json":
-        data = json.dumps(message_forms.whole_record(found, data)).encode() + b"\n"
+        data = json.dumps(message_forms.whole_json(found, data)).encode() + b"\n"
     elif form == "body":
         data = bare_body(data)
     return web.Response(body=data, headers=headers)

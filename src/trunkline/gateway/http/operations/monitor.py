@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from trunkline.model.catalogue import Entity
 from trunkline.model.operations import Levels
-from trunkline.routing.gauges import Reading, read_gauges, total
+from trunkline.routing.gauges import EntityGauges, read_gauges, total
 from trunkline.routing.namespace import Namespace
 
 COLUMNS = ("time_ms", "incoming", "outgoing", "active", "dead_letter", "oldest_ms")
@@ -82,7 +82,7 @@ class Monitor:
     def series(self, entity: Entity) -> Series:
         return self._series.get(entity.id) or Series()
 
-    async def read(self, entities: Sequence[Entity]) -> list[Reading]:
+    async def read(self, entities: Sequence[Entity]) -> list[EntityGauges]:
         readings = await read_gauges(self._namespace, entities)
         now_ms = self._namespace.clock.now_ms()
         for count, reading in enumerate(readings, 1):

@@ -15,7 +15,7 @@ from trunkline.model.admin.entity_checks import invalid
 from trunkline.model.admin.pacing import paced
 from trunkline.model.catalogue import Entity
 from trunkline.model.operations import Levels
-from trunkline.routing.gauges import Reading
+from trunkline.routing.gauges import EntityGauges
 from trunkline.servicebus.entities import Kind, Right
 
 PAGE_DEFAULT = 50
@@ -136,7 +136,7 @@ class Views:
     async def _rows(self, call: Call, entities: list[Entity]) -> list[dict[str, Any]]:
         return [self._row(call, reading) for reading in await self._monitor.read(entities)]
 
-    def _row(self, call: Call, reading: Reading) -> dict[str, Any]:
+    def _row(self, call: Call, reading: EntityGauges) -> dict[str, Any]:
         entity, description = reading.entity, reading.entity.description
         row: dict[str, Any] = {
             "path": entity.path,

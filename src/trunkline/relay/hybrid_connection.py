@@ -17,7 +17,7 @@ from trunkline.servicebus.sas import make_token
 Namespace = str | Endpoint
 
 
-class Place:
+class HybridConnection:
     def __init__(self, namespace: Namespace, name: str | None) -> None:
         endpoint = _endpoint(namespace) if isinstance(namespace, str) else namespace
         self._endpoint = endpoint.with_scope(RELAY_SCOPE)
@@ -69,11 +69,11 @@ class Place:
         )
 
 
-def places(namespaces: Namespace | Sequence[Namespace], name: str | None) -> list[Place]:
+def places(namespaces: Namespace | Sequence[Namespace], name: str | None) -> list[HybridConnection]:
     listed = [namespaces] if isinstance(namespaces, Namespace) else namespaces
     if not listed:
         raise ValueError("Give at least one namespace.")
-    return [Place(namespace, name) for namespace in listed]
+    return [HybridConnection(namespace, name) for namespace in listed]
 
 
 def token_headers(token: Token | None) -> dict[str, str]:

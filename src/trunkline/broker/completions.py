@@ -1,7 +1,7 @@
 """Completion feeds, which keep a standby's subscription in step with its primary's.
 
-The primary reports the origins of the copies that have left (`tell_feeds`). A federation task then
-has the standby *retire* those origins: delete their copies, and drop any that arrive later.
+The primary reports the origins of the copies that have left to its completion feed. A task then has
+the standby *retire* those origins: delete their copies, and drop any that arrive later.
 """
 
 import uuid
@@ -23,16 +23,16 @@ from trunkline.model.messages.incoming import reinspect
 from trunkline.servicebus.addresses import resource_path
 from trunkline.servicebus.extensions import ORIGIN_MEMORY_MS, PART_MARK
 
-FEED_ORIGINS_MAX: Final = 500
+NOTICE_ORIGINS_MAX: Final = 500
 
 
-async def tell_feeds(state: State) -> None:
+async def report_completions(state: State) -> None:
     """Send each completion feed the origins that have left its subscription."""
-    while state.feeding:
-        partition = state.feeding.popitem()[1]
+    while state.completions_due:
+        partition = state.completions_due.popitem()[1]
         departed, partition.departed = partition.departed, []
-        feed = state.catalogue.find(resource_path(partition.description.completion_feed or ""))
-        if feed is None:
+        target = state.catalogue.find(resource_path(partition.description.completion_feed or ""))
+        if target is None:
             continue
         named = [
             each if isinstance(each, str) else await publication_of(state, partition, each)
@@ -40,15 +40,15 @@ async def tell_feeds(state: State) -> None:
         ]
         origins = [origin for origin in named if origin is not None]
         fallback = state.queue(partition.queue_id(lanes.TRANSFER_DEAD))
-        for start in range(0, len(origins), FEED_ORIGINS_MAX):
+        for start in range(0, len(origins), NOTICE_ORIGINS_MAX):
             news = {
                 "subscription": partition.entity.name,
-                "origins": origins[start : start + FEED_ORIGINS_MAX],
+                "origins": origins[start : start + NOTICE_ORIGINS_MAX],
             }
             properties = Properties(uuid.UUID(int=state.random.getrandbits(128)).hex)
             message = reinspect(Message(properties=properties, body=value_body(news)).encode())
             copy = new_copy(message, 0, state.batch.add_body(message.data), state.now_ms)
-            start_transfer(state, copy, feed, fallback)
+            start_transfer(state, copy, target, fallback)
 
 
 async def retire(state: State, command: Retire) -> list[str]:

@@ -10,7 +10,7 @@ from trunkline.amqp.delivery import Delivery, Transfer
 from trunkline.amqp.link import Link
 
 
-class Batches:
+class Gatherer:
     def __init__(self) -> None:
         self._receivers: list[Link] = []
         self._senders: list[Link] = []
@@ -20,9 +20,9 @@ class Batches:
     def add_transfer(self, link: Link, transfer: Transfer) -> None:
         if self._senders:
             self.flush()
-        if not link.batch:
+        if not link.gathered:
             self._receivers.append(link)
-        link.batch.append(transfer)
+        link.gathered.append(transfer)
 
     def start_dispositions(self, state: Any, settled: bool) -> None:
         if self._receivers or state is not self._state or settled != self._settled:
@@ -32,9 +32,9 @@ class Batches:
 
     def add_disposition(self, delivery: Delivery) -> None:
         link = delivery.link
-        if not link.batch:
+        if not link.gathered:
             self._senders.append(link)
-        link.batch.append(delivery)
+        link.gathered.append(delivery)
 
     def flush(self) -> None:
         if self._receivers:

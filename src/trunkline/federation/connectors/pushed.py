@@ -8,7 +8,7 @@ from typing import Any
 from trunkline.federation.connectors import Delivery, Source
 
 
-class Inbox:
+class PushedSource:
     """It also owns a source's background work, whose failure `take` raises."""
 
     def __init__(self) -> None:
@@ -71,7 +71,7 @@ class Inbox:
 
 class InboxSource(Source):
     def __init__(self) -> None:
-        self._inbox = Inbox()
+        self._inbox = PushedSource()
 
     async def receive(self, count_max: int) -> list[Delivery]:
         return await self._inbox.take(count_max)
