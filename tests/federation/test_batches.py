@@ -1,4 +1,4 @@
-"""An ordered task has one batch under way, so the size of a batch is its speed on a long link."""
+"""Towards Azure an ordered task has one batch under way, whose size sets its speed."""
 
 import asyncio
 

@@ -8,6 +8,7 @@ import pytest
 from tests.federation.in_process import federating, root_key
 from tests.remote.support import take
 from tests.storage.backup.sample import message, queue, serving
+from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 from trunkline.remote.links import check
 from trunkline.servicebus.entities import EntityDescription, Kind
@@ -114,6 +115,38 @@ async def test_after_the_target_went_back(running, tmp_path):
         await send(eu, "after")
         await moved(eu)
         assert sorted(await us.ids("import")) == sorted(await us.ids(LEDGER)) == ["after", "before"]
+
+
+@pytest.mark.parametrize("goes_back", [False, True])
+async def test_a_runner_logs_that_its_target_went_back(tmp_path, caplog, goes_back):
+    task = '[tasks.move]\nfrom = "eu/export"\nto = "us/import"'
+
+    @asynccontextmanager
+    async def target():
+        async with serving(tmp_path / "us") as us:
+            link.target_port = us.node.connection.port
+            yield us
+
+    async def move(id):
+        await eu.send("export", message(id))
+        await eu.until("export", active=0)
+
+    async with AsyncExitStack() as exits:
+        link = exits.enter_context(Proxy(None))
+        eu = await exits.enter_async_context(serving(tmp_path / "eu"))
+        async with target() as us:
+            await create(eu, us)
+            endpoints = {"eu": root_key(eu), "us": link.route(root_key(us))}
+            await exits.enter_async_context(federating(tmp_path, endpoints, task))
+            await move("before")
+        shutil.copytree(tmp_path / "us", tmp_path / "snapshot")
+        async with target():
+            await move("lost with the snapshot")
+        if goes_back:
+            put_back(tmp_path / "us")
+        async with target():
+            await move("after")
+    assert caplog.messages.count("target.went_back") == goes_back
 
 
 async def test_a_copy_that_a_rule_moved_to_another_partition_is_retired(running):

@@ -14,7 +14,6 @@ These are part of the stored format.
 import logging
 import struct
 from bisect import bisect_right
-from dataclasses import dataclass, field
 from typing import Any, Final
 
 from trunkline.amqp.decoder import decode
@@ -32,17 +31,30 @@ _TIMES: Final = struct.Struct(">qq")
 _log = logging.getLogger(__name__)
 
 
-@dataclass
 class Checkpoint:
     """Stored in this order, so a new field goes last. Format 1 stored only the first two."""
 
-    finished: int = 0  # the watermark: this number and all below it have come
-    refusals: list[list[Any]] = field(default_factory=list)  # see `forwarding_target`
-    ordinal: int = 0  # rises with each era that the source is seen to begin
-    highest: int = 0
-    latest_ms: int = 0  # the latest enqueue time that was received
-    since_ms: int = 0  # the source gave its numbers again after this enqueue time
-    first_block: int = -1  # no stored block is lower
+    def __init__(
+        self,
+        finished: int = 0,
+        refusals: list[list[Any]] | None = None,
+        ordinal: int = 0,
+        highest: int = 0,
+        latest_ms: int = 0,
+        since_ms: int = 0,
+        first_block: int = -1,
+    ) -> None:
+        self.finished = finished  # the watermark: this number and all below it have come
+        self.refusals = refusals or []  # see `forwarding_target`
+        self.ordinal = ordinal  # rises with each era that the source is seen to begin
+        self.highest = highest
+        self.latest_ms = latest_ms  # the latest enqueue time that was received
+        self.since_ms = since_ms  # the source gave its numbers again after this enqueue time
+        self.first_block = first_block  # no stored block is lower
+
+    def encode(self) -> bytes:
+        numbers = [self.ordinal, self.highest, self.latest_ms, self.since_ms, self.first_block]
+        return encode([self.finished, self.refusals, *numbers])
 
 
 class Checkpoints:
@@ -66,8 +78,7 @@ class Checkpoints:
         return checkpoint
 
     def save(self, era: int, until_ms: int = 0) -> None:
-        data = encode(list(vars(self.by_era[era]).values()))
-        self._state.batch.set_checkpoint(self.key, era, data, until_ms)
+        self._state.batch.set_checkpoint(self.key, era, self.by_era[era].encode(), until_ms)
 
 
 class Block:
@@ -136,6 +147,10 @@ class Arrivals:
             return position.enqueued_ms <= checkpoint.latest_ms
         block = self._block(position, checkpoint)
         return block.has(position.number) and position.enqueued_ms <= block.latest_ms
+
+    def has_later(self, position: Position) -> bool:
+        checkpoints = self._checkpoints.by_era.values()
+        return any(each.latest_ms > position.enqueued_ms for each in checkpoints)
 
     def add(self, position: Position, origin: str) -> bool:
         """False if it has come before."""

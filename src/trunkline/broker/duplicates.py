@@ -13,12 +13,13 @@ from trunkline.broker.checkpoints import BLOCK_BITS, Arrivals, Block, block_key
 from trunkline.broker.queues import Partition
 from trunkline.broker.state import State
 from trunkline.broker.write_batch import NEVER
+from trunkline.model.commands import Recall
 from trunkline.model.messages.incoming import Incoming
 from trunkline.model.messages.partitioning import is_partitioned
 from trunkline.model.messages.provenance import Provenance
 from trunkline.servicebus.errors import BusError, Fault
 from trunkline.servicebus.extensions import ORIGIN_MEMORY_MS, PART_MARK
-from trunkline.servicebus.positions import Position, unpack_position
+from trunkline.servicebus.positions import Position
 
 FORGET_MAX: Final = 5000
 FORGET_INTERVAL_MS: Final = 5000
@@ -54,13 +55,16 @@ class DuplicateHistory:
         detects = partition.description.requires_duplicate_detection
         keys = [_id_key(partition, message) for message in messages] if detects else []
         checkpoints: dict[str, None] = {}
+        previous: Provenance | None = None
         for message in messages:
             provenance = message.provenance
             if provenance is not None and provenance.origin is not None:
                 keys += _origin_keys(provenance)
-                if position := _position_of(provenance):
+                position = provenance.unpacked_position()
+                if position is not None and not (previous and _shares_block(previous, provenance)):
                     source = _source_key(partition, provenance, position)
                     checkpoints[source] = checkpoints[block_key(source, position)] = None
+                    previous = provenance
             if message.origin is not None and partition.is_topic:
                 keys.append(_format_1_key(_whole(message.origin)))
                 checkpoints[retired_at(partition.id, _whole(message.origin))[0]] = None
@@ -95,6 +99,15 @@ class DuplicateHistory:
                 return True
         return False
 
+    def recalls(self, provenance: Provenance) -> bool:
+        """Whether the message has come. Its era may have been forgotten for a later one."""
+        position = provenance.unpacked_position()
+        if not self._is_new(provenance):
+            return True
+        return position is not None and self._received_from(provenance, position).has_later(
+            position
+        )
+
     def is_retired(self, origin: str, subscription: int) -> bool:
         if origin in self._ambiguous:
             return False
@@ -109,12 +122,11 @@ class DuplicateHistory:
         if provenance.origin is None:
             return True
         # Even if it has a position: it may have come without one, before an upgrade.
-        own, of_format_1 = _origin_keys(provenance)
-        if self._has(own, DUPLICATE) or self._has(of_format_1, DUPLICATE):
+        if self._has_origin(provenance):
             return False
-        position = _position_of(provenance)
+        position = provenance.unpacked_position()
         if position is None:
-            self._remember(own, ORIGIN_MEMORY_MS)
+            self._remember(_origin_keys(provenance)[0], ORIGIN_MEMORY_MS)
             return True
         received = self._received_from(provenance, position)
         is_new = received.add(position, provenance.origin)
@@ -122,10 +134,16 @@ class DuplicateHistory:
             self._ambiguous.add(provenance.origin)
         return is_new
 
-    def _is_new(self, provenance: Provenance) -> bool:
-        if any(self._has(key, DUPLICATE) for key in _origin_keys(provenance)):
+    def _has_origin(self, provenance: Provenance) -> bool:
+        if not self._known and not self._state.batch.changes.seen:
             return False
-        position = _position_of(provenance)
+        own, of_format_1 = _origin_keys(provenance)
+        return self._has(own, DUPLICATE) or self._has(of_format_1, DUPLICATE)
+
+    def _is_new(self, provenance: Provenance) -> bool:
+        if self._has_origin(provenance):
+            return False
+        position = provenance.unpacked_position()
         return position is None or not self._received_from(provenance, position).has(position)
 
     def _received_from(self, provenance: Provenance, position: Position) -> Arrivals:
@@ -157,6 +175,13 @@ async def check_repeated_ids(state: State, partition: Partition, messages: list[
         )
 
 
+async def recall(state: State, command: Recall) -> bool:
+    message = Incoming(b"")
+    message.provenance = command.provenance
+    history = await DuplicateHistory.read(state, state.partition(command.partition), [message])
+    return history is not None and history.recalls(command.provenance)
+
+
 async def forget_duplicates(state: State) -> None:
     store = await state.batch.flush()
     next_ms = await store.forget(state.now_ms, FORGET_MAX) or NEVER
@@ -185,8 +210,19 @@ def _whole(origin: str) -> str:
     return origin.partition(PART_MARK)[0]
 
 
-def _position_of(provenance: Provenance) -> Position | None:
-    return None if provenance.position is None else unpack_position(provenance.position)
+def _shares_block(one: Provenance, other: Provenance) -> bool:
+    """Whether two positions are in the same rows, as those of one send nearly always are."""
+    first, second = one.unpacked_position(), other.unpacked_position()
+    return (
+        first is not None
+        and second is not None
+        and first.number >> BLOCK_BITS == second.number >> BLOCK_BITS
+        and first.era == second.era
+        and first.source == second.source
+        and one.sender == other.sender
+        and PART_MARK not in (one.origin or "")
+        and PART_MARK not in (other.origin or "")
+    )
 
 
 def _source_key(partition: Partition, provenance: Provenance, position: Position) -> str:

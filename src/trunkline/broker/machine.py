@@ -68,6 +68,7 @@ HANDLERS: dict[type, Callable[[State, Any], Awaitable[Any]]] = {
     commands.PayloadsInUse: large_bodies.payloads_in_use,
     commands.DeleteBatch: receive.delete_batch,
     commands.Retire: completions.retire,
+    commands.Recall: duplicates.recall,
     commands.ReadTransfers: forwarding.read_transfers,
     commands.AckTransfers: forwarding.ack_transfers,
     commands.AcceptTransfers: forwarding_target.accept_transfers,

@@ -38,6 +38,7 @@ COMMANDS: tuple[type[Any], ...] = (
     *(commands.AckTransfers, operations.Survey, operations.Search, operations.CountMatches),
     *(operations.Purge, operations.Redrive, operations.SetAsideDamaged, operations.BreakLock),
     *(operations.BreakSessionLock, operations.FindSessions, operations.DescribeSessions),
+    commands.Recall,
     operations.Measure,
 )
 _VALUES: tuple[type[Any], ...] = (

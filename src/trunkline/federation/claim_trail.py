@@ -19,6 +19,7 @@ from trunkline.servicebus.entities import EntityDescription, Kind
 from trunkline.servicebus.errors import Fault, ignoring
 
 _MEMBER, _PROPERTY = f'"{MEMBER}"'.encode(), PROPERTY.encode()
+_IN_BOTH = b"claim"
 _UNRECORDED = (
     "A claim is held back, since a sweep could delete its payload: the queue {queue} is missing, "
     "or this key cannot see it. Run `trunkline federate --prepare` once with the Manage right. "
@@ -91,6 +92,8 @@ async def _can_peek(queue: Place) -> bool:
 def _may_be_a_claim(message: Message) -> bool:
     """Decodes as few as it can, since every message of the leg is asked."""
     spliced = message.spliced
+    if spliced and _IN_BOTH not in spliced.rest:
+        return False
     if spliced and _MEMBER not in spliced.rest and _PROPERTY not in spliced.rest:
         return False
     return PROPERTY in message.properties or _MEMBER in message.amqp.body

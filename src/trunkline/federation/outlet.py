@@ -1,7 +1,7 @@
 """Carries messages to one target, many sends at a time, until the target has answered for each.
 
-An `order_key` is never in two sends at once. Otherwise the target could refuse the first for a
-passing reason, accept the second, and so hold them out of order.
+An `order_key` is never in two sends at once, unless the target `keeps_order`. Otherwise it could
+refuse the first for a passing reason, accept the second, and so hold them out of order.
 """
 
 import asyncio
@@ -10,7 +10,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
-from trunkline.federation.closing import close_quietly
+from trunkline.federation.closing import close_quietly, on_failure
 from trunkline.federation.connectors import Delivery, Failures, Target
 from trunkline.federation.errors import Rejected, Throttled, TryAgain, asked_pause_s, describe
 from trunkline.federation.flow import Destination
@@ -42,7 +42,9 @@ class Outlet:
         destination: Destination,
         status: LegStatus,
         answered: Callable[[Sequence[Outbound], Rejections], None],
+        ordered: bool = False,
     ) -> None:
+        self._ordered = ordered
         self._destination = destination
         self._status = status
         self._answered = answered
@@ -57,7 +59,9 @@ class Outlet:
         if self._target is None:
             try:
                 async with asyncio.timeout(OPEN_TIMEOUT_S):
-                    self._target = await self._destination.open()
+                    target = await self._destination.open()
+                    async with on_failure(target.close):
+                        self._target = await target.in_order() if self._ordered else target
             except Exception as error:
                 raise TryAgain(f"{self._destination.name}: {describe(error)}") from error
         return self._target
@@ -71,11 +75,13 @@ class Outlet:
             while not self._waiting:
                 self._wake.clear()
                 await self._wake.wait()
-            troubles = await self._carry(await self._reopen())
+            target = await self._reopen()
+            troubles = await self._carry(target)
             if troubles:
                 self._status.failed(self, troubles[0], self._destination.name)
             # To open a target costs a throttled namespace more than the send that it refused.
-            if not (troubles and all(isinstance(each, Throttled) for each in troubles)):
+            is_throttled = troubles and all(isinstance(each, Throttled) for each in troubles)
+            if target.ended or not is_throttled:
                 await self._drop_target()
             await self._backoff.pause(max(map(asked_pause_s, troubles), default=0))
 
@@ -178,7 +184,7 @@ class Outlet:
             # A key with more to send goes to the back of `_waiting`, so that it starves no other.
             if rest := self._waiting.pop(order_key):
                 self._waiting[order_key] = rest
-            if order_key is not None:
+            if order_key is not None and not target.keeps_order:
                 self._busy_keys.add(order_key)
         return batch, size
 

@@ -35,7 +35,8 @@ class Pump:
         self._status = status
         self._in_flight = InFlight()
         self._outlets = {
-            each: Outlet(each, status, partial(self._answered, each)) for each in flow.destinations
+            each: Outlet(each, status, partial(self._answered, each), flow.ordered)
+            for each in flow.destinations
         }
         self._dead_letters = None
         if flow.dead_letters:

@@ -4,7 +4,7 @@ Each addition is obeyed only from a credential that could have the same effect w
 """
 
 from collections.abc import Callable
-from functools import cached_property
+from typing import Final
 
 from trunkline.amqp.message import Message
 from trunkline.gateway.auth import Grant, unauthorized
@@ -26,8 +26,8 @@ from trunkline.servicebus.extensions import (
 FindGrant = Callable[[str, Right], Grant | None]
 
 # Those with Manage may delete each other's messages anyway, and so can take over from each other.
-_MANAGERS = "manage"
-_SOURCE_LENGTH_MAX = 400  # more than any path
+_MANAGERS: Final = "manage"
+_SOURCE_LENGTH_MAX: Final = 400  # more than any path
 
 
 class SendRights:
@@ -39,10 +39,12 @@ class SendRights:
         self.is_completion_feed = catalogue.is_completion_feed(entity)
         self.expects_refusal = False  # a message has `refuse_if_seen`, so its `Send` may fail
         self._listens: dict[str, bool] = {}
+        self._sender: str | None = None
+        self._skippable: list[str] | None = None
 
     def check_entity(self) -> None:
         """A completion feed needs Manage, since its messages delete others at a standby."""
-        if self.is_completion_feed and self._sender != _MANAGERS:
+        if self.is_completion_feed and self.sender() != _MANAGERS:
             raise unauthorized(self._entity.path, Right.MANAGE, "send to a completion feed")
 
     def vouch(self, message: Incoming, via: bool = False) -> None:
@@ -55,28 +57,27 @@ class SendRights:
                 Fault.NOT_IMPLEMENTED,
                 f"{ORIGIN} and {SKIP_SUBSCRIPTIONS} cannot be sent via another entity.",
             )
-        if message.skip and entity.kind is not Kind.TOPIC:
-            raise BusError(
-                Fault.NOT_ALLOWED, f"{SKIP_SUBSCRIPTIONS} is for a topic, not for '{entity.path}'."
-            )
-        for name in message.skip or ():
-            path = subscription_path(entity.path, name)
-            if not self._may_listen(path):
-                raise unauthorized(path, Right.LISTEN, f"use {SKIP_SUBSCRIPTIONS}")
+        if message.skip and message.skip != self._skippable:
+            self._check_skip(message.skip)
         if provenance.repeats_id and self._may_listen(entity.path):
             message.dead_letter_source = _dead_letter_source(message, provenance)
         elif entity.description.requires_duplicate_detection:
             provenance.refuse_if_seen = provenance.repeats_id or _seems_a_dead_letter(message)
             provenance.repeats_id = False
             self.expects_refusal |= provenance.refuse_if_seen
-        provenance.sender = self._sender
+        provenance.sender = self.sender()
         # A completion feed reports `origin`, and a standby then retires its copies of that.
         origin = provenance.origin
-        if origin is not None and self._sender == _MANAGERS and names_a_publication(origin):
+        if origin is not None and provenance.sender == _MANAGERS and names_a_publication(origin):
             message.origin = origin
 
-    @cached_property
-    def _sender(self) -> str:
+    def sender(self) -> str:
+        """For `Provenance.sender`."""
+        if self._sender is None:
+            self._sender = self._find_sender()
+        return self._sender
+
+    def _find_sender(self) -> str:
         path = self._entity.path
         if self._find_grant(path, Right.MANAGE):
             return _MANAGERS
@@ -84,6 +85,18 @@ class SendRights:
         if grant is None:
             raise unauthorized(path, Right.SEND, "send")
         return grant.principal
+
+    def _check_skip(self, names: list[str]) -> None:
+        entity = self._entity
+        if entity.kind is not Kind.TOPIC:
+            raise BusError(
+                Fault.NOT_ALLOWED, f"{SKIP_SUBSCRIPTIONS} is for a topic, not for '{entity.path}'."
+            )
+        for name in names:
+            path = subscription_path(entity.path, name)
+            if not self._may_listen(path):
+                raise unauthorized(path, Right.LISTEN, f"use {SKIP_SUBSCRIPTIONS}")
+        self._skippable = names
 
     def _may_listen(self, path: str) -> bool:
         if path not in self._listens:

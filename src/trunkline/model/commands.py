@@ -12,6 +12,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from trunkline.model import lanes
 from trunkline.model.messages.incoming import Incoming
+from trunkline.model.messages.provenance import Provenance
 from trunkline.model.messages.rendering import ReceivedMessage
 from trunkline.model.records import Copy
 from trunkline.servicebus.entities import EntityCounts
@@ -237,6 +238,14 @@ class Retire(Command[list[str]]):
     partition: int
     origins: list[str]
     remember: bool  # also drop copies of these origins that arrive later
+
+
+@dataclass
+class Recall(Command[bool]):
+    """Whether the partition knows that it has had this message, or a later one of its source."""
+
+    partition: int
+    provenance: Provenance
 
 
 @dataclass

@@ -17,6 +17,7 @@ from trunkline.model.commands import (
     ListSessions,
     LockSession,
     Peek,
+    Recall,
     ReleaseSession,
     Renew,
     RenewSession,
@@ -28,6 +29,7 @@ from trunkline.model.commands import (
 )
 from trunkline.model.messages.incoming import Incoming
 from trunkline.model.messages.partitioning import index_for, is_partitioned
+from trunkline.model.messages.provenance import Provenance
 from trunkline.model.messages.rendering import ReceivedMessage
 from trunkline.model.operations import (
     BreakLock,
@@ -204,6 +206,9 @@ class EntityRequests:
             origins = sorted(set(origins).difference(*found))
         if origins:
             await self._each(lambda index: Retire(self._partition(index), origins, True))
+
+    async def recall(self, provenance: Provenance) -> bool:
+        return any(await self._each(lambda index: Recall(self._partition(index), provenance)))
 
     def queue(self, index: int) -> int:
         return lanes.queue_id(self._partition(index), self._sub_queue)

@@ -22,6 +22,10 @@ STAMP: Final = "x-trunkline-stamp"  # see positions.py
 # Without Manage it takes the place only of links that have the same credential.
 EXCLUSIVE: Final = "trunkline:exclusive"
 
+# A property of a sending link, echoed if it is honoured. A transfer is then stored only if every
+# earlier one was. After the first refusal the link takes nothing, and the reasons blame no message.
+IN_ORDER: Final = "trunkline:in-order"
+
 # Annotations of a sent message. They are obeyed and then dropped, so no consumer sees them.
 ORIGIN: Final = "x-trunkline-origin"
 SKIP_SUBSCRIPTIONS: Final = "x-trunkline-skip-subscriptions"
@@ -34,6 +38,10 @@ SENT_ANNOTATIONS: Final = frozenset({ORIGIN, SKIP_SUBSCRIPTIONS, POSITION, REPEA
 # An application property that a runner gives a dead letter: where it was dead-lettered. It outlasts
 # any broker on the way, but any sender can write it, so it never passes duplicate detection.
 DEAD_LETTERED_AT: Final = "repl-dead-letter-source"
+
+# A $management operation that takes ORIGIN and POSITION. Its reply's "recalled" is false if the
+# entity has had neither that message nor a later one of its source, from this sender.
+RECALL: Final = "trunkline:recall"
 
 # A $management operation on a subscription: {"origins": [...]} were completed elsewhere.
 RETIRE: Final = "trunkline:retire"

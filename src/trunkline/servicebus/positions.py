@@ -1,7 +1,7 @@
 """Positions, as they travel between Trunkline namespaces through a federation runner."""
 
 import struct
-from typing import Final, NamedTuple
+from typing import Final
 
 from trunkline.amqp.decoder import skip, uint32_at
 from trunkline.amqp.encoder import encode
@@ -14,26 +14,32 @@ SPAN_MS: Final = 10_000
 
 _POSITION: Final = struct.Struct(">8s4q")
 _STAMP: Final = struct.Struct(">3q")
-_STAMP_KEY: Final = encode(Symbol(STAMP)) + bytes([0xA0, _STAMP.size])
+_STAMP_BYTES: Final = 24
+_STAMP_KEY: Final = encode(Symbol(STAMP)) + bytes([0xA0, _STAMP_BYTES])
 _MAP32: Final = struct.Struct(">BII")
 
 
-class Position(NamedTuple):
+class Position:
     """Where a message stands among those of its source."""
 
-    source: bytes  # eight bytes that name one partition of a queue
-    era: int
-    number: int
-    watermark: int  # every lower number of the era is finished at the source; 0 if it cannot say
-    enqueued_ms: int
+    def __init__(
+        self, source: bytes, era: int, number: int, watermark: int, enqueued_ms: int
+    ) -> None:
+        self.source = source  # eight bytes that name one partition of a queue
+        self.era = era
+        self.number = number
+        # Every lower number of the era is finished at the source. 0 if it cannot say.
+        self.watermark = watermark
+        self.enqueued_ms = enqueued_ms
 
 
-class Stamp(NamedTuple):
+class Stamp:
     """What a source adds to a delivery, whose sequence number and time make it a position."""
 
-    era: int  # 0 if the number has none that can be relied on
-    watermark: int
-    topic_era: int  # of its number at the topic
+    def __init__(self, era: int, watermark: int, topic_era: int) -> None:
+        self.era = era  # 0 if the number has none that can be relied on
+        self.watermark = watermark
+        self.topic_era = topic_era  # of its number at the topic
 
 
 def with_stamp(data: bytes, stamp: Stamp) -> bytes:
@@ -42,20 +48,27 @@ def with_stamp(data: bytes, stamp: Stamp) -> bytes:
     end = skip(data, start)
     is_wide = data[start] == 0xD1
     count = uint32_at(data, start + 5) if is_wide else data[start + 2]
-    entries = data[start + (9 if is_wide else 3) : end] + _STAMP_KEY + _STAMP.pack(*stamp)
-    head = _MAP32.pack(0xD1, len(entries) + 4, count + 2)
-    return b"".join([data[:start], head, entries, data[end:]])
+    entries = data[start + (9 if is_wide else 3) : end]
+    head = _MAP32.pack(0xD1, len(entries) + len(_STAMP_KEY) + _STAMP_BYTES + 4, count + 2)
+    packed = _STAMP.pack(stamp.era, stamp.watermark, stamp.topic_era)
+    return b"".join([data[:start], head, entries, _STAMP_KEY, packed, data[end:]])
 
 
 def stamp_of(data: bytes) -> Stamp:
     """Of a delivery on a link whose source has agreed to stamp."""
     end = skip(data, skip(data, 3) + 3)
-    return Stamp._make(_STAMP.unpack_from(data, end - _STAMP.size))
+    era, watermark, topic_era = _STAMP.unpack_from(data, end - _STAMP_BYTES)
+    return Stamp(era, watermark, topic_era)
 
 
 def pack_position(position: Position) -> bytes:
-    return _POSITION.pack(*position)
+    return _POSITION.pack(
+        position.source, position.era, position.number, position.watermark, position.enqueued_ms
+    )
 
 
 def unpack_position(data: bytes) -> Position | None:
-    return Position._make(_POSITION.unpack(data)) if len(data) == _POSITION.size else None
+    if len(data) != _POSITION.size:
+        return None
+    source, era, number, watermark, enqueued_ms = _POSITION.unpack(data)
+    return Position(source, era, number, watermark, enqueued_ms)

@@ -3,7 +3,7 @@
 A connector raises when anything is wrong. The runner owns retries: it closes the source or target
 and opens another.
 
-`CONNECTORS` names the module of each system, which may have a `_source` or `_target` beside it. The
+`CONNECTORS` names the module of each system, which may have others of its name beside it. The
 others are shared: `amqp_messages`, `headers` and `cloud_events` convert messages, `streams` has
 partitions and positions, `pushed` buffers what a library pushes, and `rounds` keeps order where
 messages are answered singly.
@@ -98,11 +98,17 @@ class Target(ABC):
     batch_count = 1000
     framing_bytes = 150  # what each message takes of `batch_bytes`, besides its own `size`
     sends_max = 32  # under way at once
+    # Whether a `send` never overtakes an earlier one, even one that fails.
+    keeps_order = False
 
     @property
     def ended(self) -> bool:
         """Whether the peer has closed it. Between sends that is no failure: another is opened."""
         return False
+
+    async def in_order(self) -> "Target":
+        """For an ordered task: a target to use in its place that `keeps_order`, if there is one."""
+        return self
 
     @abstractmethod
     async def send(self, messages: Sequence[Message]) -> Failures:

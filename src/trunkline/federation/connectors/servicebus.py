@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 from pydantic import Field, PrivateAttr, model_validator
@@ -11,6 +11,7 @@ from trunkline.federation.connectors import Connector, Reading, Role, Source, Ta
 from trunkline.federation.connectors.amqp import IDLE_TIMEOUT_S
 from trunkline.federation.connectors.servicebus_source import open_source
 from trunkline.federation.connectors.servicebus_target import BusTarget
+from trunkline.federation.connectors.servicebus_witness import Witness
 from trunkline.federation.credentials import CaFile, Credential
 from trunkline.remote.administration import RemoteAdministration
 from trunkline.remote.connection import RemoteConnection
@@ -59,6 +60,7 @@ class ServiceBus(Connector):
     ca_file: CaFile | None = None
     extensions: bool = True  # false: use only what Azure has, even if this is Trunkline
     _endpoint: Endpoint = PrivateAttr()
+    _witnesses: dict[str, Witness] = PrivateAttr(default_factory=dict)  # by path
 
     @model_validator(mode="after")
     def _read_login(self) -> Self:
@@ -157,11 +159,19 @@ class ServiceBus(Connector):
         connection = await self._writing.open()
         topic, direct, _ = path.lower().partition("/subscriptions/")
         found = await self._look_up(topic)
+        positions = self._extended(connection) and (
+            POSITIONS_CAPABILITY in connection.offered_capabilities
+        )
+        witness = self._witnesses.setdefault(path, Witness(f"{self.address.netloc}/{path}"))
+        if positions:
+            await witness.ask(connection.operations(path))
         return BusTarget(
             await connection.sender(path),
+            partial(connection.sender, path),
+            witness,
             partitioned=found is None or found.description.enable_partitioning,
             extended=self._extended(connection),
-            positions=POSITIONS_CAPABILITY in connection.offered_capabilities,
+            positions=positions,
             direct=bool(direct),
             skip=skip,
         )

@@ -36,7 +36,7 @@ from trunkline.servicebus.extensions import (
     TOPIC_ORIGIN_PREFIX,
     publication_origin,
 )
-from trunkline.servicebus.positions import SPAN_MS, Position, stamp_of
+from trunkline.servicebus.positions import SPAN_MS, Position, Stamp, stamp_of
 
 SHORTEST_LOCK_S, LONGEST_LOCK_S = 5, 300
 SESSIONS_MAX = 256
@@ -47,6 +47,7 @@ _TOKENS_PER_RENEWAL = 100
 _SETTLING_AGAIN_MAX = 32  # requests at once
 _PARTITION_SHIFT = 48  # each partition counts by itself, in the bits below
 _LOCKS_MAY_REMAIN = b"reading"
+_NO_STAMP = Stamp(0, 0, 0)
 
 _log = logging.getLogger(__name__)
 
@@ -149,10 +150,11 @@ class _Link:
             message.properties[DEAD_LETTERED_AT] = parse_address(self._entity.path).path
         if number < 0:
             return delivery
-        era, watermark, topic_era = stamp_of(received.payload) if self._is_stamped else (0, 0, 0)
+        stamp = stamp_of(received.payload) if self._is_stamped else _NO_STAMP
+        era, watermark = stamp.era, stamp.watermark
         prefix = self._prefix or self._entity.name
         if self._topic_prefix and first_number >= 0:
-            message.origin = publication_origin(self._topic_prefix, topic_era, first_number)
+            message.origin = publication_origin(self._topic_prefix, stamp.topic_era, first_number)
         else:
             # Numbers come again in an entity that Azure made anew, or on a disk that was rolled
             # back. Without the time, a new message would then be dropped as a repeat.

@@ -2,6 +2,9 @@
 
 The transfers of one read become one command for each partition that they go to, and one
 disposition answers them once that is committed.
+
+On a link that asks for IN_ORDER, transfers wait here until those before them are committed. So its
+sender can have many under way across a long distance, and a failure still lets none overtake.
 """
 
 import asyncio
@@ -29,11 +32,13 @@ from trunkline.model.messages.incoming import Incoming, inspect
 from trunkline.routing.sending import EntitySender, SendBatch, batch_bytes_max
 from trunkline.routing.transaction import Transaction
 from trunkline.servicebus.errors import BusError, Fault
+from trunkline.servicebus.extensions import IN_ORDER
 from trunkline.servicebus.management import BATCH_FORMAT, BATCH_SIZE_MAX
 
 CREDIT: Final = 4096
 DISCARD_BYTES_MAX: Final = 256 << 20
 _UNBROKEN_BYTES_MAX: Final = 32 * 1024  # read between two looks at the time
+_JOINED_BYTES_MAX: Final = 1 << 20  # of the reads that share a commit on a link with IN_ORDER
 
 
 class IncomingLink:
@@ -49,6 +54,10 @@ class IncomingLink:
         self._batch_read: list[Incoming] = []
         # Id of a transfer in `_backlog` -> (transaction, callback). The commit waits for the call.
         self._expected: dict[int, tuple[Transaction, Callable[[], None]]] = {}
+        self._in_order = bool(link.remote.properties.get(IN_ORDER))
+        self._is_broken = False  # it is in order, and has refused a transfer
+        self._commits: list[asyncio.Future[Any]] = []  # that its next transfers wait for
+        self._joined_bytes = 0  # in the last of `_backlog`
 
     def open(self) -> None:
         link = self._link
@@ -56,10 +65,10 @@ class IncomingLink:
         link.handler = self
         self._peer.follow(self._sender.entity, self)
         link.stream_above(INLINE_BYTES_MAX, self._begin_upload)
-        link.accept(
-            max_message_size=self._sender.message_bytes_max,
-            properties={Symbol(BATCH_SIZE_MAX): ULong(batch_bytes_max(root))},
-        )
+        properties: dict[Any, Any] = {Symbol(BATCH_SIZE_MAX): ULong(batch_bytes_max(root))}
+        if self._in_order:
+            properties[Symbol(IN_ORDER)] = True
+        link.accept(max_message_size=self._sender.message_bytes_max, properties=properties)
         # A message that is too large is rejected here. SDKs misreport the engine's detach.
         link.message_bytes_max = DISCARD_BYTES_MAX
         link.grant(CREDIT)
@@ -90,10 +99,23 @@ class IncomingLink:
                 self._refuse(transfer, error)
             return
         self._peer.account.count_unstored(size)
+        if self._in_order:
+            self._join_backlog(transfers, size)
+            return
         rest = transfers if self._backlog else self._store(transfers)
         if rest:
             self._expect(rest)
             self._add_to_backlog(rest)
+
+    def _join_backlog(self, transfers: list[Transfer], size: int) -> None:
+        """The first of `_backlog` is being stored, so it takes no more."""
+        last = self._backlog[-1] if len(self._backlog) > 1 else None
+        if isinstance(last, list) and self._joined_bytes + size <= _JOINED_BYTES_MAX:
+            last.extend(transfers)
+            self._joined_bytes += size
+        else:
+            self._joined_bytes = size
+            self._add_to_backlog(list(transfers))
 
     def _expect(self, transfers: list[Transfer]) -> None:
         """A commit that follows `transfers` on the wire must not overtake them in `_backlog`."""
@@ -121,7 +143,9 @@ class IncomingLink:
                 if messages is None:
                     rest = transfers[position:]
                     break
-                if rights.expects_refusal:  # which would fail every transfer in the same command
+                if self._in_order:
+                    batch.add(transfer, messages)
+                elif rights.expects_refusal:  # which would fail every transfer in the same command
                     self._flush(batch)
                     self._store_alone(transfer, messages)
                 elif transfer.state is not None:
@@ -158,6 +182,11 @@ class IncomingLink:
         )
 
     def _check(self, transfer: Transfer, messages: list[Incoming], rights: SendRights) -> None:
+        if self._in_order:
+            if self._is_broken:
+                raise BusError(Fault.NOT_ALLOWED, "An earlier message on this link was refused.")
+            if transfer.state is not None:
+                raise BusError(Fault.NOT_IMPLEMENTED, f"{IN_ORDER} takes no transactions.")
         if rights.is_completion_feed:
             rights.check_entity()
         for message in messages:
@@ -207,6 +236,8 @@ class IncomingLink:
             size += len(transfer.payload)
             transfer.payload = b""
         future.add_done_callback(partial(self._stored, transfers, size))
+        if self._in_order:
+            self._commits.append(future)
 
     def _stored(self, transfers: list[Transfer], size: int, future: asyncio.Future[Any]) -> None:
         try:
@@ -224,6 +255,8 @@ class IncomingLink:
 
     def _answer(self, transfers: list[Transfer], outcome: Outcome, more_bytes: int = 0) -> None:
         link = self._link
+        if self._in_order and isinstance(outcome, Rejected):
+            self._is_broken = True
         ids = [transfer.id for transfer in transfers if not transfer.settled]
         link.settle(ids, answer_to(transfers[0].state, outcome))
         self._peer.account.count_unstored(-_size_of(transfers) - more_bytes)
@@ -251,6 +284,7 @@ class IncomingLink:
             item = self._backlog[0]
             if isinstance(item, Upload):
                 await self._store_upload(item)
+                await self._outwait_commits()
             else:
                 await self._store_in_turns(item)
             self._backlog.popleft()
@@ -263,6 +297,13 @@ class IncomingLink:
                 if expected := self._expected.pop(transfer.id, None):
                     expected[1]()
             transfers = rest
+            await self._outwait_commits()
+
+    async def _outwait_commits(self) -> None:
+        """`_stored` has been called for each by the time this returns."""
+        commits, self._commits = self._commits, []
+        if commits:
+            await asyncio.wait(commits)
 
     async def _store_upload(self, upload: Upload) -> None:
         transfer = upload.transfer

@@ -17,6 +17,7 @@ from trunkline.gateway.send_rights import SendRights
 from trunkline.model.commands import REPLY_BYTES_MAX, SessionLock, Verdict
 from trunkline.model.large_bodies import INLINE_BYTES_MAX, READ_BYTES, DamagedBody
 from trunkline.model.messages.incoming import TIME_MS_MAX, Incoming, check_key, inspect
+from trunkline.model.messages.provenance import read_provenance
 from trunkline.model.messages.rendering import ReceivedMessage
 from trunkline.model.refusals import session_lock_lost, sessions_not_required
 from trunkline.routing.entity_requests import EntityRequests
@@ -263,6 +264,14 @@ class _Call:
         await self._requests.retire([str(origin) for origin in origins])
         return {}
 
+    async def recall(self) -> Result:
+        origin = str(self._arguments.required(extensions.ORIGIN, str))
+        check_key("origin", origin, extensions.ORIGIN_LENGTH_MAX)
+        provenance = read_provenance(origin, self._arguments.values)
+        rights = SendRights(self._namespace.catalogue, self._entity, self._peer.guard.find)
+        provenance.sender = rights.sender()
+        return {"recalled": await self._requests.recall(provenance)}
+
     async def _check_large_bodies(self, sequences: list[int]) -> None:
         """Finds damage before the messages are deleted: a failed reply would lose them all."""
         for sequence in dict.fromkeys(sequences):
@@ -349,5 +358,6 @@ _OPERATIONS: dict[str, tuple[Right, Callable[[_Call], Awaitable[Result]]]] = {
     names.ADD_RULE: (Right.LISTEN, _Call.add_rule),
     names.REMOVE_RULE: (Right.LISTEN, _Call.remove_rule),
     names.ENUMERATE_RULES: (Right.LISTEN, _Call.list_rules),
+    extensions.RECALL: (Right.SEND, _Call.recall),
     extensions.RETIRE: (Right.MANAGE, _Call.retire),
 }
