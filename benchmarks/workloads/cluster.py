@@ -24,6 +24,7 @@ from tests.support.cluster import Cluster
 from tests.support.postgres import Postgres
 from tests.support.usage import cpu_s
 from trunkline.broker.loop import Broker
+from trunkline.model.audit.records import Actor
 from trunkline.model.records import Changes
 from trunkline.model.store import Store
 from trunkline.routing.namespace import Namespace
@@ -106,7 +107,9 @@ def throttled(trial: Trial) -> Figures:
             target = _target(node.ports[0], node.connection.key or "", os.getpid())
             for name, partitioned in (("plain", False), ("partitioned", True)):
                 description = EntityDescription(Kind.QUEUE, enable_partitioning=partitioned)
-                await node.namespace.administration.create(name, description)
+                await node.namespace.administration.by(Actor.server("benchmark")).create(
+                    name, description
+                )
                 report = await asyncio.to_thread(trial.load, target, name, window=WINDOW)
                 cases[name] = {"msg/s": report["msg_per_s"]}
         return side_by_side(**cases)

@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import partial
 
+from tests.support.actor import TESTER
 from tests.support.waiting import eventually
 from trunkline.amqp.message import Header, Message, Properties, data_body, read_data
 from trunkline.amqp.types import Timestamp
@@ -116,7 +117,7 @@ class Bus:
         (self.folder / "payloads").mkdir(exist_ok=True)
         payloads = open_store(self.folder / "payloads")
         self.namespace = Namespace(catalogue, store, brokers, payloads, self.clock)
-        self.admin = self.namespace.administration
+        self.admin = self.namespace.administration.by(TESTER)
         await exits.enter_async_context(background_cleanup(self.namespace))
 
     async def stop(self):

@@ -7,7 +7,7 @@ from trunkline.amqp import decoder
 from trunkline.cli.main import COMMANDS
 from trunkline.cli.target import find_target
 from trunkline.server.errors import UserError
-from trunkline.server.redaction import without_secrets
+from trunkline.servicebus.redaction import without_secrets
 
 pytestmark = pytest.mark.cold_start
 

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 
 from tests.federation.harness import write_file
+from tests.support.actor import TESTER
 from trunkline.federation import config
 from trunkline.federation.runner import Runner
 
@@ -14,7 +15,7 @@ def root_key(client):
 
 
 async def narrow_key(client, name, *rights):
-    key = await client.node.namespace.administration.add_key(name, rights)
+    key = await client.node.namespace.administration.by(TESTER).add_key(name, rights)
     return replace(client.node.connection, key_name=name, key=key.primary_key).text()
 
 

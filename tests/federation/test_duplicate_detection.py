@@ -5,6 +5,7 @@ import pytest
 from tests.federation.in_process import federating, narrow_key, root_key
 from tests.remote.support import take
 from tests.storage.backup.sample import message, queue, serving
+from tests.support.actor import TESTER
 from trunkline.federation import Rejected
 from trunkline.remote.links import check
 from trunkline.servicebus.entities import Right
@@ -47,7 +48,7 @@ async def test_a_dead_letter_returns_to_a_queue_that_has_seen_its_id(bus, tmp_pa
 @pytest.mark.parametrize("properties", [{}, {"repl-sequence": "1"}], ids=["spliced", "decoded"])
 async def test_so_does_one_that_was_forwarded_to_a_queue_of_failures(bus, tmp_path, properties):
     forwarding = queue(requires_duplicate_detection=True, forward_dead_letters_to="in")
-    await bus.node.namespace.administration.update("once", forwarding)
+    await bus.node.namespace.administration.by(TESTER).update("once", forwarding)
     receiver = await bus.bus.receiver("once")
     await bus.send("once", message("order", **properties))
     await check(receiver.dead_letter(await take(receiver, 1), "Failed", "Try again."))

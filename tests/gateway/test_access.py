@@ -25,6 +25,7 @@ from azure.servicebus.exceptions import (
 )
 from azure.servicebus.management import ServiceBusAdministrationClient
 
+from tests.support.actor import TESTER
 from tests.support.issuer import AUDIENCE, Issuer
 from tests.support.server import Server
 from tests.support.waiting import wait_until
@@ -253,7 +254,7 @@ async def test_access_ends_on_links_that_are_already_open(tmp_path, ending):
             assert [(str(each), each.delivery_count) for each in left] == [("after", 0)]
 
     async with run_node(Settings(data=tmp_path, ports=(0,), stores=1), clock) as node:
-        administration = node.namespace.administration
+        administration = node.namespace.administration.by(TESTER)
         await administration.create("q", EntityDescription(Kind.QUEUE))
         key = await administration.add_key("app", [Right.SEND, Right.LISTEN])
         await asyncio.to_thread(as_the_application)

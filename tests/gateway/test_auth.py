@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from tests.support.actor import TESTER
 from tests.support.waiting import eventually
 from trunkline.gateway.amqp.guard import TOKEN_WAIT_MS, Guard
 from trunkline.gateway.auth import Authority
@@ -27,7 +28,7 @@ class Bus:
 
         self.clock = Clock()
         catalogue = await Catalogue.open(store, Identity(), [ROOT, SENDER])
-        self.admin = Administration(catalogue, store, self.clock, applied)
+        self.admin = Administration(catalogue, store, self.clock, applied).by(TESTER)
         self.authority = Authority(catalogue, self.clock)
         for path, kind, *rules in [
             ("orders", Kind.QUEUE, OWNER),

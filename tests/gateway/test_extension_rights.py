@@ -8,6 +8,7 @@ import pytest
 
 from tests.remote.support import cancel_scheduled, schedule, take
 from tests.storage.backup.sample import LARGE, connected, queue, serving
+from tests.support.actor import TESTER
 from tests.support.transactions import Controller
 from trunkline.amqp.message import Message, Properties, data_body
 from trunkline.model.messages.incoming import inspect
@@ -65,7 +66,9 @@ async def root(tmp_path):
             return other
 
         async def with_key(name, *rights):
-            return await connect(await client.node.namespace.administration.add_key(name, rights))
+            return await connect(
+                await client.node.namespace.administration.by(TESTER).add_key(name, rights)
+            )
 
         client.connect, client.with_key = connect, with_key
         roomy = {"max_message_size_kb": 2048}
@@ -157,7 +160,7 @@ async def test_a_send_key_cannot_cancel_what_a_rule_has_delayed(root):
 
 
 async def test_what_was_sent_is_known_after_a_key_is_rotated_or_to_another_manager(root):
-    administration = root.node.namespace.administration
+    administration = root.node.namespace.administration.by(TESTER)
     await (await root.with_key("runner", Right.SEND)).send("plain", marked("first", at(1)))
     rotated = await root.connect(await administration.rotate_key("runner", revoke=True))
     await rotated.send("plain", marked("repeat", at(1)))
@@ -173,7 +176,7 @@ async def test_a_send_key_cannot_have_a_standby_delete_messages(root):
     await till.send("feed", marked("before it is a feed", {}))
     await check((feed := await root.bus.receiver("feed")).complete(await take(feed, 1)))
     feeding = EntityDescription(Kind.SUBSCRIPTION, completion_feed="feed")
-    await root.node.namespace.administration.update(AUDIT, feeding)
+    await root.node.namespace.administration.by(TESTER).update(AUDIT, feeding)
     for way in WAYS:
         assert "completion feed" in await refusal(send(till, way, "feed", "forged", {}))
     address = till.string

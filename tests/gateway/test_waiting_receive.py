@@ -6,6 +6,7 @@ from dataclasses import replace
 import aiohttp
 import pytest
 
+from tests.support.actor import TESTER
 from tests.support.waiting import eventually
 from trunkline.server.config.settings import Settings
 from trunkline.server.node import run_node
@@ -29,7 +30,7 @@ async def test_it_gets_the_answer_that_a_new_one_would(tmp_path, method, changed
         run_node(Settings(data=tmp_path, ports=(0,))) as node,
         aiohttp.ClientSession() as http,
     ):
-        namespace, admin = node.namespace, node.namespace.administration
+        namespace, admin = node.namespace, node.namespace.administration.by(TESTER)
 
         async def receive():
             url = f"http://127.0.0.1:{node.ports[0]}/orders/messages/head?timeout=60"

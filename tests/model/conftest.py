@@ -2,6 +2,7 @@ from dataclasses import dataclass
 
 import pytest
 
+from tests.support.actor import TESTER
 from trunkline.model.admin.administration import Administration
 from trunkline.model.catalogue import Catalogue, Identity
 from trunkline.model.clock import Clock
@@ -15,7 +16,11 @@ ROOT = AuthorizationRule("root", frozenset(Right), "first-secret", "second-secre
 class Node:
     store: SqliteCatalogueStore
     catalogue: Catalogue
-    admin: Administration
+    administration: Administration
+
+    @property
+    def admin(self):
+        return self.administration.by(TESTER)
 
 
 @pytest.fixture

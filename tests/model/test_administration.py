@@ -202,7 +202,7 @@ async def test_a_slow_edit_is_made_again_if_the_catalogue_moves_beneath_it(node,
         attempts.append(draft.create("slow", QUEUE).id)
         if len(attempts) == 1:
             await other.admin.create("quick", QUEUE)
-            await node.admin.refresh()
+            await node.administration.refresh()
 
     await node.admin.edit_slowly(edits)
     assert [(each.id, each.path) for each in node.catalogue.entities()] == [

@@ -79,7 +79,7 @@ async def test_nodes_that_race_agree(open_node):
     assert sorted(each.id for each in made) == list(range(1, 11))
     assert {each.fault for each in outcomes if each not in made} == {Fault.ALREADY_EXISTS}
     for node in nodes:
-        await node.admin.refresh()
+        await node.administration.refresh()
         assert set(node.catalogue.entities()) == set(made)
 
 
@@ -97,7 +97,7 @@ async def test_a_node_that_was_away_hears_of_each_net_change(
     await node.admin.create("T", QUEUE)
     await node.admin.delete("brief")
     await node.admin.add_key("sender", [Right.SEND])
-    await away.admin.refresh()
+    await away.administration.refresh()
     assert events == [("t/Subscriptions/s", None), ("t", None), (None, "T"), (None, None)]
     assert list(away.catalogue.entities()) == list(node.catalogue.entities())
     assert away.catalogue.partitions_per_store == node.catalogue.partitions_per_store
@@ -109,7 +109,7 @@ async def test_a_change_of_type_alone_reaches_other_nodes(node, open_node):
     await node.admin.create(path, SUBSCRIPTION, Rule("r", CorrelationFilter(properties={"a": 1})))
     other = await open_node()
     await node.admin.update_rule(path, Rule("r", CorrelationFilter(properties={"a": True})))
-    await other.admin.refresh()
+    await other.administration.refresh()
     assert other.catalogue.find(path).rules[0].filter.properties["a"] is True
 
 

@@ -24,7 +24,7 @@ async def test_adding_a_rule_does_not_encode_the_others(node, open_node, monkeyp
         catalogue_rules, "plain_rule", lambda rule: touched.append(rule.name) or plain_rule(rule)
     )
     await node.admin.add_rule(SUB, Rule("new", SqlFilter("a = 1")))
-    await other.admin.refresh()
+    await other.administration.refresh()
     *kept, new = other.catalogue.find(SUB).rules
     assert (touched, new.name) == (["new"], "new")
     assert all(one is same for one, same in zip(before, kept, strict=True))

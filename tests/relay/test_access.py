@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from tests.relay.support import close_code, refusal, respond
+from tests.support.actor import TESTER
 from trunkline.servicebus.entities import AuthorizationRule, Right
 from trunkline.servicebus.sas import make_token, new_key
 
@@ -109,7 +110,7 @@ async def test_revoking_an_entitys_key_ends_its_listeners_only(relay, gate):
 
 
 async def test_revoking_a_namespaces_key_ends_its_listeners(relay):
-    administration = relay.node.namespace.administration
+    administration = relay.node.namespace.administration.by(TESTER)
     await administration.put_key(RULES[Right.LISTEN])
     control = await relay.open("till", "listen", token(Right.LISTEN, "till"))
     await administration.remove_key(RULES[Right.LISTEN].name)

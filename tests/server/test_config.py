@@ -25,7 +25,7 @@ def apply(node, tmp_path):
         path = tmp_path / name
         path.write_bytes(text.encode())
         config = (read_config if name.endswith(".toml") else read_emulator_config)(path)
-        await config.apply(node.admin)
+        await config.apply(node.administration)
         return config
 
     return apply
@@ -97,7 +97,7 @@ async def test_settings_tier_and_hybrid_connections(node, apply):
         audiences = ["bus"]
         roles = [{ name = "writer", rights = ["Send"], path = "q" }]
     """)
-    assert (config.namespace_name, node.admin.premium) == ("shop", True)
+    assert (config.namespace_name, node.administration.premium) == ("shop", True)
     assert config.settings.oidc.roles[0].rights == {Right.SEND}
     assert node.catalogue.find("q").description.max_message_size_kb == 1024
     assert not node.catalogue.find("till").description.requires_client_authorization

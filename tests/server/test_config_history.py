@@ -27,7 +27,7 @@ class Values(dict):
 
 @pytest.fixture
 def start(node, tmp_path):
-    values, namespace = Values(), SimpleNamespace(administration=node.admin, clock=Clock())
+    values, namespace = Values(), SimpleNamespace(administration=node.administration, clock=Clock())
 
     async def start(name, text, age_s=-1):
         """Starts the node of that name, and returns the setting that then holds."""

@@ -266,12 +266,26 @@ class Leases:
             raise StoreError("The database does not answer.") from None
 
 
+class NoTrail:
+    """A `TrailStore` that keeps nothing."""
+
+    async def append(self, records):
+        pass
+
+    async def expire(self, before_ms):
+        pass
+
+    async def shares(self):
+        return {}
+
+
 class MemoryCatalogueStore:
     """Implements `CatalogueStore`, and never fails."""
 
     def __init__(self, identity, keys):
         self.catalogue = Catalogue(identity)
         self.catalogue.apply(Change(1, 1, keys=keys))
+        self.trail = NoTrail()
 
     async def identity(self):
         return self.catalogue.identity

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tests.simulation.database import Database, MemoryCatalogueStore
 from tests.simulation.loop import Process
+from tests.support.actor import TESTER
 from trunkline.broker.loop import Broker
 from trunkline.cluster.node import cluster_namespace
 from trunkline.cluster.tls import PeerTls
@@ -74,7 +75,7 @@ class Site:
         self.catalogue = self.catalogue_store.catalogue
         self.administration = Administration(
             self.catalogue, self.catalogue_store, Clock(loop.wall_time), lambda: asyncio.sleep(0)
-        )
+        ).by(TESTER)
         self.nodes = [Node(loop, f"{name}-{number}", self) for number in range(node_count)]
 
 

@@ -14,6 +14,7 @@ from azure.servicebus.exceptions import (
 
 from tests.broker.bus import message as incoming
 from tests.broker.bus import texts
+from tests.support.actor import TESTER
 from tests.support.waiting import wait_until
 from tests.testing.http import request
 from trunkline.model.commands import Take, Verdict
@@ -228,7 +229,9 @@ async def test_a_lock_lost_at_the_commit_undoes_the_transaction(tmp_path):
     settings = Settings(data=tmp_path / "data", ports=(0,))
     async with run_node(settings, mode=Mode(is_testing=True)) as node:
         namespace = node.namespace
-        entity = await namespace.administration.create("q", EntityDescription(Kind.QUEUE))
+        entity = await namespace.administration.by(TESTER).create(
+            "q", EntityDescription(Kind.QUEUE)
+        )
         plain = EntityRequests(namespace, entity)
         await plain.send([incoming("old")])
         (taken,) = (await namespace.submit(entity, 0, Take(plain.queue(0), 1))).items

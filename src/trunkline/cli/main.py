@@ -13,9 +13,9 @@ from typer.core import TyperGroup
 import trunkline
 from trunkline.cli.display import tell
 from trunkline.server.errors import UserError
-from trunkline.server.redaction import without_secrets
 from trunkline.server.signals import interrupt_when_asked_to_stop
 from trunkline.servicebus.errors import BusError
+from trunkline.servicebus.redaction import without_secrets
 
 # Each names a function, or a Typer with commands of its own. Help lists them in this order.
 COMMANDS = {

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Protocol, Self
 
+from trunkline.model.trail_store import Record, TrailStore
 from trunkline.servicebus.addresses import resource_path
 from trunkline.servicebus.entities import AuthorizationRule, EntityDescription, Kind
 from trunkline.servicebus.rule_descriptions import Rule
@@ -71,10 +72,14 @@ class Change:
     deleted: tuple[int, ...] = ()
     keys: tuple[AuthorizationRule, ...] | None = None  # None: as they were
     whole: bool = False  # `entities` are all there are, so any other was deleted
+    records: tuple[Record, ...] = ()  # for the audit trail, in the same commit. Never read back
 
 
 class CatalogueStore(Protocol):
     """The durable catalogue. A store that cannot be reached raises a retryable BusError."""
+
+    @property
+    def trail(self) -> TrailStore: ...
 
     async def identity(self) -> Identity | None:
         """None until a namespace is created here."""
@@ -124,10 +129,14 @@ class Catalogue:
 
     @classmethod
     async def open(
-        cls, store: CatalogueStore, identity: Identity, keys: Iterable[AuthorizationRule] = ()
+        cls,
+        store: CatalogueStore,
+        identity: Identity,
+        keys: Iterable[AuthorizationRule] = (),
+        records: Iterable[Record] = (),
     ) -> Self:
-        """The store's catalogue. `identity` and `keys` count only if there is none yet."""
-        first = Change(version=1, next_entity_id=1, keys=tuple(keys))
+        """The store's catalogue. The other arguments count only if there is none yet."""
+        first = Change(version=1, next_entity_id=1, keys=tuple(keys), records=tuple(records))
         catalogue = cls(await store.create(identity, first))
         await catalogue.refresh(store)
         return catalogue

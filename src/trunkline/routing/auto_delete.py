@@ -6,11 +6,11 @@ the same for long enough. A store that is silent, reopened or moved may have tur
 or forgotten one, so the wait begins again.
 """
 
-import logging
 from functools import partial
 
 from trunkline.model import lanes
 from trunkline.model.admin.draft import Draft
+from trunkline.model.audit.records import Actor
 from trunkline.model.catalogue import Entity
 from trunkline.model.commands import Touch, Uses
 from trunkline.routing.namespace import Namespace
@@ -21,8 +21,6 @@ Signs = list[object]
 
 # Receivers are then turned away before they reach a broker, so nothing shows that they are there.
 _UNSERVED = (Status.DISABLED, Status.RECEIVE_DISABLED)
-
-_log = logging.getLogger(__name__)
 
 
 class IdleEntities:
@@ -58,15 +56,13 @@ class IdleEntities:
             # Deleting the others took time, in which this one may have been used.
             if await self._signs([entity]) != [signs]:
                 continue
-            if await self._namespace.administration.edit(partial(self._delete, entity)):
-                _log.info("entity.deleted_when_idle", extra={"entity": entity.path})
+            editor = self._namespace.administration.by(Actor.server("auto-delete"))
+            await editor.edit(partial(self._delete, entity))
 
-    def _delete(self, entity: Entity, draft: Draft) -> bool:
+    def _delete(self, entity: Entity, draft: Draft) -> None:
         """The catalogue is up to date only now: another node may have changed the entity."""
-        is_unchanged = self._namespace.catalogue.get(entity.id) == entity
-        if is_unchanged:
+        if self._namespace.catalogue.get(entity.id) == entity:
             draft.delete(entity.path)
-        return is_unchanged
 
     async def _signs(self, entities: list[Entity]) -> list[Signs | None]:
         """None for one that is in use, or not served."""

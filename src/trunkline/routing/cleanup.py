@@ -1,4 +1,4 @@
-"""A node's slow background work: deleting idle entities, and bodies that nothing refers to."""
+"""A node's slow background work: deleting idle entities, unused bodies and old audit records."""
 
 import asyncio
 import logging
@@ -20,7 +20,9 @@ _log = logging.getLogger(__name__)
 async def background_cleanup(namespace: Namespace) -> AsyncIterator[None]:
     """Every node of a cluster runs one. They need not agree on anything."""
     idle, sweeper = IdleEntities(namespace), Sweeper(namespace)
-    tasks = [asyncio.create_task(_repeat(namespace, job)) for job in (idle.delete, sweeper.sweep)]
+    trail = namespace.administration.trail
+    jobs = idle.delete, sweeper.sweep, trail.tend
+    tasks = [asyncio.create_task(_repeat(namespace, job)) for job in jobs]
     try:
         yield
     finally:
@@ -28,6 +30,7 @@ async def background_cleanup(namespace: Namespace) -> AsyncIterator[None]:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+        await trail.close()
 
 
 async def _repeat(namespace: Namespace, job: Callable[[], Awaitable[None]]) -> None:

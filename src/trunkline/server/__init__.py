@@ -13,5 +13,5 @@ What a cluster's nodes share through their first database:
     config_history     which `--config` file is the newest
 
 `backup_places` opens the same folders and databases without a server. Every command, not only
-`serve`, uses `errors`, `signals`, `logs` and `redaction`.
+`serve`, uses `errors`, `signals` and `logs`.
 """

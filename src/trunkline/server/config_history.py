@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trunkline.model.admin.draft import Draft
+from trunkline.model.audit.records import Actor
 from trunkline.model.leases import SharedValues
 from trunkline.routing.namespace import Namespace
 from trunkline.server.config.declarations import Config
@@ -53,7 +54,7 @@ async def apply_unless_superseded(
     namespace.administration.premium |= config.premium
     if not config.declarations:
         return
-    changed = await namespace.administration.edit_slowly(edits)
+    changed = await namespace.administration.by(Actor.server("config")).edit_slowly(edits)
     if changed is None:
         reason = (
             "The cluster has had a newer file, so this one's entities were not applied. "

@@ -15,7 +15,7 @@ from datetime import UTC, datetime
 from queue import SimpleQueue
 
 from trunkline.server.config.settings import LogFormat, LogLevel
-from trunkline.server.redaction import without_secrets
+from trunkline.servicebus.redaction import without_secrets
 
 _BARE = re.compile(r"[\w./:+-]+", re.ASCII)
 _NOT_FIELDS = frozenset(vars(logging.makeLogRecord({})))
@@ -102,6 +102,8 @@ def _redacted(value: object) -> object:
         return value
     if isinstance(value, list | tuple):
         return [_redacted(item) for item in value]
+    if isinstance(value, dict):
+        return {_redacted(str(name)): _redacted(item) for name, item in value.items()}
     return without_secrets(str(value))
 
 

@@ -12,6 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from trunkline.broker.loop import Broker
+from trunkline.model.audit.changes import key_differences
+from trunkline.model.audit.records import Actor
+from trunkline.model.audit.trail import log
 from trunkline.model.catalogue import Catalogue, CatalogueStore, Identity
 from trunkline.model.clock import Clock
 from trunkline.model.commands import BrokerPort
@@ -26,6 +29,8 @@ from trunkline.servicebus.sas import new_key
 
 if TYPE_CHECKING:
     from trunkline.cluster.node import ClusterNode
+
+_START = Actor.server("start")
 
 
 class LocalBroker(BrokerPort, Protocol):
@@ -60,7 +65,11 @@ class Opening:
         """Creates the namespace if the store has none."""
         stores = self.settings.stores or STORES_DEFAULT
         identity = Identity(self.name, stores, self.settings.partitions, self.clock.now_ms())
-        catalogue = await Catalogue.open(store, identity, [self._new_root_key()])
+        keys = [self._new_root_key()]
+        records = [each.record(identity.created_ms, _START) for each in key_differences((), keys)]
+        catalogue = await Catalogue.open(store, identity, keys, records)
+        for record in records if catalogue.identity == identity else ():
+            log(record)
         self._require_same_shape(catalogue)
         return catalogue
 
@@ -68,7 +77,7 @@ class Opening:
         root = next((key for key in namespace.catalogue.keys if key.name == ROOT_KEY_NAME), None)
         if self.key is not None and (root is None or root.primary_key != self.key):
             given = replace(root, primary_key=self.key) if root else self._new_root_key()
-            await namespace.administration.put_key(given)
+            await namespace.administration.by(_START).put_key(given)
 
     def _new_root_key(self) -> AuthorizationRule:
         now_ms = self.clock.now_ms()

@@ -52,6 +52,8 @@ class AuthorizationRule:
     created_ms: int = 0
     modified_ms: int = 0
     rights_order: tuple[Right, ...] = ()  # as a client listed them, if not as `Right` does
+    # That it may send. In an edit, None keeps the limit that it had, and 0 lifts it.
+    messages_per_second: int | None = None
 
     @property
     def listed_rights(self) -> list[Right]:

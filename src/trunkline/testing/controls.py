@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 
 from trunkline.model.admin.draft import Draft
+from trunkline.model.audit.records import Actor
 from trunkline.model.commands import CatchUp
 from trunkline.routing.auto_delete import IdleEntities
 from trunkline.routing.namespace import Namespace
@@ -59,7 +60,7 @@ class Controls:
             draft.keys = tuple(k for k in draft.keys if k.name in (ROOT_KEY_NAME, keeping_key))
 
         self.injections.all.clear()
-        await self._namespace.administration.edit(empty)
+        await self._namespace.administration.by(Actor.server("test-reset")).edit(empty)
         # No broker may see time run backwards.
         await self.take_down(range(len(self.ports)))
         self.clock.reset()

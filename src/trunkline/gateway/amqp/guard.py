@@ -7,6 +7,7 @@ from typing import Protocol
 
 from trunkline.gateway.auth import Grant, unauthorized
 from trunkline.gateway.turns import in_turns
+from trunkline.model.audit.records import Actor
 from trunkline.model.clock import Alarm, Clock
 from trunkline.servicebus.entities import Right
 from trunkline.servicebus.errors import BusError, Fault
@@ -28,6 +29,7 @@ class Guard:
     ) -> None:
         """`count` gets each change in the tokens' memory, and may raise to refuse a rise."""
         self.held_bytes = 0
+        self.address: str | None = None  # the client's, once it has connected
         self._count = count
         self._clock = clock
         self._close = close
@@ -65,6 +67,13 @@ class Guard:
     def require(self, path: str, *rights: Right) -> None:
         if not any(self.find(path, right) for right in rights):
             raise unauthorized(path, rights[0])
+
+    def actor(self, path: str, right: Right) -> Actor:
+        """Requires the right, and names the credential that has it."""
+        grant = self.find(path, right)
+        if grant is None:
+            raise unauthorized(path, right)
+        return Actor(grant.principal, self.address, "amqp")
 
     def protect(self, link: Guarded, *needs: Need) -> None:
         """The link fails as soon as one of its needs is no longer met."""

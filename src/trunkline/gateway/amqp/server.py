@@ -133,6 +133,7 @@ class Client:
             meter.say_goodbye = self._say_goodbye
             self.protocol.share_server(account.turns.call, self._recount)
         self.peer.account = account
+        self.peer.guard.address = (transport.get_extra_info("peername") or [None])[0]
         account.on_pause = self._pause
 
     def _pause(self, paused: bool) -> None:

@@ -10,8 +10,9 @@ from aiohttp import web
 
 from trunkline.gateway.auth import Authority, Grant
 from trunkline.gateway.http import keys as admin_keys
-from trunkline.gateway.http.web import read_body
+from trunkline.gateway.http.web import actor_of, read_body
 from trunkline.model.admin.draft import Draft, new_targets, require_rule
+from trunkline.model.admin.editor import Editor
 from trunkline.model.admin.entity_checks import invalid
 from trunkline.model.admin.pacing import paced
 from trunkline.model.catalogue import Entity
@@ -87,13 +88,14 @@ class AdminApi:
         if request.method not in ("GET", "PUT", "DELETE"):
             raise BusError(Fault.NOT_ALLOWED, f"{request.method} does nothing at this path.")
         _refuse_conditions(request)
+        editor = self._administration.by(actor_of(request, grant, "atom"))
         if rules := _RULES.fullmatch(path):
-            return await self._rules(request, rules["subscription"], rules["name"])
+            return await self._rules(request, editor, rules["subscription"], rules["name"])
         if request.method == "GET":
             return await self._get(request, path)
         if request.method == "PUT":
-            return await self._put(request, path, grant)
-        await self._administration.delete(path)
+            return await self._put(request, editor, path, grant)
+        await editor.delete(path)
         return web.Response()
 
     async def _get(self, request: web.Request, path: str) -> web.Response:
@@ -112,7 +114,9 @@ class AdminApi:
         page = _Page(request, len(entities))
         return self._feed(page, await self._entries(request, page.cut(entities)))
 
-    async def _put(self, request: web.Request, path: str, grant: Grant) -> web.Response:
+    async def _put(
+        self, request: web.Request, editor: Editor, path: str, grant: Grant
+    ) -> web.Response:
         wanted = atom.parse_entity_request(await _read_body(request))
         updating = "If-Match" in request.headers
         target_grants = await self._target_grants(request, wanted)
@@ -130,7 +134,7 @@ class AdminApi:
             first_rule = replace(wanted.rule, name=wanted.rule.name or DEFAULT_RULE.name)
             return draft.create(path, description, [first_rule])
 
-        (entry,) = await self._entries(request, [await self._administration.edit(edits)])
+        (entry,) = await self._entries(request, [await editor.edit(edits)])
         return _atom(entry, 200 if updating else 201)
 
     async def _target_grants(
@@ -177,17 +181,19 @@ class AdminApi:
             return description
         return replace(description, max_size_mb=description.max_size_mb * len(entity.stores))
 
-    async def _rules(self, request: web.Request, path: str, name: str | None) -> web.Response:
+    async def _rules(
+        self, request: web.Request, editor: Editor, path: str, name: str | None
+    ) -> web.Response:
         if request.method == "PUT":
             rule = atom.parse_rule_request(await _read_body(request))
             rule = replace(rule, name=name or rule.name)  # Go's SDK may name it only in the body
             if "If-Match" in request.headers:
-                rule, status = await self._administration.update_rule(path, rule), 200
+                rule, status = await editor.update_rule(path, rule), 200
             else:
-                rule, status = await self._administration.add_rule(path, rule), 201
+                rule, status = await editor.add_rule(path, rule), 201
             return _atom(self._rule_entry(request, self._require(path), rule), status)
         if request.method == "DELETE":
-            await self._administration.remove_rule(path, name or "")
+            await editor.remove_rule(path, name or "")
             return web.Response()
         subscription = self._require(path, Kind.SUBSCRIPTION)
         if name:

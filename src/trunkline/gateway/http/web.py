@@ -16,6 +16,7 @@ from trunkline.gateway.listener import PlainTextRule, ProtocolFactory, may_speak
 from trunkline.gateway.memory.accounts import Account, Reservation
 from trunkline.gateway.meter import Meter
 from trunkline.gateway.plain_text import REFUSAL
+from trunkline.model.audit.records import Actor
 from trunkline.model.large_bodies import READ_BYTES
 from trunkline.servicebus.atom import error_document
 from trunkline.servicebus.errors import BusError, Fault
@@ -176,6 +177,10 @@ def account_of(request: web.BaseRequest) -> Account:
     if framing is None:
         raise ConnectionResetError("The client has gone.")
     return framing.account
+
+
+def actor_of(request: web.BaseRequest, grant: auth.Grant, protocol: str = "http") -> Actor:
+    return Actor(grant.principal, request.remote, protocol)
 
 
 def take_transport(request: web.Request, protocol: asyncio.Protocol) -> asyncio.Transport:

@@ -1,4 +1,4 @@
 """Changing the catalogue: `administration` commits a `draft` that has passed `entity_checks`.
 
-`pacing` keeps a large change from holding up the server.
+An `editor` makes the drafts of one actor. `pacing` keeps a large change from holding up the server.
 """

@@ -11,6 +11,7 @@ from trunkline.model.store import NewerFormatError, StoreError
 from trunkline.servicebus.errors import BusError, Fault
 from trunkline.storage import catalogue_encoding as encoding
 from trunkline.storage.postgres import schema as schemas
+from trunkline.storage.postgres import trail
 from trunkline.storage.postgres.connection import Connection, Database
 
 TIMEOUT_S = 5.0
@@ -43,6 +44,7 @@ class PostgresCatalogueStore:
         self._database = database
         self._db: Connection | None = None
         self._mutex = asyncio.Lock()
+        self.trail = trail.PostgresTrailStore(self._connected)
 
     @classmethod
     async def open(cls, database: Database) -> Self:
@@ -159,6 +161,7 @@ async def _write(db: Connection, change: Change) -> bool:
     if change.deleted:
         await db.rows(_NOTE_DELETIONS, version, change.deleted)
         await db.rows(_FORGET_DELETIONS, version - encoding.DELETIONS_KEPT)
+    await trail.append(db, change.records)
     return True
 
 

@@ -1,1 +1,12 @@
--- Format 2 has the same tables. Its JSON may have fields that a reader of format 1 does not know.
+-- Format 2 adds the audit trail. The catalogue's JSON may have fields that format 1 lacks.
+
+CREATE TABLE audit (
+    number bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    id text NOT NULL UNIQUE,
+    time_ms bigint NOT NULL,
+    share text NOT NULL,
+    size integer NOT NULL,
+    text text NOT NULL
+);
+
+CREATE INDEX audit_by_share ON audit (share, number, size);

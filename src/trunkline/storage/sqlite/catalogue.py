@@ -17,6 +17,7 @@ from typing import Self, TypeVar
 from trunkline.model.catalogue import Change, Identity
 from trunkline.servicebus.errors import BusError, Fault
 from trunkline.storage import catalogue_encoding as encoding
+from trunkline.storage.sqlite import trail
 from trunkline.storage.sqlite.files import make_durable, settle_journal, store_error, user_version
 from trunkline.storage.sqlite.reserve import DiskReserve, with_reserve
 
@@ -78,6 +79,7 @@ class SqliteCatalogueStore:
         self._reserve = reserve
         self._path = path
         self._thread = ThreadPoolExecutor(1, "catalogue")
+        self.trail = trail.SqliteTrailStore(self._in_transaction)
 
     @classmethod
     async def open(
@@ -101,14 +103,20 @@ class SqliteCatalogueStore:
 
     async def upgrade(self) -> None:
         """Before a server writes to it. Earlier releases refuse it from then on."""
-        if await self._run(lambda: user_version(self._db)) < encoding.FORMAT_VERSION:
-            await self._run(lambda: self._db.execute(_MARK_FORMAT).fetchall())
+
+        def upgrade(db: sqlite3.Connection) -> None:
+            trail.create_table(db)
+            if user_version(db) < encoding.FORMAT_VERSION:
+                db.execute(_MARK_FORMAT)
+
+        await self._in_transaction("IMMEDIATE", upgrade)
 
     async def create(self, identity: Identity, first: Change) -> Identity:
         def create() -> Identity:
             values = (encoding.encode_identity(identity), first.version - 1)
             if self._db.execute(_CREATE_NAMESPACE, values).rowcount:
                 self._db.execute(_ADJUST_CHECKSUM, (self._checksum_with([]),))
+                trail.create_table(self._db)
                 self._write(first)
             return encoding.decode_identity(self._db.execute(_READ_IDENTITY).fetchone()[0])
 
@@ -123,6 +131,9 @@ class SqliteCatalogueStore:
     async def close(self) -> None:
         await self._run(self._db.close)
         self._thread.shutdown(wait=False)
+
+    async def _in_transaction(self, mode: str, work: Callable[[sqlite3.Connection], T]) -> T:
+        return await self._run(lambda: self._transact(mode, lambda: work(self._db)))
 
     async def _run(self, work: Callable[[], T]) -> T:
         """On a full disk too: deleting an entity is a way to make room."""
@@ -154,6 +165,7 @@ class SqliteCatalogueStore:
         if user_version(self._db) == 0:
             for statement in _SCHEMA:
                 self._db.execute(statement)
+            trail.create_table(self._db)
 
     def _is_whole(self) -> bool:
         entities = _checksum(self._db.execute(_READ_ENTITIES, (0,)))
@@ -200,6 +212,7 @@ class SqliteCatalogueStore:
         self._db.executemany(_NOTE_DELETION, [(version, entity_id) for entity_id in change.deleted])
         self._db.execute(_FORGET_DELETIONS, (version - encoding.DELETIONS_KEPT,))
         self._db.execute(_ADJUST_CHECKSUM, (self._checksum_with(touched) - before,))
+        trail.append(self._db, change.records)
         return True
 
 

@@ -14,9 +14,11 @@ from aiohttp import web
 
 from trunkline.gateway.auth import Grant, unauthorized
 from trunkline.gateway.http.operations.fields import Fields, once_each
-from trunkline.gateway.http.operations.logins import Logins
-from trunkline.gateway.http.web import read_body, take_until_answered
+from trunkline.gateway.http.operations.logins import SCHEME, Logins
+from trunkline.gateway.http.web import actor_of, read_body, take_until_answered
+from trunkline.model.admin.editor import Editor
 from trunkline.model.admin.entity_checks import invalid
+from trunkline.model.audit.records import Actor
 from trunkline.model.catalogue import Entity
 from trunkline.routing.namespace import Namespace
 from trunkline.servicebus.addresses import Address, SubQueue, parse_address
@@ -44,6 +46,15 @@ class Call:
     request: web.Request
     fields: Fields
     grant: Grant
+
+    @property
+    def actor(self) -> Actor:
+        is_login = self.request.headers["Authorization"].startswith(SCHEME)
+        return actor_of(self.request, self.grant, "console" if is_login else "http")
+
+    @property
+    def editor(self) -> Editor:
+        return self.namespace.administration.by(self.actor)
 
     def require(self, path: str, right: Right) -> None:
         if not self.grant.allows(path, right):

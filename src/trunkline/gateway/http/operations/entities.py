@@ -51,7 +51,7 @@ async def _create(call: Call) -> dict[str, str]:
     )
     call.fields.finish()
     _require_targets(call, None, description)
-    return {"path": (await call.namespace.administration.create(path, description)).path}
+    return {"path": (await call.editor.create(path, description)).path}
 
 
 async def _update(call: Call) -> dict[str, Any]:
@@ -65,35 +65,35 @@ async def _update(call: Call) -> dict[str, Any]:
         _require_targets(call, old, description)
         return draft.update(path, description)
 
-    entity = await call.namespace.administration.edit(edits)
+    entity = await call.editor.edit(edits)
     return {"settings": entity_json.settings_json(entity.description)}
 
 
 async def _delete(call: Call) -> None:
     entity = await call.entity(Right.MANAGE)
     call.fields.finish()
-    await call.namespace.administration.delete(entity.path, entity.id)
+    await call.editor.delete(entity.path, entity.id)
 
 
 async def _add_rule(call: Call) -> None:
     entity = await call.entity(Right.MANAGE)
     rule = entity_json.read_rule(call.fields, None)
     call.fields.finish()
-    await call.namespace.administration.add_rule(entity.path, rule)
+    await call.editor.add_rule(entity.path, rule)
 
 
 async def _update_rule(call: Call) -> None:
     entity = await call.entity(Right.MANAGE)
     rule = entity_json.read_rule(call.fields, find_rule(entity, call.fields.required("name")))
     call.fields.finish()
-    await call.namespace.administration.update_rule(entity.path, rule)
+    await call.editor.update_rule(entity.path, rule)
 
 
 async def _remove_rule(call: Call) -> None:
     entity = await call.entity(Right.MANAGE)
     name = call.fields.required("name")
     call.fields.finish()
-    await call.namespace.administration.remove_rule(entity.path, name)
+    await call.editor.remove_rule(entity.path, name)
 
 
 async def _try_rule(call: Call) -> dict[str, Any]:

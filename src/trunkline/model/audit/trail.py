@@ -1,0 +1,198 @@
+"""One node's hand on the audit trail.
+
+A record is logged as soon as it is made. If it cannot be stored then, it is *postponed*: it waits
+in memory, and is stored when the catalogue's database takes writes again.
+"""
+
+import asyncio
+import json
+import logging
+from collections import deque
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager, suppress
+
+from trunkline.model.audit.records import TEMPORARY, Actor, Values, new_record
+from trunkline.model.catalogue import CatalogueStore
+from trunkline.model.clock import Clock
+from trunkline.model.trail_store import Record
+from trunkline.servicebus.errors import BusError, Fault
+
+KEEP_DAYS_DEFAULT = 90
+SIZE_MB_DEFAULT = 64
+POSTPONED_MAX = 1000
+WAIT_S = 1.0  # for a record that must not hold anything up
+_INTENT_WAIT_S = 15.0
+_DAY_MS = 86_400_000
+_TRIM_EVERY_MS = 3_600_000
+
+_log = logging.getLogger(__name__)
+
+
+class Trail:
+    def __init__(self, catalogue_store: CatalogueStore, clock: Clock) -> None:
+        self.keep_days = KEEP_DAYS_DEFAULT
+        self.bytes_max = SIZE_MB_DEFAULT << 20
+        self._catalogue_store = catalogue_store
+        self._clock = clock
+        self._unstored: deque[Record] = deque(maxlen=POSTPONED_MAX)
+        self._storing: asyncio.Task[None] | None = None
+        self._failure: BusError | None = None
+        self._added_bytes = 0  # by this node, since it last trimmed
+        self._trimmed_ms: int | None = None
+
+    @asynccontextmanager
+    async def operation(
+        self,
+        actor: Actor,
+        name: str,
+        entity: str | None,
+        asked: Values,
+        *,
+        urgent: bool = False,
+        connection: str | None = None,
+    ) -> AsyncIterator[Values]:
+        """Stores the intent, runs the block, and stores the outcome that the block filled in.
+
+        Only an `urgent` operation goes ahead without its intent on disk.
+        """
+        about = {"entity": entity, "connection": connection}
+        intent = new_record(self._clock.now_ms(), actor, f"{name}.begun", about, asked=asked)
+        outcome: Values = {}
+
+        def conclude(how: str) -> None:
+            now_ms, of = self._clock.now_ms(), about | {"intent": intent.id}
+            self.add(new_record(now_ms, actor, f"{name}.{how}", of, outcome=outcome))
+
+        self.add(intent)
+        try:
+            await self.flush(WAIT_S if urgent else _INTENT_WAIT_S)
+        except asyncio.CancelledError:
+            outcome["error"] = "The caller left before it began."
+            conclude("failed")
+            raise
+        if not urgent and intent in self._unstored:
+            reason = self._failure or "The catalogue does not answer."
+            outcome["error"] = text = f"It was not begun, since it cannot be recorded. {reason}"
+            conclude("failed")
+            raise BusError(Fault.BUSY, text)
+        try:
+            yield outcome
+        except BaseException as error:
+            if isinstance(error, BusError):
+                outcome["error"] = error.description
+            is_refusal = isinstance(error, BusError) and not error.fault.retryable
+            conclude("failed" if is_refusal else "interrupted")
+            raise
+        conclude("done")
+        await self.flush(WAIT_S)
+
+    def add(self, record: Record) -> None:
+        """Logs a record, and begins to store it."""
+        log(record)
+        self.postpone([record])
+
+    def postpone(self, records: Iterable[Record]) -> None:
+        """For records that are logged, and may or may not be stored."""
+        self._unstored.extend(records)
+        self._store_soon()
+
+    def note_stored(self, records: Iterable[Record]) -> None:
+        self._added_bytes += sum(len(record.text) for record in records)
+        if self._is_trim_due():
+            self._store_soon()
+
+    async def flush(self, wait_s: float = WAIT_S) -> None:
+        """Tries to store what is waiting. It never raises, and the attempt outlives the wait."""
+        if self._unstored:
+            await asyncio.wait([self._store_soon()], timeout=wait_s)
+
+    async def tend(self) -> None:
+        """Call it every few seconds."""
+        await asyncio.wait([self._store_soon()])
+
+    async def close(self) -> None:
+        await self.flush()
+        if self._storing is not None:
+            self._storing.cancel()
+            await asyncio.wait([self._storing])
+
+    async def read(
+        self, numbers: range, times_ms: range, limit: int, newest_first: bool
+    ) -> list[tuple[int, Values]]:
+        await self.flush()
+        kept_ms = range(max(times_ms.start, self._oldest_ms()), times_ms.stop)
+        rows = await self._catalogue_store.trail.read(numbers, kept_ms, limit, newest_first)
+        return [
+            (number, json.loads(record.text) if record else {"action": "record.damaged"})
+            for number, record in rows
+        ]
+
+    def _store_soon(self) -> asyncio.Task[None]:
+        if self._storing is None or self._storing.done():
+            self._storing = asyncio.create_task(self._store())
+        return self._storing
+
+    async def _store(self) -> None:
+        try:
+            while self._unstored or self._is_trim_due():
+                if records := list(self._unstored):
+                    await self._catalogue_store.trail.append(records)
+                    self._added_bytes += sum(len(record.text) for record in records)
+                    stored = {record.id for record in records}
+                    while self._unstored and self._unstored[0].id in stored:
+                        self._unstored.popleft()
+                if self._is_trim_due():
+                    await self._trim()
+        except BusError as error:
+            if self._failure is None:
+                _log.warning("audit.postponed", extra={"reason": error.description})
+            self._failure = error
+            with suppress(BusError):
+                if self._is_trim_due():  # which may make the room that was missing
+                    await self._trim()
+        else:
+            self._failure = None
+
+    def _is_trim_due(self) -> bool:
+        now_ms = self._clock.now_ms()
+        if self._trimmed_ms is None:  # not at once: a start has enough to do
+            self._trimmed_ms = now_ms - _TRIM_EVERY_MS + 60_000
+        is_time = abs(now_ms - self._trimmed_ms) >= _TRIM_EVERY_MS
+        return is_time or self._added_bytes >= self.bytes_max // 32
+
+    def _oldest_ms(self) -> int:
+        return self._clock.now_ms() - self.keep_days * _DAY_MS
+
+    async def _trim(self) -> None:
+        """It leaves room for what will be added before the next trim."""
+        store = self._catalogue_store.trail
+        self._trimmed_ms, self._added_bytes = self._clock.now_ms(), 0
+        await store.expire(self._oldest_ms())
+        shares = await store.shares()
+        if shares.pop(TEMPORARY, 0) > self.bytes_max // 16:
+            await store.shorten(TEMPORARY, self.bytes_max // 16)
+        level = _level(shares.values(), self.bytes_max * 7 // 8)
+        dropped = {
+            json.loads(share): await store.shorten(share, level)
+            for share, size in shares.items()
+            if size > level
+        }
+        if dropped:
+            now_ms, actor = self._clock.now_ms(), Actor.server("audit")
+            outcome = {"records_dropped": dropped}
+            self.add(new_record(now_ms, actor, "trail.shortened", {}, outcome=outcome))
+
+
+def log(record: Record) -> None:
+    level = logging.DEBUG if record.share == TEMPORARY else logging.INFO
+    if _log.isEnabledFor(level):
+        _log.log(level, "audit.recorded", extra=json.loads(record.text))
+
+
+def _level(sizes: Iterable[int], room: int) -> int:
+    """The most that each may keep for all to fit. What a small one leaves goes to the others."""
+    waiting = sorted(sizes, reverse=True)
+    left = room
+    while waiting and waiting[-1] * len(waiting) <= left:
+        left -= waiting.pop()
+    return left // len(waiting) if waiting else room
