@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from azure.servicebus import ServiceBusClient, ServiceBusMessage, ServiceBusSubQueue
-from azure.servicebus.exceptions import MessageSizeExceededError, ServiceBusAuthenticationError
+from azure.servicebus.exceptions import ServiceBusAuthenticationError
 
 from tests.support.cluster import Cluster, Node
 from tests.support.server import run_trunkline
@@ -149,7 +149,7 @@ def test_a_node_that_would_not_fit_is_refused(cluster, postgres, url, tmp_path):
 
 
 def test_a_lone_node(postgres, tmp_path, name):
-    """It keeps its data and its rotated key over a restart, and has no room for large bodies."""
+    """It keeps its data and its rotated key over a restart."""
     urls = [postgres.new_database(), postgres.new_database()]
     with Node(tmp_path / "first", urls, env={"TRUNKLINE_KEY": KEY}) as node:
         assert node.key == KEY
@@ -157,8 +157,6 @@ def test_a_lone_node(postgres, tmp_path, name):
             create_roomy_queue(admin, name)
         with node.client(retry_total=0) as client, client.get_queue_sender(name) as sender:
             sender.send_messages(ServiceBusMessage("small"))
-            with pytest.raises(MessageSizeExceededError, match="--payloads"):
-                sender.send_messages(ServiceBusMessage(LARGE))
         assert node.run("key", "rotate", "RootManageSharedAccessKey", "--revoke").returncode == 0
 
     assert "belongs to a node of a cluster" in refusal(node.folder)

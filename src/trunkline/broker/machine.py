@@ -84,6 +84,7 @@ HANDLERS: dict[type, Callable[[State, Any], Awaitable[Any]]] = {
     operations.FindSessions: sessions.find_sessions,
     operations.DescribeSessions: sessions.describe_sessions,
     operations.Measure: measuring.measure,
+    operations.MeasureStore: measuring.measure_store,
 }
 
 

@@ -17,6 +17,6 @@ Reaching a store's broker, wherever it is:
     wire, tls  how frames are encoded and encrypted
     journal    the catalogue's changes, which connections pass on
 
-Also: `tunnels` carry the relay's bytes between nodes, `payloads` checks that all nodes share one
+Also: `tunnels` carry the relay's bytes between nodes, `payloads` sees that all nodes share one
 payload store, and `status` describes the cluster.
 """

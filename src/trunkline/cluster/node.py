@@ -19,7 +19,7 @@ from trunkline.model.catalogue import Catalogue, CatalogueStore
 from trunkline.model.clock import Clock
 from trunkline.model.leases import Member, StoreGroup, WrongDatabaseError
 from trunkline.model.store import NewerFormatError, StoreError
-from trunkline.payloads import PayloadStore
+from trunkline.payloads import AsyncPayloadStore
 from trunkline.routing.cleanup import background_cleanup
 from trunkline.routing.namespace import Namespace
 from trunkline.servicebus.errors import BusError
@@ -165,7 +165,7 @@ class ClusterNamespace(Namespace):
         node: ClusterNode,
         catalogue: Catalogue,
         catalogue_store: CatalogueStore,
-        payload_store: PayloadStore,
+        payload_store: AsyncPayloadStore,
         clock: Clock,
     ) -> None:
         super().__init__(catalogue, catalogue_store, node.ports, payload_store, clock)
@@ -180,7 +180,7 @@ async def cluster_namespace(
     catalogue: Catalogue,
     catalogue_store: CatalogueStore,
     groups: Sequence[StoreGroup],
-    payload_store: PayloadStore,
+    payload_store: AsyncPayloadStore,
     tls: PeerTls,
     sockets: Sequence[socket.socket],
     address: str,

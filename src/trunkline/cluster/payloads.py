@@ -1,55 +1,125 @@
-"""Large bodies in a cluster. Any node may be asked for any of them, so all need the same store."""
+"""Large bodies in a cluster. Any node may be asked for any of them, so all need the same store.
+
+That is the one that --payloads names, or else the catalogue's database. A cluster can go from the
+second to the first while it runs, and what it has in the database stays there until it is swept.
+"""
 
 import uuid
-from collections.abc import AsyncIterable, Iterable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator
+from typing import Protocol
 
-from trunkline.model.large_bodies import INLINE_BYTES_MAX, one_chunk
+from trunkline.model.large_bodies import one_chunk
 from trunkline.model.leases import SharedValues
-from trunkline.payloads import PayloadMissing, PayloadStore, Stored, StoreUnavailable
-from trunkline.servicebus.errors import BusError, Fault
+from trunkline.payloads import (
+    AsyncPayloadStore,
+    PayloadMissing,
+    PayloadStore,
+    Stored,
+    StoreUnavailable,
+)
+from trunkline.servicebus.errors import BusError
 
-_PROOF = "payload-proof"  # the key of an object that the first node put in the store
+# Shared values. Each says that a store is in use.
+_PROOF = "payload-proof"  # the key of an object that the first node put in the named store
+IN_DATABASE = "payloads-in-database"
 
 
 class UnsharedPayloads(Exception):
     pass
 
 
-class NoPayloads(PayloadStore):
-    """Takes the store's place in a cluster that has none."""
+class DatabasePayloads(AsyncPayloadStore, Protocol):
+    async def create(self) -> None: ...
 
-    url = "none:"
+    async def require(self, upgrade: bool) -> None:
+        """Raises StoreError if it is not there, or has a newer format."""
 
-    def put(self, key: str, chunks: Iterable[bytes]) -> None:
-        raise BusError(
-            Fault.TOO_LARGE,
-            f"This cluster takes messages of up to {INLINE_BYTES_MAX} bytes. For larger ones, "
-            "its nodes need a store that they share: see --payloads.",
-        )
+
+class ClusterPayloads:
+    """Implements `AsyncPayloadStore`, for a cluster that has or had its bodies in the database."""
+
+    def __init__(
+        self, given: PayloadStore | None, in_database: AsyncPayloadStore, values: SharedValues
+    ) -> None:
+        self._given = given
+        self._stores: list[AsyncPayloadStore] = [given, in_database] if given else [in_database]
+        self._values = values
+        self.put_buffer_bytes = self._stores[0].put_buffer_bytes
 
     async def put_async(self, key: str, chunks: AsyncIterable[bytes]) -> None:
-        self.put(key, ())
+        await self._stores[0].put_async(key, chunks)
 
-    def get(self, key: str, *, e_tag: str | None = None) -> Iterator[bytes]:
-        raise StoreUnavailable("this node was started without --payloads")
+    async def get_async(self, key: str) -> AsyncIterator[bytes]:
+        has_begun = False
+        for store in self._stores:
+            try:
+                async for chunk in store.get_async(key):
+                    has_begun = True
+                    yield chunk
+                return
+            except PayloadMissing:
+                if has_begun:
+                    raise
+        await self._require_no_other_store()
+        raise PayloadMissing(f"{key} does not exist")
 
-    def list(self, folder: str = "") -> Iterator[Stored]:
-        return iter(())
+    async def list_async(self, folder: str = "") -> AsyncIterator[Stored]:
+        for store in self._stores:
+            async for stored in store.list_async(folder):
+                yield stored
 
-    def delete(self, key: str) -> None:
-        pass
+    async def delete_async(self, key: str) -> None:
+        for store in self._stores:
+            await store.delete_async(key)
+
+    async def _require_no_other_store(self) -> None:
+        """A body that another node has put there must not be taken for lost."""
+        try:
+            if self._given is None and await self._values.shared(_PROOF) is not None:
+                raise StoreUnavailable("the cluster has a store for large bodies: give --payloads")
+        except BusError as error:
+            raise StoreUnavailable(error.description) from None
 
 
-async def shared_payloads(given: PayloadStore | None, values: SharedValues) -> PayloadStore:
-    """The given store, if it is the cluster's. Its URL proves nothing: it may be a local disk."""
-    proof = await values.shared(_PROOF)
+async def shared_payloads(
+    given: PayloadStore | None, in_database: DatabasePayloads, values: SharedValues
+) -> AsyncPayloadStore:
+    """The store for a node."""
+    # Each kind is recorded before the other is looked for. So of two nodes that start at once
+    # with different settings, one notices.
     if given is None:
-        if proof is not None:
-            raise UnsharedPayloads("This cluster has a store for large bodies. Give --payloads.")
-        return NoPayloads()
+        await _require_no_proof(values)
+        if await values.shared(IN_DATABASE) is None:
+            await in_database.create()
+            await values.share(IN_DATABASE, b"")
+        await _require_no_proof(values)
+    else:
+        await _require_proof(given, values)
+        if await values.shared(IN_DATABASE) is None:
+            return given
+    await in_database.require(upgrade=True)
+    return ClusterPayloads(given, in_database, values)
+
+
+async def recorded_payloads(
+    given: PayloadStore | None, in_database: DatabasePayloads, values: SharedValues
+) -> AsyncPayloadStore | None:
+    """The store for a backup or a check, which change nothing. None if it has to be given."""
+    if await values.shared(IN_DATABASE) is None:
+        return given
+    await in_database.require(upgrade=False)
+    return ClusterPayloads(given, in_database, values)
+
+
+async def _require_no_proof(values: SharedValues) -> None:
+    if await values.shared(_PROOF) is not None:
+        raise UnsharedPayloads("This cluster has a store for large bodies. Give --payloads.")
+
+
+async def _require_proof(given: PayloadStore, values: SharedValues) -> None:
+    """That it is the cluster's store. Its URL proves nothing: it may be a local disk."""
     try:
-        if proof is None:
-            proof = await _offer_proof(given, values)
+        proof = await values.shared(_PROOF) or await _offer_proof(given, values)
         async for _ in given.get_async(proof.decode()):
             pass
     except (PayloadMissing, StoreUnavailable) as error:
@@ -57,7 +127,6 @@ async def shared_payloads(given: PayloadStore | None, values: SharedValues) -> P
             f"--payloads {given.url} is not the store that the cluster's nodes share, or cannot "
             f"be used: {error}. Use S3, Azure Blob Storage or a folder that all nodes mount."
         ) from None
-    return given
 
 
 async def _offer_proof(store: PayloadStore, values: SharedValues) -> bytes:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from trunkline.broker.loop import Broker
+from trunkline.model.leases import Protection
 from trunkline.routing.namespace import Namespace
 
 if TYPE_CHECKING:
@@ -25,6 +26,8 @@ class DatabaseStatus:
     has_catalogue: bool
     stores: list[int]
     error: str | None
+    commits: Protection | None
+    went_back: int  # how often this node has found confirmed commits to be lost
 
 
 @dataclass(frozen=True)
@@ -79,8 +82,16 @@ def _of_cluster(namespace: Namespace, node: "ClusterNode") -> ClusterStatus:
         first = manager is node.lease_managers[0]
         error = str(manager.error) if manager.error else None
         catalogue_error = node.catalogue_error if first else None
+        condition = manager.group.condition
         databases.append(
-            DatabaseStatus(name, first, list(manager.group.stores), error or catalogue_error)
+            DatabaseStatus(
+                name,
+                first,
+                list(manager.group.stores),
+                error or catalogue_error,
+                condition.protection,
+                condition.went_back,
+            )
         )
         for index in manager.group.stores:
             owned = manager.owned.get(index)

@@ -21,6 +21,8 @@ from trunkline.model.messages.incoming import Incoming
 from trunkline.model.messages.provenance import Provenance
 from trunkline.model.messages.rendering import ReceivedMessage
 from trunkline.model.records import Copy
+from trunkline.model.store import StoreGauges
+from trunkline.model.timings import Timings
 from trunkline.servicebus.entities import EntityCounts
 
 _FRAMES_VERSION = 1  # of the frames in peers.py
@@ -39,7 +41,7 @@ COMMANDS: tuple[type[Any], ...] = (
     *(operations.Purge, operations.Redrive, operations.SetAsideDamaged, operations.BreakLock),
     *(operations.BreakSessionLock, operations.FindSessions, operations.DescribeSessions),
     commands.Recall,
-    operations.Measure,
+    *(operations.Measure, operations.MeasureStore),
 )
 _VALUES: tuple[type[Any], ...] = (
     *(commands.SessionLock, commands.Offer, commands.Verdict, commands.Uses),
@@ -47,7 +49,7 @@ _VALUES: tuple[type[Any], ...] = (
     *(commands.Availability, commands.PayloadsReleased, operations.MessageState),
     *(operations.Selection, operations.ScanChunk, operations.Found, operations.ScanResult),
     *(operations.Extent, operations.Amendment, operations.SessionFacts, operations.Levels),
-    EntityCounts,
+    *(EntityCounts, StoreGauges, Timings),
 )
 # Compiled classes have no __dict__ and cannot be made without __init__, so each needs a blank.
 BLANKS: dict[type, Callable[[], Any]] = {

@@ -18,4 +18,5 @@ The protocols:
     amqp/, websocket            AMQP, on a socket or in a WebSocket
     http/                       the REST, Atom and operations APIs, and metrics
     chunks                      a large body as a stream, for both
+    refusals                    counts the errors that both answer with
 """

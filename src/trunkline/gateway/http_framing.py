@@ -5,6 +5,7 @@ Left alone it reads ahead, and keeps up to 32 requests with 128 headers of 33 Ki
 
 from aiohttp import web
 
+from trunkline.gateway import refusals
 from trunkline.gateway.meter import Meter
 from trunkline.servicebus.atom import error_document
 from trunkline.servicebus.errors import BusError
@@ -109,6 +110,7 @@ class HttpFraming:
         request = self._request
         answered = request is not None and request.writer.output_size > 0
         if not answered or (self._head_bytes and not self._working_bytes):
+            refusals.count(error.fault)
             body = error_document(error.fault.status, error.description).encode()
             head = (
                 f"HTTP/1.1 {error.fault.status} Over a limit\r\nConnection: close\r\n"

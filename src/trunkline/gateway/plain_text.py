@@ -10,6 +10,7 @@ from trunkline.amqp.frames import AMQP_FRAME, AMQP_HEADER, CLOSE, SASL_FRAME, SA
 from trunkline.amqp.performatives import Open, encode_ending
 from trunkline.amqp.sasl import ANONYMOUS, SaslServer
 from trunkline.amqp.types import UByte
+from trunkline.gateway import refusals
 from trunkline.servicebus.errors import BusError
 
 REFUSAL = (
@@ -34,6 +35,7 @@ class AmqpRefusal(asyncio.Protocol):
     """
 
     def __init__(self, error: BusError, on_lost: Callable[[], None]) -> None:
+        refusals.count(error.fault)
         reason = AmqpError(error.fault.condition, error.description)
         self._close = frame(AMQP_FRAME, 0, encode_ending(CLOSE, reason))
         self._on_lost = on_lost

@@ -8,7 +8,7 @@ records       what a store holds; `store` is what a database must provide
 leases        what a cluster needs of a database besides
 lanes         how stored messages are addressed; `tokens` makes lock tokens
 refusals      the errors that routing and brokers both give
-clock         the time
+clock         the time; `timings` is a histogram of durations
 
 Our own terms. Those of one module are *starred* in its docstring. Any other word means what it does
 in Service Bus or AMQP.

@@ -13,7 +13,7 @@ from zlib_ng.zlib_ng import crc32
 from trunkline.amqp.errors import DecodeError
 from trunkline.amqp.message import DATA, VALUE, section_at
 from trunkline.model.messages.incoming import Incoming, inspect
-from trunkline.payloads import PayloadMissing, PayloadStore, StoreUnavailable
+from trunkline.payloads import AsyncPayloadStore, PayloadMissing, StoreUnavailable
 from trunkline.payloads.store import CHUNK_BYTES
 from trunkline.servicebus.errors import BusError, Fault
 
@@ -32,7 +32,7 @@ class DamagedBody(BusError):
 
 
 class LargeBodies:
-    def __init__(self, store: PayloadStore, folder: str) -> None:
+    def __init__(self, store: AsyncPayloadStore, folder: str) -> None:
         self.store = store
         self.folder = folder  # within the store; all that is in it belongs to this namespace
 

@@ -6,6 +6,7 @@ after which nothing that an earlier opener began can land. `storage/postgres` im
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Protocol
 
 from trunkline.model.store import Store, StoreError
@@ -29,6 +30,22 @@ class Membership:
     members: list[Member]  # the live ones, oldest first
     owners: dict[int, str | None]  # store -> node id, or None if its lease has ended
     epochs: dict[int, int]  # by store
+
+
+class Protection(StrEnum):
+    """What the loss of a database's server would do to the commits that it confirms now."""
+
+    PROTECTED = "protected"  # a synchronous standby has each one
+    UNPROTECTED = "unprotected"  # no standby need have them
+    WAITING = "waiting"  # it confirms none, for want of its synchronous standby
+
+
+@dataclass
+class DatabaseCondition:
+    """What this node knows of a database."""
+
+    protection: Protection | None = None  # None if it does not answer, or has no such thing
+    went_back: int = 0  # how often it was found to have lost confirmed commits
 
 
 class Lease(Protocol):
@@ -76,6 +93,7 @@ class StoreGroup(Protocol):
 
     name: str  # safe to show
     stores: Sequence[int]
+    condition: DatabaseCondition
 
     async def open_leases(self, timeout_s: float) -> Leases:
         """From any thread. `timeout_s` is for each later call."""

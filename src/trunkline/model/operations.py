@@ -7,6 +7,7 @@ from typing import Any, Final
 from trunkline.model.commands import Command
 from trunkline.model.messages.rendering import ReceivedMessage
 from trunkline.model.records import Copy
+from trunkline.model.store import StoreGauges
 
 UNREADABLE: Final = "It cannot be read, and is set aside."
 
@@ -214,3 +215,8 @@ class Measure(Command[dict[int, Levels]]):
     """By partition. Those that were never used are left out."""
 
     partitions: list[int]
+
+
+@dataclass
+class MeasureStore(Command[StoreGauges]):
+    pass

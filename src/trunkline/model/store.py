@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from trunkline.model.records import Changes, Copy, LaneTotals
+from trunkline.model.timings import Timings
 
 
 class StoreError(Exception):
@@ -31,12 +32,26 @@ class Summary:
     last_body_id: int
 
 
+@dataclass
+class StoreGauges:
+    """The timings are since it was opened."""
+
+    commits: Timings  # of those that wrote something
+    syncs: Timings  # the wait for the disk, and for a synchronous standby
+    is_full: bool  # as `Store.low_on_space`
+    free_bytes: int | None  # None if that is not known
+    capacity_bytes: int | None
+
+
 class Store(Protocol):
     """Copies are returned without their bodies, and with `row` set to STORED."""
 
     @property
     def low_on_space(self) -> bool:
         """Whether sends should be refused, to leave room for receivers to work."""
+
+    def gauges(self) -> StoreGauges:
+        """From memory."""
 
     async def summary(self) -> Summary: ...
 

@@ -11,6 +11,7 @@ from urllib.request import url2pathname
 from trunkline.payloads.folder import FolderStore
 from trunkline.payloads.store import (
     CHUNK_BYTES,
+    AsyncPayloadStore,
     PayloadChanged,
     PayloadMissing,
     PayloadStore,
@@ -20,6 +21,7 @@ from trunkline.payloads.store import (
 
 __all__ = [
     "CHUNK_BYTES",
+    "AsyncPayloadStore",
     "FolderStore",
     "PayloadChanged",
     "PayloadMissing",

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 from urllib.parse import quote, unquote
 
 T = TypeVar("T")
@@ -52,6 +52,21 @@ def checked_key(key: str) -> str:
     if not is_key(key):
         raise ValueError(f"{key!r} is not a relative path inside the store")
     return key
+
+
+class AsyncPayloadStore(Protocol):
+    """The part of a `PayloadStore` that a server uses."""
+
+    @property
+    def put_buffer_bytes(self) -> int: ...
+
+    async def put_async(self, key: str, chunks: AsyncIterable[bytes]) -> None: ...
+
+    def get_async(self, key: str) -> AsyncIterator[bytes]: ...
+
+    def list_async(self, folder: str = "") -> AsyncIterator[Stored]: ...
+
+    async def delete_async(self, key: str) -> None: ...
 
 
 class PayloadStore(ABC):

@@ -15,7 +15,7 @@ from trunkline.model.commands import BrokerPort, CatchUp, Command, Count, Reply,
 from trunkline.model.large_bodies import LargeBodies
 from trunkline.model.operations import SetAsideDamaged
 from trunkline.model.records import Copy
-from trunkline.payloads import PayloadStore
+from trunkline.payloads import AsyncPayloadStore
 from trunkline.routing.dispatchers import Dispatchers
 from trunkline.routing.placement import Placement
 from trunkline.routing.watchdog import Watchdog
@@ -34,7 +34,7 @@ class Namespace:
         catalogue: Catalogue,
         catalogue_store: CatalogueStore,
         ports: Sequence[BrokerPort],
-        payload_store: PayloadStore,
+        payload_store: AsyncPayloadStore,
         clock: Clock,
     ) -> None:
         random = Random()

@@ -2,13 +2,18 @@
 
 import shutil
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, closing, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
 from pathlib import Path
 
-from trunkline.cluster.payloads import UnsharedPayloads, shared_payloads
+from trunkline.cluster.payloads import (
+    IN_DATABASE,
+    UnsharedPayloads,
+    recorded_payloads,
+    shared_payloads,
+)
 from trunkline.gateway.certificates import CertificateAuthority
 from trunkline.model.catalogue import Catalogue, CatalogueStore, Identity
-from trunkline.payloads import open_store
+from trunkline.payloads import AsyncPayloadStore, open_store
 from trunkline.payloads.folder import sync_folder
 from trunkline.server.certificates import load_authority, save_authority
 from trunkline.server.cluster_authority import SHARED_NAME as SHARED_AUTHORITY
@@ -36,6 +41,7 @@ from trunkline.storage.postgres import dump as postgres_dump
 from trunkline.storage.postgres.catalogue import PostgresCatalogueStore
 from trunkline.storage.postgres.connection import CALL_TIMEOUT_S, Database
 from trunkline.storage.postgres.namespace import ensure_stores, store_groups
+from trunkline.storage.postgres.payloads import PostgresPayloads
 from trunkline.storage.sqlite.catalogue import SqliteCatalogueStore
 
 
@@ -47,26 +53,29 @@ async def open_source(
     report_catalogue: Callable[[str], None] | None = None,
 ) -> AsyncIterator[BackupStream]:
     """Damage to a store, or to the catalogue, is an error unless there is a way to report it."""
-    payloads = named_payload_store(place)
+    given = named_payload_store(place)
+    payloads: AsyncPayloadStore | None = given
     catalogue_store: CatalogueStore
     stores: Path | list[Database]
-    if place.store:
-        stores = databases_at(place.store)
-        credentials = await _shared_credentials(stores[0])
-        catalogue_store = await PostgresCatalogueStore.open(stores[0])
-    else:
-        stores = require_namespace(data_folder(place.data))
-        credentials = _folder_credentials(stores)
-        if payloads is None and (stores / PAYLOAD_FOLDER).is_dir():
-            payloads = open_store(stores / PAYLOAD_FOLDER)
-        catalogue_store = await SqliteCatalogueStore.open(stores / CATALOGUE_FILE, report_catalogue)
-    try:
-        async with read_namespace(
-            catalogue_store, stores, payloads, credentials, progress, report
-        ) as source:
-            yield source
-    finally:
-        await catalogue_store.close()
+    async with AsyncExitStack() as exits:
+        if place.store:
+            stores = databases_at(place.store)
+            credentials = await _shared_credentials(stores[0])
+            catalogue_store = values = await PostgresCatalogueStore.open(stores[0])
+            exits.push_async_callback(catalogue_store.close)
+            in_database = exits.enter_context(closing(PostgresPayloads(stores[0])))
+            payloads = await recorded_payloads(given, in_database, values)
+        else:
+            stores = require_namespace(data_folder(place.data))
+            credentials = _folder_credentials(stores)
+            if given is None and (stores / PAYLOAD_FOLDER).is_dir():
+                payloads = open_store(stores / PAYLOAD_FOLDER)
+            path = stores / CATALOGUE_FILE
+            catalogue_store = await SqliteCatalogueStore.open(path, report_catalogue)
+            exits.push_async_callback(catalogue_store.close)
+        yield await exits.enter_async_context(
+            read_namespace(catalogue_store, stores, payloads, credentials, progress, report)
+        )
 
 
 def require_namespace(folder: Path) -> Path:
@@ -108,13 +117,15 @@ async def restore_databases(source: BackupStream, place: Settings) -> Totals:
     databases, payloads = databases_at(place.store), named_payload_store(place)
     shared = {GIVEN_KEY_PREFIX + digest: b"" for digest in credentials.given_keys}
     shared[SHARED_AUTHORITY] = credentials.authority
+    if payloads is None:
+        shared[IN_DATABASE] = b""
     totals = await restoring.restore_databases(source, databases, shared, payloads)
     # Record the databases and the payload store, so that no node can start with different ones.
     store = await PostgresCatalogueStore.open(databases[0])
     try:
         if catalogue := await Catalogue.load(store):
             await ensure_stores(databases, catalogue, store)
-        await shared_payloads(payloads, store)
+        await shared_payloads(payloads, PostgresPayloads(databases[0]), store)
     except UnsharedPayloads as error:
         raise UserError(f"The namespace is restored, but: {error}") from None
     finally:

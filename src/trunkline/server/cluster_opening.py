@@ -3,7 +3,7 @@
 import ipaddress
 import socket
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from urllib.parse import urlsplit
 
 from trunkline.cluster.node import cluster_namespace
@@ -23,7 +23,10 @@ from trunkline.server.opening import Opened, Opening, named_payload_store
 from trunkline.storage.postgres.catalogue import PostgresCatalogueStore
 from trunkline.storage.postgres.connection import Database
 from trunkline.storage.postgres.namespace import ensure_stores, store_groups
+from trunkline.storage.postgres.payload_space import tend_payloads
+from trunkline.storage.postgres.payloads import PostgresPayloads
 from trunkline.storage.postgres.space import manage_space
+from trunkline.storage.postgres.standby import watch_standby
 
 GIVEN_KEY_PREFIX = "given-key-"  # with a digest, the name of a value that the nodes share
 
@@ -70,7 +73,13 @@ async def _join(opening: Opening, databases: list[Database], exits: AsyncExitSta
     catalogue = await opening.open_catalogue(store)
     await store.upgrade()
     await ensure_stores(databases, catalogue, store)
-    payloads = await shared_payloads(named_payload_store(opening.settings), store)
+    given = named_payload_store(opening.settings)
+    in_database = exits.enter_context(closing(PostgresPayloads(databases[0])))
+    payloads = await shared_payloads(given, in_database, store)
+    if payloads is not given:
+        await exits.enter_async_context(tend_payloads(in_database))
+    for database in databases:
+        await exits.enter_async_context(watch_standby(database))
     await exits.enter_async_context(
         shared_authority(opening.folder, opening.certificate_names, catalogue.incarnation, store)
     )

@@ -105,7 +105,7 @@ def routes(node: Node, amqp: ProtocolFactory) -> list[aioweb.RouteDef]:
     relay = Relay(node.namespace, node.cluster, node.authority, node.exits)
     return [
         *websocket_upgrade.routes(amqp),
-        *metrics.routes(node.gateway),
+        *metrics.routes(node.gateway, node.cluster),
         *console_routes.routes(node.gateway, node.cluster, node.exits),
         *relay.routes(
             *runtime_api.routes(node.namespace, node.authority),

@@ -50,6 +50,17 @@ async def test_a_namespace_moves_into_postgresql_and_out_again(sample, urls, tmp
         await exercise(client)
 
 
+async def test_large_bodies_move_in_and_out_without_payloads(sample, urls, tmp_path):
+    assert (await restore(sample.file, store=urls)).large_bodies
+    async with serving(tmp_path / "node", store=urls) as client:
+        assert await picture(client) == sample.picture
+        assert (await back_up(tmp_path / "file", store=urls)).large_bodies
+        await exercise(client)
+    await restore(tmp_path / "file", data=tmp_path / "back")
+    async with serving(tmp_path / "back") as client:
+        assert await picture(client) == sample.picture
+
+
 async def test_each_forwarded_message_is_in_a_backup_exactly_once(urls, tmp_path, monkeypatch):
     # Time for messages to pass from one database to the other between two snapshots.
     monkeypatch.setattr(postgres_dump, "_BEGIN", f"{postgres_dump._BEGIN}; SELECT pg_sleep(0.1)")
@@ -63,8 +74,8 @@ async def test_a_failed_restore_leaves_the_databases_empty(sample, postgres, url
     (tmp_path / "cut").write_bytes(sample.file.read_bytes()[:-1])
     with pytest.raises(BackupError, match="cut short"):
         await restore(tmp_path / "cut", store=urls, payloads=str(payloads))
-    with pytest.raises(BackupError, match="--payloads"):
-        await restore(sample.file, store=urls)
+    with pytest.raises(BackupError, match="cut short"):
+        await restore(tmp_path / "cut", store=urls)
     assert schemas(postgres, urls) == ""
     assert not [path for path in payloads.rglob("*") if path.is_file()]
     with pytest.raises(UserError, match="holds no namespace"):

@@ -4,7 +4,8 @@ from trunkline.broker.operations.scanning import lanes_of
 from trunkline.broker.queues import Partition
 from trunkline.broker.state import State
 from trunkline.model import lanes
-from trunkline.model.operations import Levels, Measure, MessageState
+from trunkline.model.operations import Levels, Measure, MeasureStore, MessageState
+from trunkline.model.store import StoreGauges
 
 _PARTITION_WORK = 15
 
@@ -32,6 +33,10 @@ async def measure(state: State, command: Measure) -> dict[int, Levels]:
             state.budget.spent += _PARTITION_WORK
             measured[partition_id] = await _levels(state, partition)
     return measured
+
+
+async def measure_store(state: State, command: MeasureStore) -> StoreGauges:
+    return state.batch.store.gauges()
 
 
 async def _levels(state: State, partition: Partition) -> Levels:

@@ -11,6 +11,12 @@ from trunkline.remote.operator import RemoteOperator
 
 app = typer.Typer(help="Look at the nodes of a cluster.")
 
+_COMMITS = {
+    "protected": "protected by a synchronous standby",
+    "unprotected": "not protected: no synchronous standby",
+    "waiting": "waiting for a synchronous standby",
+}
+
 
 @app.command()
 def status(
@@ -33,10 +39,15 @@ def _nodes(facts: Any) -> str:
 
 def _databases(facts: Any) -> str:
     rows = [
-        [d["name"], _listed(["catalogue"] * d["has_catalogue"] + d["stores"]), d["error"] or "up"]
+        [
+            d["name"],
+            _listed(["catalogue"] * d["has_catalogue"] + d["stores"]),
+            _COMMITS.get(d.get("commits")),
+            d["error"] or ("up, but has lost confirmed commits" if d.get("went_back") else "up"),
+        ]
         for d in facts["databases"]
     ]
-    return Table("DATABASE", "HOLDS", "STATE").lines(rows)
+    return Table("DATABASE", "HOLDS", "COMMITS", "STATE").lines(rows)
 
 
 def _stores(facts: Any) -> str:

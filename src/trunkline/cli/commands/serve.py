@@ -84,7 +84,7 @@ def serve(
         typer.Option(
             metavar="URL",
             help="Where large bodies go: a folder, or an s3:// or az:// URL. "
-            "Default: the data folder.",
+            "Default: the data folder, or a cluster's first --store.",
         ),
     ] = None,
     store: Annotated[

@@ -16,6 +16,12 @@ const TONES = {
   starting: "warn",
 };
 
+const COMMITS = {
+  protected: ["protected", "good", "A synchronous standby has each one."],
+  unprotected: ["not protected", "warn", "There is no synchronous standby."],
+  waiting: ["waiting", "bad", "The synchronous standby does not answer."],
+};
+
 export const toneOf = (state) => (Object.hasOwn(TONES, state) ? TONES[state] : "");
 const stateBadge = ({ state }) => badge(shown(state), toneOf(state));
 const upOrDown = (isUp) => (isUp ? badge("up", "good") : badge("down", "bad"));
@@ -71,6 +77,12 @@ function nodes({ nodes }) {
   return nodes.length > 0 && card("Nodes", table(columns, nodes));
 }
 
+function commits(database) {
+  if (!Object.hasOwn(COMMITS, database.commits)) return badge("unknown");
+  const [word, tone, meaning] = COMMITS[database.commits];
+  return [badge(word, tone), h("p.muted", meaning)];
+}
+
 function databases({ databases }) {
   const columns = [
     [
@@ -78,10 +90,12 @@ function databases({ databases }) {
       (each) => [
         h(".named", each.name, each.has_catalogue && badge("catalogue")),
         problem(each.error),
+        each.went_back > 0 && problem("It went back in time, and has lost confirmed commits."),
       ],
     ],
     ["State", (each) => upOrDown(!each.error)],
-    ["Stores", (each) => each.stores.join(", ")],
+    ["Commits", commits],
+    ["Stores", (each) => each.stores.join(", "), "wide"],
   ];
   return databases.length > 0 && card("Databases", table(columns, databases));
 }

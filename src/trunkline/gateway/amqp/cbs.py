@@ -1,7 +1,7 @@
 """The `$cbs` node, at which a client puts its tokens."""
 
 from trunkline.amqp.types import Int, Symbol
-from trunkline.gateway import auth
+from trunkline.gateway import auth, refusals
 from trunkline.gateway.amqp.peer import Peer
 from trunkline.gateway.amqp.replies import Reply
 from trunkline.gateway.amqp.request_decoding import Request
@@ -21,6 +21,7 @@ async def serve(peer: Peer, request: Request, transaction: object) -> Reply:
     try:
         await _put_token(peer, request)
     except BusError as error:
+        refusals.count(error.fault)
         status = {
             names.CBS_STATUS_CODE: Int(error.fault.status),
             names.CBS_STATUS_DESCRIPTION: error.description,

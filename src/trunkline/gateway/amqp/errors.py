@@ -4,10 +4,12 @@ from trunkline.amqp.delivery import Transfer
 from trunkline.amqp.errors import AmqpError
 from trunkline.amqp.receiver import Receiver
 from trunkline.amqp.states import Outcome, Rejected, State, Transactional
+from trunkline.gateway import refusals
 from trunkline.servicebus.errors import BusError
 
 
 def amqp_error(error: BusError) -> AmqpError:
+    refusals.count(error.fault)
     return AmqpError(error.fault.condition, error.description)
 
 

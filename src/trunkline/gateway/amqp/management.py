@@ -6,6 +6,7 @@ from uuid import UUID
 
 from trunkline.amqp.message import Message
 from trunkline.amqp.types import Array, Int, Symbol, Timestamp
+from trunkline.gateway import refusals
 from trunkline.gateway.amqp.arguments import Arguments
 from trunkline.gateway.amqp.outcomes import properties_of
 from trunkline.gateway.amqp.peer import Peer
@@ -58,6 +59,7 @@ async def serve(
     except BusError as error:
         if transaction is not None:
             transaction.spoil(error)
+        refusals.count(error.fault)
         condition = Symbol(error.fault.condition)
         status = _status(error.fault.status, error.description)
         # The Go SDK reads the second spelling for batch delete.

@@ -12,7 +12,7 @@ from trunkline.amqp.performatives import Open
 from trunkline.amqp.protocol import AmqpProtocol
 from trunkline.amqp.sasl import ANONYMOUS, PLAIN, Login, SaslServer
 from trunkline.amqp.types import Symbol
-from trunkline.gateway import auth
+from trunkline.gateway import auth, refusals
 from trunkline.gateway.amqp.attaching import Attacher
 from trunkline.gateway.amqp.errors import amqp_error
 from trunkline.gateway.amqp.peer import EntityLink, Peer
@@ -161,7 +161,8 @@ class Client:
             restore = auth.caller.set(self.peer.account)
             try:
                 grant = self.peer.authority.verify_key(login.username, login.password)
-            except BusError:
+            except BusError as error:
+                refusals.count(error.fault)
                 return False
             finally:
                 auth.caller.reset(restore)

@@ -1,4 +1,4 @@
-"""Prometheus metrics for entities, stores and this node's connections.
+"""Prometheus metrics for entities, stores, databases and this node's connections.
 
 The text is written here rather than by prometheus_client, which makes all of it in one call: with
 10,000 entities that would stop the event loop for about a second at every scrape.
@@ -6,20 +6,29 @@ The text is written here rather than by prometheus_client, which makes all of it
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable
-from itertools import islice
+from itertools import accumulate, islice
+from typing import TYPE_CHECKING
 
 from aiohttp import web
 
+from trunkline.cluster.status import ClusterStatus, cluster_status
+from trunkline.gateway import refusals
 from trunkline.gateway.amqp.server import AmqpGateway
-from trunkline.model.operations import Levels
+from trunkline.model.leases import Protection
+from trunkline.model.operations import Levels, MeasureStore
+from trunkline.model.store import StoreGauges
+from trunkline.model.timings import BOUNDS_S, Timings
 from trunkline.routing.gauges import EntityGauges, read_gauges, total
 from trunkline.servicebus.entities import Right
+
+if TYPE_CHECKING:
+    from trunkline.cluster.node import ClusterNode
 
 RESOURCE = "$trunkline/metrics"  # a token for this path opens nothing else
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _SAMPLES_PER_TURN = 1000
 
-Sample = tuple[str, float]  # its labels, and its value
+Sample = tuple[str, float | Timings]  # its labels, and its value
 Family = tuple[str, str, Iterable[Sample]]  # its name, its help, and its samples
 
 _STATES = {
@@ -31,6 +40,9 @@ _STATES = {
     "transfer_dead_lettered": "transfer_dead_letter",
     "set_aside": "set_aside",
 }
+_HISTOGRAMS = ("store_commit_seconds", "store_sync_seconds")
+_NODE_STATES = ("reachable", "unreachable", "leaving")
+_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 _COUNTERS = {
     "incoming": "Messages that were sent or forwarded to the entity.",
     "outgoing": "Messages that were completed, received and deleted, or forwarded.",
@@ -38,16 +50,25 @@ _COUNTERS = {
 }
 
 
-def routes(gateway: AmqpGateway) -> list[web.RouteDef]:
+def routes(gateway: AmqpGateway, node: "ClusterNode | None") -> list[web.RouteDef]:
     async def scrape(request: web.Request) -> web.StreamResponse:
         token = request.headers.get("Authorization")
         await gateway.authority.authorize(token, RESOURCE, Right.MANAGE)
         namespace = gateway.namespace
         entities = [each for each in namespace.catalogue.entities() if each.stores]
-        readings = await read_gauges(namespace, entities)
+        # At once, so that a store that hangs costs one time-out.
+        readings, stores = await asyncio.gather(
+            read_gauges(namespace, entities),
+            namespace.ask(dict.fromkeys(range(len(namespace.ports)), MeasureStore())),
+        )
         response = web.StreamResponse(headers={"Content-Type": CONTENT_TYPE})
         await response.prepare(request)
-        families = [*_of_node(gateway, readings), *_of_entities(readings, namespace.clock.now_ms())]
+        families = [
+            *_of_node(gateway, readings),
+            *_of_stores(stores),
+            *_of_cluster(cluster_status(namespace, node)),
+            *_of_entities(readings, namespace.clock.now_ms()),
+        ]
         async for text in _written(families):
             await response.write(text.encode())
         return response
@@ -117,7 +138,10 @@ def _of_node(gateway: AmqpGateway, readings: list[EntityGauges]) -> list[Family]
         for store, levels in zip(reading.entity.stores, reading.partitions, strict=True):
             if levels is not None and levels.size_bytes:
                 shares[store].append(levels)
-    up = [port.available for port in namespace.ports]
+    up = [
+        port.available and not namespace.watchdog.is_hanging(index)
+        for index, port in enumerate(namespace.ports)
+    ]
     links = sum(map(len, gateway.links_by_entity.values()))
     return [
         ("connections", "AMQP connections to this node.", [("", len(gateway.clients))]),
@@ -136,8 +160,13 @@ def _of_node(gateway: AmqpGateway, readings: list[EntityGauges]) -> list[Family]
             [("", memory.ended_count)],
         ),
         (
+            "refusals_total",
+            "Errors that this node has answered clients with.",
+            [(f'reason="{fault.name.lower()}"', n) for fault, n in refusals.counts.items()],
+        ),
+        (
             "store_available",
-            "1 if this node can use the store.",
+            "1 if this node can use the store, and it answers.",
             [(f'store="{index}"', int(each)) for index, each in enumerate(up)],
         ),
         (
@@ -153,6 +182,66 @@ def _of_node(gateway: AmqpGateway, readings: list[EntityGauges]) -> list[Family]
     ]
 
 
+def _of_stores(stores: dict[int, StoreGauges]) -> list[Family]:
+    def each(value: Callable[[StoreGauges], float | Timings | None]) -> list[Sample]:
+        found = {index: value(gauges) for index, gauges in stores.items()}
+        return [(f'store="{index}"', it) for index, it in found.items() if it is not None]
+
+    return [
+        ("store_commit_seconds", "The time to write and sync a step.", each(lambda it: it.commits)),
+        ("store_sync_seconds", "The wait for the disk, or a standby.", each(lambda it: it.syncs)),
+        ("store_full", "1 if it refuses sends for lack of room.", each(lambda it: int(it.is_full))),
+        (
+            "store_free_bytes",
+            "What is left of its disk, or of its database's size limit.",
+            each(lambda it: it.free_bytes),
+        ),
+        (
+            "store_capacity_bytes",
+            "The size of its disk, or its database's size limit.",
+            each(lambda it: it.capacity_bytes),
+        ),
+    ]
+
+
+def _of_cluster(status: ClusterStatus) -> list[Family]:
+    databases = {f'database="{it.name.translate(_ESCAPES)}"': it for it in status.databases}
+    states = ["reachable" if it.state == "this node" else it.state for it in status.nodes]
+
+    def commits_are(wanted: Protection) -> list[Sample]:
+        return [
+            (labels, int(it.commits is wanted)) for labels, it in databases.items() if it.commits
+        ]
+
+    return [
+        (
+            "nodes",
+            "The cluster's nodes as this one sees them, itself included.",
+            [(f'state="{state}"', states.count(state)) for state in _NODE_STATES if states],
+        ),
+        (
+            "database_available",
+            "1 if this node can commit to the database.",
+            [(labels, int(it.error is None)) for labels, it in databases.items()],
+        ),
+        (
+            "database_protected",
+            "1 if a synchronous standby has each commit that is confirmed now.",
+            commits_are(Protection.PROTECTED),
+        ),
+        (
+            "database_waiting_for_standby",
+            "1 if commits wait for a synchronous standby that does not answer.",
+            commits_are(Protection.WAITING),
+        ),
+        (
+            "database_went_back_total",
+            "How often this node has found that the database has lost confirmed commits.",
+            [(labels, it.went_back) for labels, it in databases.items()],
+        ),
+    ]
+
+
 def _labels(reading: EntityGauges) -> str:
     # An entity's name has no quote, backslash or line break, so there is nothing to escape.
     return f'entity="{reading.entity.path}",kind="{reading.entity.kind}"'
@@ -162,8 +251,19 @@ async def _written(families: list[Family]) -> AsyncIterator[str]:
     for short_name, text, samples in families:
         name = f"trunkline_{short_name}"
         kind = "counter" if name.endswith("_total") else "gauge"
+        kind = "histogram" if short_name in _HISTOGRAMS else kind
         yield f"# HELP {name} {text}\n# TYPE {name} {kind}\n"
-        lines = (f"{name}{labels and f'{{{labels}}}'} {value}\n" for labels, value in samples)
+        lines = (_line(name, labels, value) for labels, value in samples)
         while lot := "".join(islice(lines, _SAMPLES_PER_TURN)):
             yield lot
             await asyncio.sleep(0)
+
+
+def _line(name: str, labels: str, value: float | Timings) -> str:
+    if not isinstance(value, Timings):
+        return f"{name}{labels and f'{{{labels}}}'} {value}\n"
+    buckets = zip([*BOUNDS_S, "+Inf"], accumulate(value.counts), strict=True)
+    lines = [_line(f"{name}_bucket", f'{labels},le="{bound}"', count) for bound, count in buckets]
+    lines.append(_line(f"{name}_sum", labels, value.total_s))
+    lines.append(_line(f"{name}_count", labels, sum(value.counts)))
+    return "".join(lines)

@@ -11,6 +11,7 @@ from aiohttp import HttpVersion11, web
 
 from trunkline.amqp.message import Message
 from trunkline.amqp.sizes import MESSAGE_BYTES
+from trunkline.gateway import refusals
 from trunkline.gateway.auth import Authority, Grant, unauthorized
 from trunkline.gateway.http import messages as http_messages
 from trunkline.gateway.http.large_content import LargeContent
@@ -50,6 +51,7 @@ def routes(namespace: Namespace, authority: Authority) -> list[web.RouteDef]:
             try:
                 return await action(_Call(namespace, request, address, grant))
             except BusError as error:
+                refusals.count(error.fault)
                 status = _STATUSES.get(error.fault, error.fault.status)
                 return error_response(status, error.description)
 

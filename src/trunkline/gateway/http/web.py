@@ -10,7 +10,7 @@ from aiohttp import web
 from aiohttp.http_exceptions import HttpProcessingError
 from aiohttp.typedefs import Handler
 
-from trunkline.gateway import auth
+from trunkline.gateway import auth, refusals
 from trunkline.gateway.http_framing import BODY_BUFFER_BYTES, HttpFraming
 from trunkline.gateway.listener import PlainTextRule, ProtocolFactory, may_speak
 from trunkline.gateway.memory.accounts import Account, Reservation
@@ -51,10 +51,12 @@ def build_app(
             if request.path == "/health/live":
                 return _health(None)
         if request.transport is None or not may_speak(request.transport, plain_text_from):
+            refusals.count(Fault.UNAUTHORIZED)
             return error_response(403, REFUSAL)
         try:
             return await handler(request)
         except BusError as error:
+            refusals.count(error.fault)
             return error_response(error.fault.status, error.description)
 
     app = web.Application(middlewares=[_counted, front], client_max_size=BODY_BYTES_MAX)

@@ -8,7 +8,7 @@ from zlib import crc32
 
 from trunkline.model.large_bodies import HOLD_MS, DamagedBody, LargeBodies, holds_folder, one_chunk
 from trunkline.model.records import Copy
-from trunkline.payloads import PayloadStore, StoreUnavailable
+from trunkline.payloads import AsyncPayloadStore, StoreUnavailable
 from trunkline.storage.backup.parts import BackupError, LargeBody
 
 _RENEWAL_S = HOLD_MS / 1000 / 10
@@ -17,7 +17,9 @@ _HINT = "If the server has --payloads, give the same here."
 
 
 class HeldBodies:
-    def __init__(self, store: PayloadStore | None, incarnation: str, verify_first: bool) -> None:
+    def __init__(
+        self, store: AsyncPayloadStore | None, incarnation: str, verify_first: bool
+    ) -> None:
         self._store = store
         self._incarnation = incarnation
         self._verify_first = verify_first

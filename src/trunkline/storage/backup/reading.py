@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from trunkline.model.catalogue import Catalogue, CatalogueStore, Change
-from trunkline.payloads import PayloadStore
+from trunkline.payloads import AsyncPayloadStore
 from trunkline.storage.backup.contents import Contents
 from trunkline.storage.backup.held_bodies import HeldBodies
 from trunkline.storage.backup.parts import (
@@ -33,7 +33,7 @@ from trunkline.storage.sqlite import dump as sqlite_dump
 async def read_namespace(
     catalogue_store: CatalogueStore,
     stores: Path | Sequence[Database],
-    payloads: PayloadStore | None,
+    payloads: AsyncPayloadStore | None,
     credentials: Credentials,
     progress: Progress,
     report: Report | None = None,

@@ -14,8 +14,8 @@ from pathlib import Path
 
 from trunkline.model.catalogue import Identity
 from trunkline.model.records import Changes
-from trunkline.payloads import PayloadStore, StoreUnavailable
-from trunkline.storage.backup.parts import BackupError, BackupStream, LargeBody, Totals
+from trunkline.payloads import AsyncPayloadStore, StoreUnavailable
+from trunkline.storage.backup.parts import BackupStream, LargeBody, Totals
 from trunkline.storage.postgres import load as postgres_load
 from trunkline.storage.postgres.connection import Database
 from trunkline.storage.sqlite import files as sqlite_files
@@ -26,7 +26,7 @@ AddChanges = Callable[[int, Changes], Awaitable[None]]
 
 
 async def restore_files(
-    source: BackupStream, catalogue_path: Path, payloads: PayloadStore
+    source: BackupStream, catalogue_path: Path, payloads: AsyncPayloadStore
 ) -> Totals:
     """The stores go beside the catalogue. After a failure, the caller removes the files."""
     identity = _reborn(source.identity)
@@ -44,11 +44,12 @@ async def restore_databases(
     source: BackupStream,
     databases: Sequence[Database],
     shared: Mapping[str, bytes],
-    payloads: PayloadStore | None,
+    payloads: AsyncPayloadStore | None,
 ) -> Totals:
     identity = _reborn(source.identity)
-    async with postgres_load.new_namespace(databases, identity, source.catalogue, shared) as add:
-        return await _pour(source, identity.incarnation, add, payloads)
+    loading = postgres_load.new_namespace(databases, identity, source.catalogue, shared, payloads)
+    async with loading as (add, payload_store):
+        return await _pour(source, identity.incarnation, add, payload_store)
 
 
 def _reborn(identity: Identity) -> Identity:
@@ -68,7 +69,7 @@ async def _new_files(folder: Path, identity: Identity) -> AsyncIterator[AddChang
 
 
 async def _pour(
-    source: BackupStream, incarnation: str, add: AddChanges, payloads: PayloadStore | None
+    source: BackupStream, incarnation: str, add: AddChanges, payloads: AsyncPayloadStore
 ) -> Totals:
     def moved(key: str) -> str:
         return f"{incarnation}/{key.rpartition('/')[2]}"
@@ -80,24 +81,15 @@ async def _pour(
             totals.count(part)
             if isinstance(part, LargeBody):
                 written.append(moved(part.key))
-                await _required(payloads).put_async(written[-1], part.chunks)
+                await payloads.put_async(written[-1], part.chunks)
                 continue
             for copy in part.changes.added:
                 if copy.payload is not None:
-                    _required(payloads)
                     copy.payload = moved(copy.payload)
             await add(part.store, part.changes)
     except BaseException:
         with suppress(StoreUnavailable):
             for key in written:
-                await _required(payloads).delete_async(key)
+                await payloads.delete_async(key)
         raise
     return totals
-
-
-def _required(payloads: PayloadStore | None) -> PayloadStore:
-    if payloads is None:
-        raise BackupError(
-            "The backup has large bodies. Name the store that the nodes will share with --payloads."
-        )
-    return payloads

@@ -3,6 +3,8 @@
 store       a message store, with `rows` for its arguments and `heads` to skip dead rows
 leases      which node owns which store
 catalogue   the entities and keys
+payloads    large bodies, if they have no other store; `payload_space` frees them
+standby     whether commits reach a synchronous standby
 namespace   creating and finding all of these
 schema      migrations, from the numbered SQL files
 connection  the driver, with time-outs and our errors; `url` reads libpq's parameters

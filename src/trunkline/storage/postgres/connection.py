@@ -5,7 +5,9 @@ from collections.abc import Awaitable
 from importlib import import_module
 from typing import Any, TypeVar
 
+from trunkline.model.leases import DatabaseCondition
 from trunkline.model.store import StoreError
+from trunkline.model.timings import Timings
 from trunkline.storage.postgres.room import Room
 from trunkline.storage.postgres.url import Host, Url
 
@@ -23,7 +25,7 @@ _SESSION = {
     "tcp_keepalives_interval": "5",
     "tcp_keepalives_count": "3",
     "statement_timeout": "0",
-    "lock_timeout": "0",
+    "client_min_messages": "warning",
     "jit": "off",
 }
 
@@ -41,6 +43,8 @@ class Database:
                 "PostgreSQL needs its driver: pip install 'trunkline[postgres]'"
             ) from None
         self.room = Room()
+        self.condition = DatabaseCondition()
+        self.syncs = Timings()  # of renewals, which are commits with almost nothing to write
         self.name = self._url.name  # safe to show
         self._hosts = self._url.hosts  # replaced, never changed: another thread may be connecting
 
@@ -52,6 +56,9 @@ class Database:
     ) -> "Connection":
         """`timeout_s` is for each call on the connection."""
         reasons = []
+        # The server does not notice that a caller has given up waiting for a lock. Behind a commit
+        # that waits for its standby, our next tries would soon use up all its connections.
+        settings = {"lock_timeout": f"{round(timeout_s * 1000) + 1000}ms"} | settings
         # One by one: the driver would spend its whole time-out on a first host that is silent.
         for host in self._hosts:
             try:
@@ -96,12 +103,15 @@ class Connection:
     def __init__(self, database: Database, host: Host, raw: Any, timeout_s: float) -> None:
         self.name = database.name
         self.room = database.room
+        self.syncs = database.syncs
         self.timeout_s = timeout_s
         self._database = database
         self._host = host
         self._raw = raw
         self._loop = asyncio.get_running_loop()
         self._why_closed = "the connection was lost"
+        self._missed_standby = False
+        raw.add_log_listener(self._on_warning)
 
     @property
     def closed(self) -> bool:
@@ -144,11 +154,16 @@ class Connection:
         self._database.distrust(self._host)
         self.close("it did not answer in time")
 
+    def _on_warning(self, _: Any, warning: Any) -> None:
+        # If someone cancels a commit's wait for its standby, the server reports success.
+        if warning.server_source_function == "SyncRepWaitForLSN":
+            self._missed_standby = True
+
     async def _guard(self, call: Awaitable[T]) -> T:
         # Not the driver's time-out: that asks the server to cancel, and waits for its answer.
         timer = self._loop.call_later(self.timeout_s, self._time_out)
         try:
-            return await call
+            result = await call
         except Exception as error:
             raise self.error(self._why_closed if self.closed else _reason(error)) from error
         except BaseException:
@@ -156,6 +171,9 @@ class Connection:
             raise
         finally:
             timer.cancel()
+        if self._missed_standby:
+            raise self.error("a commit was cancelled before its standby had it")
+        return result
 
 
 def _reason(error: Exception) -> str:

@@ -4,7 +4,9 @@ All ends are judged by the server's clock, so the nodes' clocks need not agree.
 """
 
 import logging
+import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Self
 
 from trunkline.model.leases import Member, Membership, WrongDatabaseError
@@ -17,10 +19,13 @@ _RENEW = f"""
         INSERT INTO nodes (id, address, catalogue_version, reaches, leaving, expires_at)
         VALUES ($2, $3, $4, $5, $6, {_END})
         ON CONFLICT (id) DO UPDATE SET catalogue_version = $4, reaches = $5, leaving = $6,
-            expires_at = excluded.expires_at
+            expires_at = excluded.expires_at, renewals = nodes.renewals + 1
+        RETURNING renewals
+    ), kept AS (
+        UPDATE leases SET expires_at = {_END}, catalogue_version = greatest(catalogue_version, $4)
+        WHERE tenure = ANY ($7) RETURNING tenure
     )
-    UPDATE leases SET expires_at = {_END}, catalogue_version = greatest(catalogue_version, $4)
-    WHERE tenure = ANY ($7) RETURNING tenure"""
+    SELECT renewals, ARRAY(SELECT tenure FROM kept) FROM beat"""
 _NODES = """
     SELECT id, address, catalogue_version, reaches, leaving FROM nodes
     WHERE expires_at > clock_timestamp() ORDER BY seniority"""
@@ -35,20 +40,35 @@ _RELEASE = """
     UPDATE leases SET owner = NULL, tenure = NULL, expires_at = '-infinity' WHERE tenure = $1"""
 _LEAVE = "DELETE FROM nodes WHERE id = $1"
 _FORGET_NODES = "DELETE FROM nodes WHERE expires_at < clock_timestamp() - interval '1 hour'"
+_SURELY_KEPT_S = 3000  # a node's row, after its last renewal
 
 _log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Renewal:
+    number: int
+    at_s: float  # by the wall clock, which goes on while the machine is suspended
 
 
 class PostgresLeases:
     """Implements `Leases`. The column `tenure` holds a lease's id."""
 
-    def __init__(self, db: Connection) -> None:
+    def __init__(self, db: Connection, database: Database, confirmed: dict[str, Renewal]) -> None:
         self._db = db
+        self._database = database
+        self._confirmed = confirmed
 
     @classmethod
     async def open(
-        cls, database: Database, incarnation: str, stores: Sequence[int], timeout_s: float
+        cls,
+        database: Database,
+        incarnation: str,
+        stores: Sequence[int],
+        timeout_s: float,
+        confirmed: dict[str, Renewal] | None = None,
     ) -> Self:
+        """`confirmed` has each member's last renewal, and is kept from one opening to the next."""
         db = await database.connect(schemas.LEASES_SCHEMA, timeout_s)
         try:
             held = []
@@ -66,11 +86,19 @@ class PostgresLeases:
         except BaseException:
             db.close()
             raise
-        return cls(db)
+        return cls(db, database, {} if confirmed is None else confirmed)
 
     async def renew(self, member: Member, lease_ids: Sequence[str], duration_s: float) -> set[str]:
         node = (member.id, member.address, member.catalogue_version, member.reaches, member.leaving)
-        return {row[0] for row in await self._db.rows(_RENEW, duration_s, *node, lease_ids)}
+        last, began_s = self._confirmed.get(member.id), time.perf_counter()
+        ((number, kept),) = await self._db.rows(_RENEW, duration_s, *node, lease_ids)
+        self._database.syncs.add(time.perf_counter() - began_s)
+        self._confirmed[member.id] = Renewal(number, time.time())
+        if last and number <= last.number and time.time() - last.at_s < _SURELY_KEPT_S:
+            self._database.condition.went_back += 1
+            fields = {"database": self._database.name, "lost_renewals": last.number - number + 1}
+            _log.error("database.went_back", extra=fields)
+        return set(kept)
 
     async def membership(self) -> Membership:
         members = [Member(*row) for row in await self._db.rows(_NODES)]
@@ -87,6 +115,7 @@ class PostgresLeases:
         await self._db.rows(_RELEASE, lease_id)
 
     async def leave(self, node: str) -> None:
+        self._confirmed.pop(node, None)
         await self._db.rows(_LEAVE, node)
 
     def close(self) -> None:

@@ -9,10 +9,12 @@ from contextlib import ExitStack, asynccontextmanager
 from trunkline.model.catalogue import Change, Identity
 from trunkline.model.records import Changes
 from trunkline.model.store import StoreError
+from trunkline.payloads import AsyncPayloadStore
 from trunkline.storage.postgres import schema as schemas
 from trunkline.storage.postgres.catalogue import create_catalogue
 from trunkline.storage.postgres.connection import Connection, Database
 from trunkline.storage.postgres.dump import CALL_TIMEOUT_S
+from trunkline.storage.postgres.payloads import PostgresPayloads
 from trunkline.storage.postgres.rows import arguments_for
 
 _OCCUPIED = "SELECT count(*) FROM pg_catalog.pg_namespace WHERE nspname = ANY ($1)"
@@ -25,8 +27,9 @@ async def new_namespace(
     identity: Identity,
     catalogue: Change,
     shared: Mapping[str, bytes],
-) -> AsyncIterator[Callable[[int, Changes], Awaitable[None]]]:
-    """Gives the function that adds to a store."""
+    payloads: AsyncPayloadStore | None,
+) -> AsyncIterator[tuple[Callable[[int, Changes], Awaitable[None]], AsyncPayloadStore]]:
+    """Gives the function that adds to a store, and `payloads` or else the first database's own."""
     if len(databases) > identity.store_count:
         raise StoreError(
             f"{len(databases)} databases are too many for {identity.store_count} stores."
@@ -38,11 +41,14 @@ async def new_namespace(
             exits.callback(db.close)
         for index in range(identity.store_count):
             await schemas.create_store(dbs[index % len(dbs)], identity.incarnation, index)
+        if payloads is None:
+            await schemas.migrate(dbs[0], schemas.PAYLOADS_SCHEMA)
+            payloads = PostgresPayloads(databases[0], within=dbs[0])
 
         async def add(index: int, changes: Changes) -> None:
             await _apply(dbs[index % len(dbs)], index, changes)
 
-        yield add
+        yield add, payloads
         await dbs[0].script(f"SET LOCAL search_path = {schemas.CATALOGUE_SCHEMA}")
         await create_catalogue(dbs[0], identity, catalogue)
         await dbs[0].rows(_ADD_SHARED, list(shared.items()))
@@ -58,7 +64,8 @@ async def _begin(database: Database) -> Connection:
         lock_timeout="10s",  # another restore may be at work here
     )
     await schemas.lock_schemas(db)
-    if await db.value(_OCCUPIED, [schemas.CATALOGUE_SCHEMA, schemas.LEASES_SCHEMA]):
+    ours = [schemas.CATALOGUE_SCHEMA, schemas.LEASES_SCHEMA, schemas.PAYLOADS_SCHEMA]
+    if await db.value(_OCCUPIED, ours):
         db.close()
         raise StoreError(
             f"PostgreSQL at {db.name} already holds a namespace, or a part of one. "

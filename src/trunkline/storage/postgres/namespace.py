@@ -7,7 +7,7 @@ from trunkline.model.leases import Lease
 from trunkline.model.store import StoreError
 from trunkline.storage.postgres.catalogue import PostgresCatalogueStore
 from trunkline.storage.postgres.connection import Database
-from trunkline.storage.postgres.leases import PostgresLeases
+from trunkline.storage.postgres.leases import PostgresLeases, Renewal
 from trunkline.storage.postgres.store import PostgresStore, create_stores
 
 _DATABASE_COUNT = "database-count"  # recorded once all stores exist
@@ -20,10 +20,14 @@ class PostgresStoreGroup:
         self.database = database
         self.name = database.name
         self.stores = stores
+        self.condition = database.condition
         self._incarnation = incarnation
+        self._renewals: dict[str, Renewal] = {}
 
     async def open_leases(self, timeout_s: float) -> PostgresLeases:
-        return await PostgresLeases.open(self.database, self._incarnation, self.stores, timeout_s)
+        return await PostgresLeases.open(
+            self.database, self._incarnation, self.stores, timeout_s, self._renewals
+        )
 
     async def open_store(self, index: int, lease: Lease) -> PostgresStore:
         return await PostgresStore.open(self.database, self._incarnation, index, lease)

@@ -6,6 +6,7 @@ from trunkline.storage.postgres.connection import Connection
 
 CATALOGUE_SCHEMA = "trunkline_catalogue"
 LEASES_SCHEMA = "trunkline_leases"
+PAYLOADS_SCHEMA = "trunkline_payloads"
 
 _ADVISORY_LOCK = int.from_bytes(b"trunklin")
 _MIGRATION_TIMEOUT_S = 600.0
@@ -46,7 +47,8 @@ async def migrate(db: Connection, schema: str) -> None:
     usual_s, db.timeout_s = db.timeout_s, _MIGRATION_TIMEOUT_S
     for number, script in enumerate(migrations(schema)[version:], version + 1):
         await db.script(
-            f"SET LOCAL search_path = {schema}; {script}\n;INSERT INTO migrations VALUES ({number})"
+            f"SET LOCAL search_path = {schema}; SET LOCAL lock_timeout = 0; {script}\n;"
+            f"INSERT INTO migrations VALUES ({number})"
         )
     db.timeout_s = usual_s
 

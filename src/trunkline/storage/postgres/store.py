@@ -4,13 +4,15 @@ Opening a store takes a new epoch, and every write locks the lease's row and che
 once `open` has returned, nothing that an earlier opener began can still land.
 """
 
+import time
 from collections.abc import Sequence
 from contextlib import closing
 from typing import Any, Self
 
 from trunkline.model.leases import Lease
 from trunkline.model.records import Changes, Copy, LaneTotals
-from trunkline.model.store import StoreError, Summary
+from trunkline.model.store import StoreError, StoreGauges, Summary
+from trunkline.model.timings import Timings
 from trunkline.storage.postgres import schema as schemas
 from trunkline.storage.postgres.connection import CALL_TIMEOUT_S, Connection, Database
 from trunkline.storage.postgres.heads import NOTHING, Heads
@@ -136,6 +138,8 @@ class PostgresStore:
         self._lease = lease
         self._heads = Heads()
         self._in_transaction = False
+        self._commits = Timings()
+        self._syncs_before = db.syncs.copy()
 
     @classmethod
     async def open(
@@ -180,6 +184,12 @@ class PostgresStore:
         """Fail the call in progress, and all later ones."""
         self._db.close(why)
 
+    def gauges(self) -> StoreGauges:
+        room = self._db.room
+        free = None if room.bytes_max is None else max(room.bytes_max - room.size, 0)
+        syncs = self._db.syncs.since(self._syncs_before)
+        return StoreGauges(self._commits.copy(), syncs, self.low_on_space, free, room.bytes_max)
+
     async def summary(self) -> Summary:
         tallies = [LaneTotals(*row) for row in await self._db.rows(_TALLIES)]
         return Summary(tallies, await self._db.value(_LAST_BODY) or 0)
@@ -189,11 +199,14 @@ class PostgresStore:
         await self._apply(changes)
 
     async def commit(self, changes: Changes) -> None:
-        if not changes.is_empty():
-            await self._apply(changes)  # outside a transaction, this statement is the commit
-        if self._in_transaction:
-            await self._db.script("COMMIT")
-            self._in_transaction = False
+        if self._in_transaction or not changes.is_empty():
+            began_s = time.perf_counter()
+            if not changes.is_empty():
+                await self._apply(changes)  # outside a transaction, this statement is the commit
+            if self._in_transaction:
+                await self._db.script("COMMIT")
+                self._in_transaction = False
+            self._commits.add(time.perf_counter() - began_s)
         # The replies that follow may grant locks, which only the owner may do.
         self._require_lease()
 

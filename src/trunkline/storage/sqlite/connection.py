@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from trunkline.model.timings import Timings
 from trunkline.storage.sqlite import files
 from trunkline.storage.sqlite.reserve import PIECE_BYTES, DiskReserve
 from trunkline.storage.sqlite.room import LOOK_EVERY_S, Room
@@ -24,6 +25,7 @@ class Connection:
     def __init__(
         self, path: Path, db: sqlite3.Connection, room: Room, reserve: DiskReserve | None
     ) -> None:
+        self.syncs = Timings()
         self._path = path
         self._db = db
         self._room = room
@@ -64,15 +66,17 @@ class Connection:
         is_small, self._written_bytes = self._written_bytes <= SMALL_COMMIT_BYTES_MAX, 0
         if not is_small or self._small_commit_s > QUICK_COMMIT_S_MAX:
             before_waiting()
-        began_s = time.monotonic()
+        began_s = time.perf_counter()
         try:
             self._db.commit()
         except sqlite3.Error as error:
             self._statements.append(("COMMIT", ()))
             self._redo(error)
         self._statements = []
+        took_s = time.perf_counter() - began_s
+        self.syncs.add(took_s)
         if is_small:
-            self._small_commit_s += (time.monotonic() - began_s - self._small_commit_s) / 8
+            self._small_commit_s += (took_s - self._small_commit_s) / 8
 
     def tend(self) -> float:
         """For `Worker.repeat`. If it fails, so does the next write: a sync may have been lost."""

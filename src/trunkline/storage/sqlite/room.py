@@ -30,9 +30,10 @@ _SIZES = """
 class Room:
     def __init__(self, folder: Path, db: sqlite3.Connection) -> None:
         self.is_low = False
+        self.free = 0  # on the disk
+        self.capacity = 0
         self._folder = folder
         self._db = db
-        self._free = 0  # on the disk
         self._size = 0
         self._spare = 0  # in the file
         self._surplus_looks = 0
@@ -40,10 +41,11 @@ class Room:
         self._round_pages = 8 * _SHRINK_PAGES_MIN
 
     def measure(self) -> None:
-        self._free = shutil.disk_usage(self._folder).free
+        disk = shutil.disk_usage(self._folder)
+        self.free, self.capacity = disk.free, disk.used + disk.free  # less what only root may use
         sizes = self._db.execute(_SIZES).fetchall()[0]
         self._size, self._spare = sizes[0], sizes[1]
-        self.is_low = self._free < DISK_BYTES_MIN or self._free + self._spare < ROOM_BYTES_MIN
+        self.is_low = self.free < DISK_BYTES_MIN or self.free + self._spare < ROOM_BYTES_MIN
 
     def make(self) -> None:
         """For a transaction that met a full disk."""
@@ -61,7 +63,7 @@ class Room:
             return LOOK_EVERY_S
         if self._spare < _SPARE_BYTES_MIN:
             # On a full disk the journal keeps its space, or whatever filled the disk would take it.
-            mode = "TRUNCATE" if self._free >= DISK_BYTES_MIN else "PASSIVE"
+            mode = "TRUNCATE" if self.free >= DISK_BYTES_MIN else "PASSIVE"
             self._is_giving_back = not self._empty_journal(mode)
             self.measure()
             return LOOK_EVERY_S
@@ -70,7 +72,7 @@ class Room:
 
     def _should_give_back(self, spare_before: int) -> bool:
         """Not while a backlog is being drained: that would move pages which are about to go."""
-        if self._free < ROOM_BYTES_MIN:
+        if self.free < ROOM_BYTES_MIN:
             return self._spare >= _SPARE_BYTES_MIN
         is_surplus = self._spare >= max(_SURPLUS_BYTES_MIN, self._size // 4)
         is_settled = abs(self._spare - spare_before) < _SURPLUS_BYTES_MIN

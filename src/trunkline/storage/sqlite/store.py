@@ -2,13 +2,15 @@
 
 import json
 import sqlite3
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from trunkline.model import lanes
 from trunkline.model.records import Changes, Copy, LaneTotals
-from trunkline.model.store import Summary
+from trunkline.model.store import StoreGauges, Summary
+from trunkline.model.timings import Timings
 from trunkline.storage.sqlite import files
 from trunkline.storage.sqlite import seen as history
 from trunkline.storage.sqlite.bodies import read_bodies, read_remains
@@ -76,6 +78,7 @@ class SqliteStore:
         self._db = Connection(path, db, self._room, reserve)
         self._worker = worker
         self._has_written = False
+        self._commits = Timings()
 
     @classmethod
     async def open(
@@ -96,6 +99,10 @@ class SqliteStore:
     def low_on_space(self) -> bool:
         return self._room.is_low
 
+    def gauges(self) -> StoreGauges:
+        room, syncs = self._room, self._db.syncs.copy()
+        return StoreGauges(self._commits.copy(), syncs, room.is_low, room.free, room.capacity)
+
     async def summary(self) -> Summary:
         rows = verified(await self._rows(_TALLIES), "a count")
         tallies = [LaneTotals(*row[:-1]) for row in rows]
@@ -108,7 +115,9 @@ class SqliteStore:
     async def commit(self, changes: Changes) -> None:
         if self._has_written or not changes.is_empty():
             self._has_written = False
+            began_s = time.perf_counter()
             await self._run(self._db.commit, Write(changes), self._let_loop_go)
+            self._commits.add(time.perf_counter() - began_s)
 
     async def copies(
         self, lane: int, after: int, limit: int, session: str | None = None

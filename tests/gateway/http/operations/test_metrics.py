@@ -1,4 +1,7 @@
+import shutil
+
 import pytest
+from azure.servicebus.exceptions import ServiceBusError
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.gateway.http.operations.traffic import kill, send, take
@@ -48,6 +51,31 @@ def test_metrics_follow_what_clients_do(api, client, name):
         total(samples, "store_size_bytes") >= total(samples, "entity_size_bytes", entity=name) > 0
     )
     assert total(samples, "connections") >= 1 and total(samples, "links") >= 1
+
+
+def test_commits_are_timed_and_refusals_counted(server, api, client, name):
+    api.create(name)
+    before = scrape(api)
+    for _ in range(3):
+        api.send(name)
+    with pytest.raises(ServiceBusError), client.get_queue_sender(f"{name}-missing"):
+        pass
+    with pytest.raises(ApiError, match="401"):
+        Operator(server, "").get("keys")
+    after = scrape(api)
+
+    def rise(metric, **labels):
+        return total(after, metric, **labels) - total(before, metric, **labels)
+
+    assert rise("store_commit_seconds_count") == rise("store_commit_seconds_bucket", le="+Inf") >= 3
+    assert rise("store_sync_seconds_count") >= 3
+    assert rise("store_commit_seconds_sum") > rise("store_sync_seconds_sum") > 0
+    assert rise("refusals_total", reason="not_found") >= 1
+    assert rise("refusals_total", reason="unauthorized") == 1
+    assert rise("refusals_total", reason="quota") == total(after, "store_full") == 0
+    free = total(after, "store_free_bytes", store="0")
+    assert free == pytest.approx(shutil.disk_usage(server.folder).free, abs=2 << 30)
+    assert free < total(after, "store_capacity_bytes", store="0")
 
 
 def test_the_oldest_message_is_the_first_that_still_waits(api, name):

@@ -12,6 +12,7 @@ from typing import Any
 
 from aiohttp import web
 
+from trunkline.gateway import refusals
 from trunkline.gateway.auth import Grant, unauthorized
 from trunkline.gateway.http.operations.fields import Fields, once_each
 from trunkline.gateway.http.operations.logins import SCHEME, Logins
@@ -127,6 +128,7 @@ def open_route(
                 await before_reading(request)
             result = await handler(request, await _read(request))
         except BusError as error:
+            refusals.count(error.fault)
             status = 403 if isinstance(error, ForbiddenError) else error.fault.status
             return _json({"error": error.description, "code": error.fault.name}, status)
         return result if isinstance(result, web.StreamResponse) else _json(result)
