@@ -5,10 +5,11 @@ import struct
 from trunkline.amqp import frames
 from trunkline.amqp.connection import Connection
 from trunkline.amqp.decoder import decode
-from trunkline.amqp.encoder import encode
+from trunkline.amqp.encoder import encode, encode_composite
 from trunkline.amqp.limits import Limits
 from trunkline.amqp.performatives import Attach, Open
 from trunkline.amqp.sasl import Login, SaslClient, SaslServer
+from trunkline.amqp.states import Declare
 from trunkline.amqp.termini import Source, Target
 from trunkline.amqp.types import Described, UInt
 
@@ -134,6 +135,20 @@ def attach_frame(handle, receiver, address="q", channel=0, initial_count=0):
 def transfer_frame(handle, delivery_id, payload=b"x", more=False, aborted=False):
     fields = [handle, delivery_id, b"t", 0, False, more, None, None, None, aborted]
     return raw_frame(frames.TRANSFER, fields, payload)
+
+
+def encode_control(control):
+    """The encoded message that carries a request to a transaction coordinator."""
+    if isinstance(control, Declare):
+        value = encode_composite(0x31, [encode(control.global_id)])
+    else:
+        value = encode_composite(0x32, [encode(control.txn_id), encode(control.fail)])
+    return b"\x00\x53\x77" + value
+
+
+def sequence_body(*sections):
+    """A body with one amqp-sequence section for each argument."""
+    return b"".join(b"\x00\x53\x76" + encode(list(section)) for section in sections)
 
 
 def flow_frame(handle=None, count=None, credit=None, seen=0, window=10**6, drain=False, echo=False):

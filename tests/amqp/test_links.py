@@ -7,6 +7,7 @@ from tests.amqp.peers import (
     attach_frame,
     condition,
     disposition_frame,
+    encode_control,
     flow_frame,
     names,
     new_server,
@@ -180,9 +181,9 @@ def test_a_discharge_follows_the_work_that_it_covers():
     sender, receiver = pair.sender()
     assert coordinator.remote.target == Coordinator(["amqp:local-transactions"])
     requests = [states.Declare(), states.Discharge(b"txn", fail=True)]
-    control.send([(b"1", states.encode_control(requests[0]))])
+    control.send([(b"1", encode_control(requests[0]))])
     sender.send(messages(1), state=states.Transactional(b"txn"))
-    control.send([(b"2", states.encode_control(requests[1]))])
+    control.send([(b"2", encode_control(requests[1]))])
     pair.pump()
     links, batches = zip(*pair.server.handler.named("transfers"), strict=True)
     assert links == (coordinator, receiver, coordinator)
@@ -383,7 +384,7 @@ def test_a_stream_that_does_not_finish_is_aborted_once(ending):
     sender.write_stream(bytes(2000))
     pair.pump()
     {
-        "abort": sender.abort_stream,
+        "abort": lambda: pair.server.receive(transfer_frame(sender.handle, 0, aborted=True), 0),
         "detach": sender.detach,
         "oversize": lambda: sender.write_stream(bytes(1024 * 1024), last=True),
         "lost": pair.server.transport_lost,

@@ -7,6 +7,7 @@ from azure.servicebus._pyamqp._encode import encode_payload
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.amqp.peers import sequence_body
 from tests.amqp.test_codec import seeded
 from trunkline.amqp import message as m
 from trunkline.amqp.encoder import encode
@@ -66,7 +67,7 @@ def test_a_body_passes_byte_for_byte():
 
 def test_body_helpers():
     assert m.read_data(m.data_body(b"a", b"b" * 300)) == b"a" + b"b" * 300
-    assert m.read_sequence(m.sequence_body([1], ["b"])) == [[1], ["b"]]
+    assert m.read_sequence(sequence_body([1], ["b"])) == [[1], ["b"]]
     assert m.split_batch(FULL.encode()) == [b"one", b"two"]
     assert m.split_batch(m.data_body(b"x" * 300, b"")) == [b"x" * 300, b""]
     assert (m.body_kind(b""), m.read_value(b"")) == (None, None)

@@ -9,9 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.amqp.peers import sequence_body
 from trunkline.amqp.delivery import Transfer
 from trunkline.amqp.errors import DecodeError
-from trunkline.amqp.message import Message, data_body, read_value, sequence_body, value_body
+from trunkline.amqp.message import Message, data_body, read_value, value_body
 from trunkline.gateway.amqp.replies import Reply
 from trunkline.gateway.amqp.request_decoding import LargeRequest, Request
 from trunkline.gateway.http.operations.large_export import export

@@ -3,8 +3,9 @@
 import asyncio
 import uuid
 
+from tests.amqp.peers import encode_control
 from trunkline.amqp.performatives import SEND_UNSETTLED, Attach
-from trunkline.amqp.states import Declare, Discharge, Rejected, Transactional, encode_control
+from trunkline.amqp.states import Declare, Discharge, Rejected, Transactional
 from trunkline.amqp.termini import Coordinator, Source, Target
 from trunkline.remote.errors import OutcomeUnknown, from_answer, from_ending
 from trunkline.remote.links import RemoteLink

@@ -72,9 +72,7 @@ class TransferTemplate:
         )
 
 
-def transfer_tail(
-    message_format: int, settled: bool, more: bool, state: bytes, aborted: bool
-) -> bytes:
+def transfer_tail(message_format: int, settled: bool, more: bool, state: bytes) -> bytes:
     """The fields of a transfer that follow its tag. The length depends on neither flag."""
     return b"".join(
         [
@@ -84,7 +82,7 @@ def transfer_tail(
             NULL,
             state,
             FALSE,
-            TRUE if aborted else FALSE,
+            FALSE,
             FALSE,
         ]
     )

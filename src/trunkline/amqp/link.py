@@ -35,7 +35,7 @@ class Link:
         self.on_attached: Callable[[], None] | None = None
         self.delivery_count = 0
         self.credit = 0
-        self.gathered: list[Any] = []  # what `Batches` has gathered: Transfers, or Deliveries
+        self.gathered: list[Any] = []  # what the `Gatherer` has gathered: Transfers, or Deliveries
         self.unsettled_count = 0  # of a Sender's deliveries, or of a Receiver's proposed outcomes
 
     @property

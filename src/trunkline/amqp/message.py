@@ -1,6 +1,5 @@
 """The sections of an AMQP message (3.2). The body stays encoded, and so passes byte for byte."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Final
 from uuid import UUID
@@ -273,11 +272,6 @@ def data_body(*sections: bytes) -> bytes:
 
 def value_body(value: Any) -> bytes:
     return b"\x00\x53\x77" + encode(value)
-
-
-def sequence_body(*sections: Iterable[Any]) -> bytes:
-    """A body with one amqp-sequence section for each argument."""
-    return b"".join([b"\x00\x53\x76" + encode(list(section)) for section in sections])
 
 
 def body_kind(body: bytes) -> int | None:

@@ -53,7 +53,6 @@ class _Piece:
         self.payload = payload
         self.offset = 0
         self.last = True
-        self.aborted = False
 
 
 class Sender(Link):
@@ -104,7 +103,7 @@ class Sender(Link):
         output = session.output
         settled = settled or self._presettles
         encoded_state = NULL if state is None else encode_state(state)
-        tail = transfer_tail(message_format, settled, False, encoded_state, False)
+        tail = transfer_tail(message_format, settled, False, encoded_state)
         for tag, payload in messages:
             if len(tag) > TAG_BYTES_MAX:
                 raise ValueError(f"A delivery tag takes at most {TAG_BYTES_MAX} bytes.")
@@ -125,23 +124,28 @@ class Sender(Link):
         output.announce()
         self._check_unsettled()
 
-    def begin_stream(
-        self, tag: bytes, settled: bool = False, message_format: int = 0, state: State | None = None
-    ) -> None:
+    def begin_stream(self, tag: bytes, settled: bool = False) -> None:
         """Starts a message whose bytes follow by `write_stream`. Nothing else is sent meanwhile."""
         if len(tag) > TAG_BYTES_MAX:
             raise ValueError(f"A delivery tag takes at most {TAG_BYTES_MAX} bytes.")
         if self._spend_credit(1):
             settled = settled or self._presettles
             delivery = Delivery(self, -1, tag)
-            self._stream = _Piece(delivery, settled, message_format, encode_state(state), b"")
+            self._stream = _Piece(delivery, settled, 0, NULL, b"")
 
     def write_stream(self, chunk: bytes, last: bool = False) -> None:
         """Call it while `writable` is true, and go on at the next `on_sendable`."""
-        self._continue_stream(chunk, last, False)
-
-    def abort_stream(self) -> None:
-        self._continue_stream(b"", True, True)
+        if self.stage == ENDED:
+            return
+        stream = self._stream
+        if stream is None:
+            raise RuntimeError(f"Link '{self.name}' is not streaming a message.")
+        piece = _Piece(stream.delivery, stream.settled, stream.format, stream.state, chunk)
+        piece.last = last
+        if last:
+            self._stream = None
+            self.session.output.changed(self)
+        self._enqueue(piece)
 
     def drained(self) -> None:
         """Answers a drain: gives up the unused credit. Does nothing unless `drain` is set."""
@@ -220,20 +224,6 @@ class Sender(Link):
         self.delivery_count = (self.delivery_count + count) & UINT_MAX
         return True
 
-    def _continue_stream(self, chunk: bytes, last: bool, aborted: bool) -> None:
-        if self.stage == ENDED:
-            return
-        stream = self._stream
-        if stream is None:
-            raise RuntimeError(f"Link '{self.name}' is not streaming a message.")
-        piece = _Piece(stream.delivery, stream.settled, stream.format, stream.state, chunk)
-        piece.last = last
-        piece.aborted = aborted
-        if last:
-            self._stream = None
-            self.session.output.changed(self)
-        self._enqueue(piece)
-
     def _enqueue(self, piece: _Piece) -> None:
         if self.stage == ENDED:
             return
@@ -246,7 +236,7 @@ class Sender(Link):
         """Writes one frame, and says whether that finished the piece."""
         session = self.session
         delivery = piece.delivery
-        tail = transfer_tail(piece.format, piece.settled, True, piece.state, False)
+        tail = transfer_tail(piece.format, piece.settled, True, piece.state)
         room = session.output.frame_bytes_max - TRANSFER_HEAD_BYTES - len(delivery.tag) - len(tail)
         if room <= 0:
             self.detach(AmqpError(FRAME_SIZE_TOO_SMALL, "A transfer's state overfills a frame."))
@@ -259,9 +249,7 @@ class Sender(Link):
         piece.offset += len(chunk)
         finished = piece.offset == len(piece.payload)
         if finished and piece.last:
-            tail = transfer_tail(piece.format, piece.settled, False, piece.state, piece.aborted)
-            if piece.aborted:
-                session.untrack(delivery.id)
+            tail = transfer_tail(piece.format, piece.settled, False, piece.state)
         self._write_frame(delivery.id, delivery.tag, tail, chunk)
         session.output.announce()
         return finished

@@ -152,15 +152,6 @@ def read_outcome(value: Any) -> Outcome | None:
     raise DecodeError("A delivery state is of no known kind.")
 
 
-def encode_control(control: Declare | Discharge) -> bytes:
-    """The encoded message that carries a request to a transaction coordinator."""
-    if isinstance(control, Declare):
-        value = encode_composite(0x31, [encode(control.global_id)])
-    else:
-        value = encode_composite(0x32, [encode(control.txn_id), encode(control.fail)])
-    return b"\x00\x53\x77" + value
-
-
 def read_control(value: Any) -> Declare | Discharge:
     """The request in the amqp-value body of a message to a transaction coordinator."""
     code = descriptor_code(value, _CODES_BY_NAME)

@@ -32,7 +32,7 @@ class CheckIn:
         """Whether the options promise something for every body, however small."""
         settings = self._settings
         return bool(
-            settings.always or settings.fields or settings.encryption_keys or settings.signing_keys
+            settings.always or settings.chosen_fields or settings.encrypting or settings.signing
         )
 
     def body_bytes_max(self, payload: Payload) -> int:
@@ -41,7 +41,7 @@ class CheckIn:
         if not (settings.when or self.protects or self._cannot_travel_plain(payload)):
             return payload.size
         claim_bytes = _CLAIM_BYTES_MAX + len(settings.stores.own.url)
-        may_shrink = settings.compress or settings.fields
+        may_shrink = settings.compress or settings.chosen_fields
         if settings.always or (payload.size > settings.above and not may_shrink):
             return claim_bytes
         return claim_bytes + min(settings.above, payload.size * 3 // 2 + 64)
@@ -51,13 +51,13 @@ class CheckIn:
         settings = self._settings
         if external or settings.always:
             return self._pack(payload, life, external=True)
-        if settings.fields and (split := settings.fields.take(payload.read())):
+        if settings.chosen_fields and (split := settings.chosen_fields.take(payload.read())):
             rest, taken = split
             fits = payload.size <= settings.above or len(exact_json.encode(rest)) <= settings.above
             if fits and isinstance(rest, dict) and MEMBER not in rest:
                 return self._pack(Payload.of(taken), life, external=True, rest=rest)
             return self._pack(payload, life, external=True)
-        sealed = settings.encryption_keys or settings.signing_keys
+        sealed = settings.encrypting or settings.signing
         if sealed or self._cannot_travel_plain(payload):
             return self.wrap(payload, life)
         return None
@@ -104,7 +104,7 @@ class CheckIn:
     ) -> Claim:
         settings = self._settings
         claim_id = secrets.token_hex(16)
-        key = next(iter(settings.encryption_keys), None)
+        key = next(iter(settings.encrypting), None)
         # A receiver with the same options would refuse to inflate more.
         compress = settings.compress and payload.size <= settings.max_inflated_size
         chunks = _unchanged(payload, settings.on_progress)
@@ -134,7 +134,7 @@ class CheckIn:
         )
         if not self.keep(claim, life):  # The upload may have outlasted a short retention.
             raise StoreUnavailable("the payload was swept during its upload: raise the retention")
-        if signer := next(iter(settings.signing_keys), None):
+        if signer := next(iter(settings.signing), None):
             return replace(claim, signature=signer.mac(claim.signed_text()).hex())
         return claim
 

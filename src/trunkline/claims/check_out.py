@@ -42,7 +42,7 @@ class CheckOut:
             settings.stores.attachments_url,
             foreign_too=settings.foreign_claims,
         )
-        if settings.signing_keys and not (found and all(map(self._is_signed, found))):
+        if settings.signing and not (found and all(map(self._is_signed, found))):
             raise ClaimError(Reason.BAD_SIGNATURE, "the message is not signed with a known key")
         return found
 
@@ -155,7 +155,7 @@ class CheckOut:
             raise ClaimError(Reason.TOO_LARGE, f"the payload is larger than max_size, {limit}")
 
     def _payload_key(self, claim: Claim) -> bytes:
-        for key in self._settings.encryption_keys:
+        for key in self._settings.encrypting:
             if key.id == claim.key_id:
                 return key.for_payload(claim.id)
         raise ClaimError(Reason.UNKNOWN_KEY, f"this side was not given the key {claim.key_id}")
@@ -163,7 +163,7 @@ class CheckOut:
     def _is_signed(self, reference: Reference) -> bool:
         return isinstance(reference, Claim) and any(
             hmac.compare_digest(key.mac(reference.signed_text()).hex(), reference.signature or "")
-            for key in self._settings.signing_keys
+            for key in self._settings.signing
         )
 
 

@@ -18,7 +18,7 @@ class ClaimCodec:
     """Takes the options of `Settings`. Its methods block, and may be called from any thread."""
 
     def __init__(self, store: StoreLike, **options: Any) -> None:
-        self.settings = Settings(store, **options)
+        self.settings = Settings(store=store, **options)
         self.sending = CheckIn(self.settings)
         self.receiving = CheckOut(self.settings)
 

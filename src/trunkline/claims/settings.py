@@ -1,71 +1,64 @@
-"""The options of a claim check, and the stores that it may touch."""
+"""The options of a claim check, the stores that it may touch, and its keys."""
 
+import base64
+import hmac
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
 from trunkline.claims.errors import ClaimError, Reason
 from trunkline.claims.fields import ChosenFields
-from trunkline.claims.keys import Keys, key_ring
 from trunkline.payloads import PayloadStore, StoreLike, open_store
 
 # The Standard tier's 256 KiB, less the 64 KiB that a message's properties may take.
 ABOVE_BYTES = 192 * 1024
 INFLATED_BYTES_MAX = 1024**3
+Keys = bytes | str | Sequence[bytes | str] | None
+KEY_BYTES = 32
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class Settings:
     """docs/reference/claim-check.md explains each option."""
 
-    def __init__(
-        self,
-        store: StoreLike,
-        *,
-        store_options: Mapping[str, Any] | None = None,
-        other_stores: Iterable[StoreLike] | Mapping[str, StoreLike] = (),
-        above: int = ABOVE_BYTES,
-        always: bool = False,
-        when: Callable[[Any], object] | None = None,
-        fields: str | Iterable[str] = (),
-        compress: bool = False,
-        encryption_keys: Keys = None,
-        signing_keys: Keys = None,
-        retention: timedelta | None = None,
-        max_size: int | None = None,
-        max_inflated_size: int = INFLATED_BYTES_MAX,
-        spool_folder: str | os.PathLike[str] | None = None,
-        foreign_claims: bool = True,
-        event_log: str | os.PathLike[str] | None = None,
-        on_progress: Callable[[int], object] = lambda _: None,
-        clock: Callable[[], float] = time.time,
-    ) -> None:
-        if min(above, max_inflated_size, max_size or 0) < 0:
+    store: StoreLike
+    store_options: Mapping[str, Any] | None = None
+    other_stores: Iterable[StoreLike] | Mapping[str, StoreLike] = ()
+    above: int = ABOVE_BYTES
+    always: bool = False
+    when: Callable[[Any], object] | None = None
+    fields: str | Iterable[str] = ()
+    compress: bool = False
+    encryption_keys: Keys = None
+    signing_keys: Keys = None
+    retention: timedelta | None = None
+    max_size: int | None = None
+    max_inflated_size: int = INFLATED_BYTES_MAX
+    spool_folder: str | os.PathLike[str] | None = None
+    foreign_claims: bool = True
+    event_log: str | os.PathLike[str] | None = None
+    on_progress: Callable[[int], object] = lambda _: None
+    clock: Callable[[], float] = time.time
+
+    def __post_init__(self) -> None:
+        retention = self.retention
+        if min(self.above, self.max_inflated_size, self.max_size or 0) < 0:
             raise ValueError("above, max_size and max_inflated_size cannot be negative")
         if retention is not None and retention <= timedelta(0):
             raise ValueError("retention must be longer than zero")
-        if spool_folder is not None and not os.path.isdir(spool_folder):
-            raise ValueError(f"spool_folder {spool_folder} is not a folder")
-        self.stores = Stores(open_store(store, **store_options or {}), other_stores)
-        self.above = above
-        self.always = always
-        self.when = when
-        self.fields = ChosenFields(fields)
-        self.compress = compress
-        self.encryption_keys = key_ring(encryption_keys)
-        self.signing_keys = key_ring(signing_keys)
+        if self.spool_folder is not None and not os.path.isdir(self.spool_folder):
+            raise ValueError(f"spool_folder {self.spool_folder} is not a folder")
+        self.stores = Stores(open_store(self.store, **self.store_options or {}), self.other_stores)
+        self.chosen_fields = ChosenFields(self.fields)
+        self.encrypting = key_ring(self.encryption_keys)
+        self.signing = key_ring(self.signing_keys)
         self.retention_ms = None if retention is None else retention // timedelta(milliseconds=1)
-        self.max_size = max_size
-        self.max_inflated_size = max_inflated_size
-        self.spool_folder = spool_folder
-        self.foreign_claims = foreign_claims
-        self.event_log = event_log
-        self.on_progress = on_progress
-        self._clock = clock
 
     def now_ms(self) -> int:
-        return int(self._clock() * 1000)
+        return int(self.clock() * 1000)
 
 
 class Stores:
@@ -104,3 +97,35 @@ class Stores:
 def _unknown(url: str) -> ClaimError:
     shown = url.partition("?")[0]
     return ClaimError(Reason.UNKNOWN_STORE, f"{shown!r} is not in a store that this side was given")
+
+
+class Key:
+    """A secret that encrypts payloads or signs claims."""
+
+    def __init__(self, secret: bytes | str) -> None:
+        try:
+            self._secret = base64.b64decode(secret) if isinstance(secret, str) else secret
+        except ValueError:
+            self._secret = b""
+        if len(self._secret) != KEY_BYTES:
+            raise ValueError(
+                "a key is 32 random bytes, or their Base64, as from `openssl rand -base64 32`"
+            )
+        self.id = self.mac(b"trunkline-key-id").hex()[:16]
+
+    def mac(self, text: bytes) -> bytes:
+        return hmac.digest(self._secret, text, "sha256")
+
+    def for_payload(self, claim_id: str) -> bytes:
+        """Each payload has a key of its own, so that a counter can serve as the nonce."""
+        return self.mac(f"trunkline-payload-key\n{claim_id}".encode())
+
+
+def key_ring(keys: Keys) -> list[Key]:
+    """The first key writes and all of them read, which is how keys are rotated."""
+    if keys is None:
+        return []
+    secrets = [keys] if isinstance(keys, bytes | str) else keys
+    if not secrets:
+        raise ValueError("the list of keys is empty")
+    return [Key(secret) for secret in secrets]

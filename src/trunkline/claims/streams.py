@@ -42,14 +42,14 @@ class Digester:
 
 def verified(chunks: Iterable[bytes], size: int, sha256: str | None = None) -> Iterator[bytes]:
     """Raises as soon as there is too much, and at the end if anything else is wrong."""
-    meter = Digester(chunks, hashing=sha256 is not None)
-    for chunk in meter:
-        if meter.size > size:
+    digester = Digester(chunks, hashing=sha256 is not None)
+    for chunk in digester:
+        if digester.size > size:
             raise ClaimError(Reason.ALTERED, f"the payload has more than the {size} bytes claimed")
         yield chunk
-    if meter.size < size:
-        raise ClaimError(Reason.ALTERED, f"the payload has {meter.size} bytes, not {size}")
-    if sha256 is not None and meter.sha256 != sha256:
+    if digester.size < size:
+        raise ClaimError(Reason.ALTERED, f"the payload has {digester.size} bytes, not {size}")
+    if sha256 is not None and digester.sha256 != sha256:
         raise ClaimError(Reason.ALTERED, "the payload's SHA-256 is not the one in the claim")
 
 

@@ -11,44 +11,44 @@ from typing import Any, Self
 
 from azure.servicebus import ServiceBusMessageBatch, ServiceBusReceivedMessage
 
-from trunkline.claims.errors import ClaimError
-from trunkline.claims.payload import Payload, PayloadLike
+from trunkline.claims.errors import ClaimError as ClaimError
+from trunkline.claims.payload import Payload as Payload
+from trunkline.claims.payload import PayloadLike
+from trunkline.client import __all__ as __all__
 from trunkline.client import wrappers
-from trunkline.client.claims.messages import FileMessage
+from trunkline.client.claims.messages import FileMessage as FileMessage
 from trunkline.client.claims.receiver import ClaimReceiverPolicy
 from trunkline.client.claims.sender import ClaimSenderPolicy
-from trunkline.client.database import StorageError
-from trunkline.client.handlers import R, ReceiverBase, S, SenderBase, as_numbers
+from trunkline.client.database.base import StorageError as StorageError
+from trunkline.client.handlers import P, R, ReceiverBase, S, SenderBase, Wrapper, as_numbers
 from trunkline.client.outbox.policy import OutboxPolicy
-from trunkline.client.outbox.store import HeldMessage, OutboxFullError, OutboxStatus
+from trunkline.client.outbox.store import HeldMessage as HeldMessage
+from trunkline.client.outbox.store import OutboxFullError as OutboxFullError
+from trunkline.client.outbox.store import OutboxStatus as OutboxStatus
 from trunkline.client.receiving.merged import MergedPolicy
-from trunkline.client.receiving.session import LockedSession
+from trunkline.client.receiving.upstream import LockedSession
 from trunkline.client.runtime import ASYNCIO
 from trunkline.client.sdk import BATCH_BYTES_MAX, Batch, Sendable
 from trunkline.client.sending import active
-from trunkline.client.sending.active import TooFewAcceptsError
+from trunkline.client.sending.active import TooFewAcceptsError as TooFewAcceptsError
 from trunkline.client.sending.passive import PassivePolicy
 
-__all__ = [
-    "Acceptance",
-    "ActiveSender",
-    "ClaimCheck",
-    "ClaimError",
-    "FailoverReceiver",
-    "FileMessage",
-    "HeldMessage",
-    "MergedReceiver",
-    "Outbox",
-    "OutboxFullError",
-    "OutboxStatus",
-    "PassiveSender",
-    "Payload",
-    "StorageError",
-    "TooFewAcceptsError",
-]
+
+class _Closing(Wrapper[P]):
+    _runtime = ASYNCIO
+
+    async def close(self) -> None:
+        await self._policy.close()
+
+    async def __aenter__(self) -> Self:
+        await self._policy.open()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
 
 
-class Sender(SenderBase[S]):
+class Sender(SenderBase[S], _Closing[S]):
     async def send_messages(self, message: Sendable, **options: Any) -> Any:
         return await self._policy.send(message, **options)
 
@@ -67,18 +67,8 @@ class Sender(SenderBase[S]):
     ) -> ServiceBusMessageBatch:
         return Batch(max_size_in_bytes or BATCH_BYTES_MAX)
 
-    async def close(self) -> None:
-        await self._policy.close()
 
-    async def __aenter__(self) -> Self:
-        await self._policy.open()
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.close()
-
-
-class Receiver(ReceiverBase[R]):
+class Receiver(ReceiverBase[R], _Closing[R]):
     async def receive_messages(
         self, max_message_count: int | None = 1, max_wait_time: float | None = None
     ) -> list[ServiceBusReceivedMessage]:
@@ -119,9 +109,6 @@ class Receiver(ReceiverBase[R]):
     ) -> datetime:
         return await self._policy.renew(message, **options)
 
-    async def close(self) -> None:
-        await self._policy.close()
-
     def __aiter__(self) -> Self:
         return self
 
@@ -130,13 +117,6 @@ class Receiver(ReceiverBase[R]):
             if self.max_wait_time and not self._policy.skipped_messages:
                 raise StopAsyncIteration
         return messages[0]
-
-    async def __aenter__(self) -> Self:
-        await self._policy.open()
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.close()
 
 
 class Acceptance(active.Acceptance):
@@ -149,7 +129,6 @@ class Acceptance(active.Acceptance):
 class ActiveSender(wrappers.ActiveSenderBase, Sender[active.ActivePolicy]):
     """Sends each message to every namespace under one id, and waits for `min_accepts` of them."""
 
-    _runtime = ASYNCIO
     _acceptance_type = Acceptance
 
     async def send_messages(self, message: Sendable, **options: Any) -> Acceptance:
@@ -159,8 +138,6 @@ class ActiveSender(wrappers.ActiveSenderBase, Sender[active.ActivePolicy]):
 class PassiveSender(wrappers.PassiveSenderBase, Sender[PassivePolicy]):
     """Sends to one namespace. If that is unavailable, sends to a backup, which takes its role."""
 
-    _runtime = ASYNCIO
-
 
 class Outbox(wrappers.OutboxBase, Sender[OutboxPolicy]):
     """Stores each message in SQLite or PostgreSQL, and forwards in order in the background.
@@ -168,8 +145,6 @@ class Outbox(wrappers.OutboxBase, Sender[OutboxPolicy]):
     With `send_messages(message, transaction=connection)` it is stored if, and when, that
     connection commits.
     """
-
-    _runtime = ASYNCIO
 
     async def flush(self, timeout: float | None = None) -> bool:
         """Says whether all that is now waiting was forwarded, or set aside, in time."""
@@ -207,7 +182,6 @@ class Session(LockedSession):
 class MergedReceiver(wrappers.MergedReceiverBase, Receiver[MergedPolicy]):
     """Receives from every namespace, and leaves out copies of what has been completed."""
 
-    _runtime = ASYNCIO
     _session_type = Session
 
     async def record(self, message: ServiceBusReceivedMessage, connection: Any) -> bool:

@@ -1,18 +1,24 @@
 """What a sender or receiver has in both its sync and its async form."""
 
 from collections.abc import Iterable
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from trunkline.client.policy import HoldCallback, ReceiverPolicy, SenderPolicy
+from trunkline.client.runtime import Runtime
 
 S = TypeVar("S", bound=SenderPolicy)
 R = TypeVar("R", bound=ReceiverPolicy)
+P = TypeVar("P", bound=SenderPolicy | ReceiverPolicy)
 
 
-class SenderBase(Generic[S]):
-    def __init__(self, policy: S) -> None:
+class Wrapper(Generic[P]):
+    _runtime: ClassVar[Runtime]
+
+    def __init__(self, policy: P) -> None:
         self._policy = policy
 
+
+class SenderBase(Wrapper[S]):
     @property
     def entity_name(self) -> str:
         """That of the first wrapped sender."""
@@ -40,10 +46,7 @@ class SenderBase(Generic[S]):
         self._policy.on_hold(callback)
 
 
-class ReceiverBase(Generic[R]):
-    def __init__(self, policy: R) -> None:
-        self._policy = policy
-
+class ReceiverBase(Wrapper[R]):
     @property
     def entity_path(self) -> str:
         """That of the first wrapped receiver."""

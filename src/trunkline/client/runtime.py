@@ -14,47 +14,10 @@ import inspect
 import threading
 import time
 from collections.abc import Callable, Coroutine
-from contextlib import AbstractAsyncContextManager
-from typing import Any, ParamSpec, Protocol, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 T = TypeVar("T")
 P = ParamSpec("P")
-
-
-class Signal(Protocol):
-    """Lets some wait for a condition that others bring about."""
-
-    def notify(self) -> None:
-        """To be called after each change that a waiter may care about."""
-
-    async def wait_for(self, condition: Callable[[], object], timeout_s: float | None) -> bool:
-        """Says whether the condition came true in time."""
-
-
-class Runtime(Protocol):
-    async def call(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """Calls a method of a wrapped sender or receiver, which is async only under asyncio."""
-
-    async def blocking(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """Calls a function that blocks, on a disk for instance, without stalling an event loop."""
-
-    async def sleep(self, seconds: float) -> None: ...
-
-    async def enter(self, handler: Any) -> None:
-        """Opens a wrapped sender or receiver, as `with` would."""
-
-    def spawn(self, work: Coroutine[Any, Any, None], name: str) -> Callable[[], object]:
-        """Starts background work. The result cancels it, if this runtime is able to."""
-
-    def can_spawn(self) -> bool:
-        """False under asyncio while no loop is running."""
-
-    def signal(self) -> Signal: ...
-
-    def lock(self) -> AbstractAsyncContextManager[Any]: ...
-
-    def check(self, handler: object) -> None:
-        """Refuses a sender or receiver that was made for the other runtime."""
 
 
 def run(work: Coroutine[Any, Any, T]) -> T:
@@ -68,14 +31,18 @@ def run(work: Coroutine[Any, Any, T]) -> T:
 
 
 class _ThreadSignal:
+    """Lets some wait for a condition that others bring about."""
+
     def __init__(self) -> None:
         self._changed = threading.Condition()
 
     def notify(self) -> None:
+        """To be called after each change that a waiter may care about."""
         with self._changed:
             self._changed.notify_all()
 
     async def wait_for(self, condition: Callable[[], object], timeout_s: float | None) -> bool:
+        """Says whether the condition came true in time."""
         with self._changed:
             return bool(self._changed.wait_for(condition, timeout_s))
 
@@ -92,7 +59,11 @@ class _ThreadLock:
 
 
 class _Threads:
+    signal = _ThreadSignal
+    lock = _ThreadLock
+
     async def call(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Calls a method of a wrapped sender or receiver, which is async only under asyncio."""
         return method(*args, **kwargs)
 
     async def blocking(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -102,9 +73,11 @@ class _Threads:
         time.sleep(seconds)
 
     async def enter(self, handler: Any) -> None:
+        """Opens a wrapped sender or receiver, as `with` would."""
         handler.__enter__()
 
     def spawn(self, work: Coroutine[Any, Any, None], name: str) -> Callable[[], object]:
+        """Starts background work. The result cancels it, if this runtime is able to."""
         # A daemon, so that a call stuck on a dead link cannot keep the program from ending.
         threading.Thread(target=run, args=(work,), name=name, daemon=True).start()
         return lambda: None
@@ -112,13 +85,8 @@ class _Threads:
     def can_spawn(self) -> bool:
         return True
 
-    def signal(self) -> Signal:
-        return _ThreadSignal()
-
-    def lock(self) -> AbstractAsyncContextManager[Any]:
-        return _ThreadLock()
-
     def check(self, handler: object) -> None:
+        """Refuses a sender or receiver that was made for the other runtime."""
         if inspect.iscoroutinefunction(getattr(handler, "close", None)):
             raise TypeError(f"This {type(handler).__name__} is async: use trunkline.client.aio.")
 
@@ -148,6 +116,9 @@ class _AsyncSignal:
 
 
 class _Asyncio:
+    signal = _AsyncSignal
+    lock = asyncio.Lock
+
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[None]] = set()  # The loop holds tasks only weakly.
 
@@ -155,6 +126,7 @@ class _Asyncio:
         return await method(*args, **kwargs)
 
     async def blocking(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Calls a function that blocks, on a disk for instance, without stalling the loop."""
         return await asyncio.to_thread(function, *args, **kwargs)
 
     async def sleep(self, seconds: float) -> None:
@@ -176,16 +148,13 @@ class _Asyncio:
             return False
         return True
 
-    def signal(self) -> Signal:
-        return _AsyncSignal()
-
-    def lock(self) -> AbstractAsyncContextManager[Any]:
-        return asyncio.Lock()
-
     def check(self, handler: object) -> None:
         if hasattr(handler, "__enter__") and not hasattr(handler, "__aenter__"):
             raise TypeError(f"This {type(handler).__name__} is not async: use trunkline.client.")
 
+
+Signal = _ThreadSignal | _AsyncSignal
+Runtime = _Threads | _Asyncio
 
 THREADS: Runtime = _Threads()
 ASYNCIO: Runtime = _Asyncio()

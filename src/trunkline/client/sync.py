@@ -17,14 +17,14 @@ from trunkline.client import wrappers
 from trunkline.client.claims.messages import FileMessage as FileMessage
 from trunkline.client.claims.receiver import ClaimReceiverPolicy
 from trunkline.client.claims.sender import ClaimSenderPolicy
-from trunkline.client.database import StorageError as StorageError
-from trunkline.client.handlers import R, ReceiverBase, S, SenderBase, as_numbers
+from trunkline.client.database.base import StorageError as StorageError
+from trunkline.client.handlers import P, R, ReceiverBase, S, SenderBase, Wrapper, as_numbers
 from trunkline.client.outbox.policy import OutboxPolicy
 from trunkline.client.outbox.store import HeldMessage as HeldMessage
 from trunkline.client.outbox.store import OutboxFullError as OutboxFullError
 from trunkline.client.outbox.store import OutboxStatus as OutboxStatus
 from trunkline.client.receiving.merged import MergedPolicy
-from trunkline.client.receiving.session import LockedSession
+from trunkline.client.receiving.upstream import LockedSession
 from trunkline.client.runtime import THREADS, run
 from trunkline.client.sdk import BATCH_BYTES_MAX, Batch, Sendable
 from trunkline.client.sending import active
@@ -32,7 +32,21 @@ from trunkline.client.sending.active import TooFewAcceptsError as TooFewAcceptsE
 from trunkline.client.sending.passive import PassivePolicy
 
 
-class Sender(SenderBase[S]):
+class _Closing(Wrapper[P]):
+    _runtime = THREADS
+
+    def close(self) -> None:
+        run(self._policy.close())
+
+    def __enter__(self) -> Self:
+        run(self._policy.open())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Sender(SenderBase[S], _Closing[S]):
     def send_messages(self, message: Sendable, **options: Any) -> Any:
         return run(self._policy.send(message, **options))
 
@@ -49,18 +63,8 @@ class Sender(SenderBase[S]):
     def create_message_batch(self, max_size_in_bytes: int | None = None) -> ServiceBusMessageBatch:
         return Batch(max_size_in_bytes or BATCH_BYTES_MAX)
 
-    def close(self) -> None:
-        run(self._policy.close())
 
-    def __enter__(self) -> Self:
-        run(self._policy.open())
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-
-class Receiver(ReceiverBase[R]):
+class Receiver(ReceiverBase[R], _Closing[R]):
     def receive_messages(
         self, max_message_count: int | None = 1, max_wait_time: float | None = None
     ) -> list[ServiceBusReceivedMessage]:
@@ -97,9 +101,6 @@ class Receiver(ReceiverBase[R]):
     def renew_message_lock(self, message: ServiceBusReceivedMessage, **options: Any) -> datetime:
         return run(self._policy.renew(message, **options))
 
-    def close(self) -> None:
-        run(self._policy.close())
-
     def __iter__(self) -> Self:
         return self
 
@@ -108,13 +109,6 @@ class Receiver(ReceiverBase[R]):
             if self.max_wait_time and not self._policy.skipped_messages:
                 raise StopIteration
         return messages[0]
-
-    def __enter__(self) -> Self:
-        run(self._policy.open())
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 class Acceptance(active.Acceptance):
@@ -127,7 +121,6 @@ class Acceptance(active.Acceptance):
 class ActiveSender(wrappers.ActiveSenderBase, Sender[active.ActivePolicy]):
     """Sends each message to every namespace under one id, and waits for `min_accepts` of them."""
 
-    _runtime = THREADS
     _acceptance_type = Acceptance
 
     def send_messages(self, message: Sendable, **options: Any) -> Acceptance:
@@ -137,8 +130,6 @@ class ActiveSender(wrappers.ActiveSenderBase, Sender[active.ActivePolicy]):
 class PassiveSender(wrappers.PassiveSenderBase, Sender[PassivePolicy]):
     """Sends to one namespace. If that is unavailable, sends to a backup, which takes its role."""
 
-    _runtime = THREADS
-
 
 class Outbox(wrappers.OutboxBase, Sender[OutboxPolicy]):
     """Stores each message in SQLite or PostgreSQL, and forwards in order in the background.
@@ -146,8 +137,6 @@ class Outbox(wrappers.OutboxBase, Sender[OutboxPolicy]):
     With `send_messages(message, transaction=connection)` it is stored if, and when, that
     connection commits.
     """
-
-    _runtime = THREADS
 
     def flush(self, timeout: float | None = None) -> bool:
         """Says whether all that is now waiting was forwarded, or set aside, in time."""
@@ -185,7 +174,6 @@ class Session(LockedSession):
 class MergedReceiver(wrappers.MergedReceiverBase, Receiver[MergedPolicy]):
     """Receives from every namespace, and leaves out copies of what has been completed."""
 
-    _runtime = THREADS
     _session_type = Session
 
     def record(self, message: ServiceBusReceivedMessage, connection: Any) -> bool:

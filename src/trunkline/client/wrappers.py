@@ -8,22 +8,20 @@ from azure.servicebus import ServiceBusMessage, ServiceBusReceivedMessage
 
 from trunkline.claims.codec import ClaimCodec
 from trunkline.client.claims.sender import keep
-from trunkline.client.database import Location
+from trunkline.client.database.base import Location
 from trunkline.client.handlers import ReceiverBase, SenderBase
 from trunkline.client.outbox.policy import MAX_BYTES, OutboxPolicy
 from trunkline.client.policy import HoldCallback
 from trunkline.client.receiving.duplicates import Key
 from trunkline.client.receiving.failover import SWEEP_EVERY_S, FailoverPolicy
 from trunkline.client.receiving.merged import MergedPolicy
-from trunkline.client.receiving.session import LockedSession
-from trunkline.client.runtime import Runtime
+from trunkline.client.receiving.upstream import LockedSession
 from trunkline.client.sending.active import Acceptance, ActivePolicy
 from trunkline.client.sending.passive import FAILOVER_AFTER_S, PassivePolicy
 from trunkline.payloads import StoreLike
 
 
 class ActiveSenderBase(SenderBase[ActivePolicy]):
-    _runtime: ClassVar[Runtime]
     _acceptance_type: ClassVar[type[Acceptance]]
 
     def __init__(self, senders: Iterable[Any], *, min_accepts: int = 1) -> None:
@@ -31,8 +29,6 @@ class ActiveSenderBase(SenderBase[ActivePolicy]):
 
 
 class PassiveSenderBase(SenderBase[PassivePolicy]):
-    _runtime: ClassVar[Runtime]
-
     def __init__(self, senders: Iterable[Any], *, failover_after: float = FAILOVER_AFTER_S) -> None:
         super().__init__(PassivePolicy(self._runtime, senders, failover_after))
 
@@ -43,8 +39,6 @@ class PassiveSenderBase(SenderBase[PassivePolicy]):
 
 
 class OutboxBase(SenderBase[OutboxPolicy]):
-    _runtime: ClassVar[Runtime]
-
     def __init__(
         self,
         sender: Any,
@@ -69,7 +63,6 @@ class MergeOptions(TypedDict, total=False):
 
 
 class MergedReceiverBase(ReceiverBase[MergedPolicy]):
-    _runtime: ClassVar[Runtime]
     _session_type: ClassVar[type[LockedSession]]
 
     def __init__(

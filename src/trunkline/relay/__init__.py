@@ -16,27 +16,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from trunkline.relay.caller import Caller, Reply
-    from trunkline.relay.errors import NotDelivered, OutcomeUnknown, RelayError
-    from trunkline.relay.exchange import Request, Response
-    from trunkline.relay.listener import Listener
-    from trunkline.relay.offer import Offer
-    from trunkline.relay.websocket import WebSocket
-    from trunkline.remote.endpoint import Endpoint
-
-__all__ = [
-    "Caller",
-    "Endpoint",
-    "Listener",
-    "NotDelivered",
-    "Offer",
-    "OutcomeUnknown",
-    "RelayError",
-    "Reply",
-    "Request",
-    "Response",
-    "WebSocket",
-]
+    from trunkline.relay.caller import Caller as Caller
+    from trunkline.relay.caller import Reply as Reply
+    from trunkline.relay.errors import NotDelivered as NotDelivered
+    from trunkline.relay.errors import OutcomeUnknown as OutcomeUnknown
+    from trunkline.relay.errors import RelayError as RelayError
+    from trunkline.relay.exchange import Request as Request
+    from trunkline.relay.exchange import Response as Response
+    from trunkline.relay.listener import Listener as Listener
+    from trunkline.relay.offer import Offer as Offer
+    from trunkline.relay.websocket import WebSocket as WebSocket
+    from trunkline.remote.endpoint import Endpoint as Endpoint
 
 _HOMES = {
     "relay.caller": ("Caller", "Reply"),
@@ -47,6 +37,7 @@ _HOMES = {
     "relay.websocket": ("WebSocket",),
     "remote.endpoint": ("Endpoint",),
 }
+__all__ = [name for names in _HOMES.values() for name in names]
 
 
 def __getattr__(name: str) -> Any:

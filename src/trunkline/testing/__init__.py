@@ -12,7 +12,7 @@ In the server, where `kit` puts them together:
     clock               a clock that can be reset
     faults, port        what can go wrong, and where it strikes: between gateway and broker
     switchable          a broker that can be taken down
-    locks, connections  finding the lock or the connection that a fault is to break
+    connections         finding the connection that a fault is to break
 
 pytest imports this package in every run, so it imports nothing.
 """

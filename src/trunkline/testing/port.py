@@ -15,8 +15,7 @@ from trunkline.model.store import Store
 from trunkline.servicebus.errors import BusError, Fault
 from trunkline.testing.clock import ResettableClock
 from trunkline.testing.connections import current_connection
-from trunkline.testing.faults import FaultKind, Injections, Operation, classify
-from trunkline.testing.locks import LockBreaker
+from trunkline.testing.faults import FaultKind, Injections, LockBreaker, Operation, classify
 from trunkline.testing.switchable import SwitchableBroker, refused
 
 _BETWEEN_STORES = (commands.ReadTransfers, commands.AcceptTransfers, commands.AckTransfers)

@@ -7,7 +7,7 @@ from collections import Counter
 from random import Random
 
 from tests.amqp import peers
-from tests.amqp.peers import Recorder, Sink, attach_frame, raw_frame, transfer_frame
+from tests.amqp.peers import Recorder, Sink, attach_frame, encode_control, raw_frame, transfer_frame
 from tests.fuzz.amqp_values import mutate_values
 from tests.fuzz.mutation import mutate_list
 from trunkline.amqp import frames, states
@@ -198,7 +198,7 @@ def _sending():
     yield _framed(Attach("txn", Source(), Coordinator(["amqp:local"]), handle=1).encode())
     yield transfer_frame(0, 0)
     yield transfer_frame(0, 1, b"a" * 150, more=True)
-    yield transfer_frame(1, 2, states.encode_control(states.Declare()))
+    yield transfer_frame(1, 2, encode_control(states.Declare()))
     yield transfer_frame(0, None, b"b")
     yield transfer_frame(0, 3, more=True)
     yield transfer_frame(0, 3, aborted=True)

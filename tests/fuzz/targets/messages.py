@@ -3,6 +3,7 @@
 from contextlib import suppress
 from uuid import UUID
 
+from tests.amqp.peers import sequence_body
 from tests.fuzz import broker_work
 from tests.fuzz.amqp_values import mutate_values
 from tests.fuzz.broker_work import LOCKED_UNTIL_MS, NOW_MS, copy_of
@@ -63,7 +64,7 @@ def seeds():
         Message(Header(ttl=2**32 - 1), {"a": 1}, {"a": nested}, full, {"a": nested}, data, typed),
         Message(annotations=copied, properties=small, body=sections.value_body(nested)),
         Message(annotations={names.SEQUENCE_NUMBER: 1, names.PARTITION_KEY: b"key"}),
-        Message(annotations=ANNOTATIONS, properties=small, body=sections.sequence_body([1], [])),
+        Message(annotations=ANNOTATIONS, properties=small, body=sequence_body([1], [])),
     ]
     encoded = [message.encode() for message in messages]
     return [*encoded, Message(body=sections.data_body(*encoded[:2])).encode()]

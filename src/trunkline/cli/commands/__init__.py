@@ -4,7 +4,7 @@
     serve, federate, relay
     connection_string, keys, certificates
     entities, rules                         entity_options, rule_options
-    send, receive                           message_input, message_output, message_files
+    send, receive                           message_output, message_files
     operations, locks                       message_output, walk_bar
     console, cluster
     backup, check                           backup_shared

@@ -20,16 +20,11 @@ from trunkline.payloads import StoreUnavailable, open_store
 from trunkline.remote.endpoint import Endpoint
 from trunkline.server.errors import UserError
 
-app = typer.Typer()
+app = typer.Typer(help="Clean up the payloads that claim checks have stored.")
 
 StoreArgument = Annotated[
     str, typer.Argument(envvar="TRUNKLINE_CLAIM_STORE", help="A folder, or a store's URL.")
 ]
-
-
-@app.callback()
-def claims() -> None:
-    """Clean up the payloads that claim checks have stored."""
 
 
 @app.command()

@@ -26,7 +26,7 @@ _PREVIEW = 200
 _EDITED_BYTES_MAX = 1 << 20
 
 
-class StateOption(StrEnum):
+class InState(StrEnum):
     ACTIVE = "active"
     SCHEDULED = "scheduled"
     DEFERRED = "deferred"
@@ -37,7 +37,7 @@ class StateOption(StrEnum):
 
 Text = str | None
 StatesOption = Annotated[
-    list[StateOption] | None,
+    list[InState] | None,
     typer.Option("--state", case_sensitive=False, help="Only this state. Repeat for more."),
 ]
 DeadOption = Annotated[bool, typer.Option("--dead-letter", help="Like --state dead-lettered.")]
@@ -72,7 +72,7 @@ def search(
     """Find messages in any state, on the server. They stay as they are."""
     if as_csv and (as_json or total or by_reason):
         raise UserError("--csv lists messages. It does not go with --json, --total or --by-reason.")
-    default = [StateOption.DEAD] if by_reason or reason is not None else list(StateOption)
+    default = [InState.DEAD] if by_reason or reason is not None else list(InState)
     request = _request(entity, states, dead_letter, default)
     request |= {"text": text, "sql": sql, "session": session, "reason": reason}
     if total or by_reason:
@@ -118,7 +118,7 @@ def purge(
     ca_file: options.CaFileOption = None,
 ) -> None:
     """Delete the active messages, or those in other states, or those that match."""
-    default = [StateOption.ACTIVE if reason is None else StateOption.DEAD]
+    default = [InState.ACTIVE if reason is None else InState.DEAD]
     request = _request(entity, states, dead_letter, default)
     request |= {"text": text, "sql": sql, "session": session, "reason": reason}
 
@@ -165,9 +165,7 @@ def redrive(
     ca_file: options.CaFileOption = None,
 ) -> None:
     """Return dead letters to their queue, or to their subscription alone."""
-    request = _request(
-        entity, [StateOption.SET_ASIDE] if set_aside else None, False, [StateOption.DEAD]
-    )
+    request = _request(entity, [InState.SET_ASIDE] if set_aside else None, False, [InState.DEAD])
     noun = "set-aside message" if set_aside else "dead letter"
     request |= {"text": text, "sql": sql, "session": session, "reason": reason}
     request["sequence_numbers"] = sequences or None
@@ -231,7 +229,7 @@ def delete(
     ca_file: options.CaFileOption = None,
 ) -> None:
     """Delete a message in any state."""
-    request = _request(entity, None, False, list(StateOption)) | {"sequence_numbers": [sequence]}
+    request = _request(entity, None, False, list(InState)) | {"sequence_numbers": [sequence]}
 
     async def run(operator: RemoteOperator) -> Json:
         found = (await operator.ask("search", request | {"preview": 1}))["messages"]
@@ -245,15 +243,11 @@ def delete(
     _report("Deleted", "deleted", find_target(data, ca_file).operate(run), as_json)
 
 
-def _request(
-    entity: str, states: list[StateOption] | None, dead: bool, default: list[StateOption]
-) -> Json:
+def _request(entity: str, states: list[InState] | None, dead: bool, default: list[InState]) -> Json:
     address = parse_address(entity)
-    chosen = [*(states or ()), *([StateOption.DEAD] if dead else [])]
+    chosen = [*(states or ()), *([InState.DEAD] if dead else [])]
     if address.sub_queue is not SubQueue.MAIN:
-        default = [
-            StateOption.DEAD if address.sub_queue is SubQueue.DEAD else StateOption.TRANSFER_DEAD
-        ]
+        default = [InState.DEAD if address.sub_queue is SubQueue.DEAD else InState.TRANSFER_DEAD]
         if set(chosen) - set(default):
             raise UserError(f"{entity} has only {default[0]} messages.")
     return {"entity": address.path, "states": list(dict.fromkeys(chosen or default))}

@@ -12,7 +12,8 @@ import typer
 from trunkline.cli.commands.options import CaFileOption, DataOption, JsonOption, YesOption
 from trunkline.cli.display import confirm, counted, print_json
 from trunkline.cli.target import find_target
-from trunkline.client.database import StorageError, open_database
+from trunkline.client.database import open_database
+from trunkline.client.database.base import StorageError
 from trunkline.server.errors import UserError
 
 if TYPE_CHECKING:

@@ -1,7 +1,10 @@
 """`trunkline send`."""
 
 import asyncio
+import codecs
+import io
 import os
+import select
 import sys
 import uuid
 from collections.abc import AsyncIterator
@@ -9,14 +12,14 @@ from contextlib import nullcontext
 from dataclasses import replace
 from itertools import chain, islice, repeat
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, BinaryIO
 
 import typer
 
 from trunkline.amqp.errors import EncodeError
 from trunkline.amqp.message import Header, Message, Properties, data_body
 from trunkline.amqp.types import Timestamp
-from trunkline.cli.commands import message_input, options
+from trunkline.cli.commands import options
 from trunkline.cli.commands.values import parse_duration_ms, parse_properties, parse_time_ms
 from trunkline.cli.display import counted, print_result
 from trunkline.cli.target import Target, find_target
@@ -33,6 +36,8 @@ _TTL_MS_MAX = 2**32 - 1  # what an AMQP header holds
 _BODY_BYTES_MAX = 100 * 1024 * 1024  # if the peer states no limit
 
 Text = str | None
+_READ_BYTES = 256 * 1024
+_POLL_S = 0.2
 
 
 def send(
@@ -137,10 +142,10 @@ async def _bodies(
         return
     with file.open("rb") if file else nullcontext(sys.stdin.buffer) as stream:
         if lines:
-            async for lot in message_input.read_lines(stream, bytes_max):
+            async for lot in _read_lines(stream, bytes_max):
                 yield lot
         else:
-            yield [await message_input.read_whole(stream, bytes_max)]
+            yield [await _read_whole(stream, bytes_max)]
 
 
 async def _send_all(
@@ -180,3 +185,42 @@ def _encode(template: Message, body: bytes) -> bytes:
     if properties.message_id is None:
         properties = replace(properties, message_id=uuid.uuid4().hex)
     return replace(template, properties=properties, body=data_body(body)).encode()
+
+
+async def _read_whole(stream: BinaryIO, bytes_max: int) -> bytes:
+    body = bytearray()
+    while chunk := await _read(stream):
+        body += chunk
+        if len(body) > bytes_max:
+            advice = "A --file of any size can go through a --claim-store."
+            raise UserError(f"{_too_large('The input', bytes_max)} {advice}")
+    return bytes(body)
+
+
+async def _read_lines(stream: BinaryIO, bytes_max: int) -> AsyncIterator[list[bytes]]:
+    """The lines of UTF-8 text that are not blank, as soon as they arrive."""
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("utf-8-sig")(), True)
+    rest = ""
+    while True:
+        chunk = await _read(stream)
+        try:
+            rest += decoder.decode(chunk, final=not chunk)
+        except UnicodeDecodeError:
+            raise UserError("--lines needs UTF-8 text, and the input is not.") from None
+        *lines, rest = (rest if chunk else rest + "\n").split("\n")
+        yield [line.encode() for line in lines if line.strip()]
+        if len(rest) > bytes_max:
+            raise _too_large("A line", bytes_max)
+        if not chunk:
+            return
+
+
+async def _read(stream: BinaryIO) -> bytes:
+    # A blocking read would stop the connection's heartbeats, and one in a thread would defy Ctrl-C.
+    while not (await asyncio.to_thread(select.select, [stream], [], [], _POLL_S))[0]:
+        pass
+    return os.read(stream.fileno(), _READ_BYTES)
+
+
+def _too_large(what: str, bytes_max: int) -> UserError:
+    return UserError(f"{what} is larger than the entity's limit of {bytes_max:,} bytes a message.")

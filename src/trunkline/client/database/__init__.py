@@ -1,18 +1,8 @@
 """The library's tables, in a SQLite file or a PostgreSQL database that may be the application's."""
 
-from trunkline.client.database.base import Database, Execute, Location, StorageError, marks
+from trunkline.client.database.base import Database, Location
 from trunkline.client.database.postgres import PostgresDatabase
 from trunkline.client.database.sqlite import SqliteDatabase
-
-__all__ = [
-    "Database",
-    "Execute",
-    "Location",
-    "StorageError",
-    "marks",
-    "open_database",
-    "open_prepared",
-]
 
 
 def open_database(location: Location) -> Database:

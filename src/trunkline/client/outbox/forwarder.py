@@ -15,7 +15,7 @@ from typing import Any
 from azure.servicebus.exceptions import MessageSizeExceededError
 
 from trunkline.client.call_queue import CallQueue, describe
-from trunkline.client.database import StorageError
+from trunkline.client.database.base import StorageError
 from trunkline.client.outbox.store import PAGE_COUNT_MAX, HeldMessage, OutboxStore
 from trunkline.client.policy import HoldCallback
 from trunkline.client.runtime import Runtime

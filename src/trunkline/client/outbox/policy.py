@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
-from trunkline.client.database import Location, StorageError
+from trunkline.client.database.base import Location, StorageError
 from trunkline.client.outbox import stored_message
 from trunkline.client.outbox.forwarder import POLL_S, OutboxForwarder
 from trunkline.client.outbox.store import HeldMessage, OutboxStatus, OutboxStore, open_outboxes

@@ -13,7 +13,8 @@ from typing import Any
 from azure.servicebus import ServiceBusMessage
 from azure.servicebus.exceptions import ServiceBusQuotaExceededError
 
-from trunkline.client.database import Database, Execute, Location, marks, open_prepared
+from trunkline.client.database import open_prepared
+from trunkline.client.database.base import Database, Execute, Location, marks
 from trunkline.client.outbox import stored_message
 from trunkline.client.runtime import run
 

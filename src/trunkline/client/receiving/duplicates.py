@@ -19,7 +19,7 @@ from typing import Any, TypeAlias
 
 from azure.servicebus import ServiceBusReceivedMessage
 
-from trunkline.client.database import StorageError
+from trunkline.client.database.base import StorageError
 from trunkline.client.receiving.seen import SeenRecord
 from trunkline.client.receiving.upstream import Upstream
 from trunkline.client.runtime import Runtime

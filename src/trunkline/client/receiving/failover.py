@@ -8,7 +8,7 @@ from typing import Any
 
 from azure.servicebus import ServiceBusReceivedMessage
 
-from trunkline.client.database import Location
+from trunkline.client.database.base import Location
 from trunkline.client.receiving.merged import MergedPolicy
 from trunkline.client.receiving.upstream import Upstream
 from trunkline.client.runtime import Runtime

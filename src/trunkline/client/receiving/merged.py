@@ -14,7 +14,7 @@ from azure.servicebus.exceptions import MessageAlreadySettled, ServiceBusError
 
 from trunkline.client import sdk
 from trunkline.client.call_queue import CLOSE_WAIT_S
-from trunkline.client.database import Location
+from trunkline.client.database.base import Location
 from trunkline.client.policy import ReceiverPolicy, Settlement
 from trunkline.client.receiving.duplicates import RECHECK_S, Deduplicator, Fetched, Key, key_of
 from trunkline.client.receiving.seen import SeenRecord

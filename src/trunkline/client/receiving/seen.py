@@ -12,7 +12,8 @@ import uuid
 from collections.abc import Iterator
 from typing import Any
 
-from trunkline.client.database import Execute, Location, marks, open_prepared
+from trunkline.client.database import open_prepared
+from trunkline.client.database.base import Execute, Location, marks
 from trunkline.client.runtime import Runtime, run
 
 VERSION = 1

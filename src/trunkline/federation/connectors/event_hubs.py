@@ -24,7 +24,7 @@ from trunkline.federation.connectors import (
     Target,
     headers,
 )
-from trunkline.federation.connectors.pushed import InboxSource
+from trunkline.federation.connectors.pushed import PushedSource
 from trunkline.federation.connectors.streams import (
     Watermark,
     position_id,
@@ -157,7 +157,7 @@ async def _extents(client: Any, path: str) -> dict[str, tuple[int, int]]:
     }
 
 
-class _HubSource(InboxSource):
+class _HubSource(PushedSource):
     _RECOUNT_EVERY_S = 60
 
     def __init__(
@@ -174,12 +174,12 @@ class _HubSource(InboxSource):
     async def start(self) -> None:
         await self._save()
         for partition in self._done:
-            self._inbox.spawn(self._read(partition))
+            self.spawn(self._read(partition))
         if split_partition(self._reading.path)[1] is None:
-            self._inbox.spawn(self._read_new_partitions())
+            self.spawn(self._read_new_partitions())
 
     async def receive(self, count_max: int) -> list[Delivery]:
-        deliveries = await self._inbox.take(count_max)
+        deliveries = await super().receive(count_max)
         return with_sessions(deliveries) if self._reading.needs_sessions else deliveries
 
     async def complete(self, deliveries: Sequence[Delivery]) -> None:
@@ -191,7 +191,7 @@ class _HubSource(InboxSource):
 
     async def close(self) -> None:
         await self._client.close()
-        await self._inbox.close()
+        await super().close()
 
     async def _save(self) -> None:
         assert self._reading.memory
@@ -202,13 +202,11 @@ class _HubSource(InboxSource):
         async def arrived(_: object, events: list[EventData]) -> None:
             for event in events:
                 self._marks[partition].take(event.sequence_number or 0)
-            self._inbox.put(
-                [_delivery(event, self._namespace, self._hub, partition) for event in events]
-            )
-            await self._inbox.emptied()
+            self.put([_delivery(event, self._namespace, self._hub, partition) for event in events])
+            await self.emptied()
 
         async def failed(_: object, error: Exception) -> None:
-            self._inbox.fail(error)
+            self.fail(error)
 
         done = self._done.setdefault(partition, -1)
         await self._client.receive_batch(
@@ -222,7 +220,7 @@ class _HubSource(InboxSource):
         while True:
             await asyncio.sleep(self._RECOUNT_EVERY_S)
             for partition in set(await self._client.get_partition_ids()) - self._done.keys():
-                self._inbox.spawn(self._read(partition))
+                self.spawn(self._read(partition))
 
 
 def _delivery(event: EventData, namespace: str, hub: str, partition: str) -> Delivery:

@@ -8,22 +8,19 @@ from typing import Any
 from trunkline.federation.connectors import Delivery, Source
 
 
-class PushedSource:
-    """It also owns a source's background work, whose failure `take` raises."""
+class PushedSource(Source):
+    """It also owns a source's background work, whose failure `receive` raises."""
 
     def __init__(self) -> None:
-        self._waiting: deque[Delivery] = deque()
+        self._pushed: deque[Delivery] = deque()
         self._changed = asyncio.Event()
         self._emptied = asyncio.Event()
         self._failed = asyncio.Event()
         self._error: BaseException | None = None
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def __len__(self) -> int:
-        return len(self._waiting)
-
     def put(self, deliveries: Iterable[Delivery]) -> None:
-        self._waiting.extend(deliveries)
+        self._pushed.extend(deliveries)
         self._changed.set()
 
     def fail(self, error: BaseException) -> None:
@@ -31,25 +28,24 @@ class PushedSource:
         self._failed.set()
         self._changed.set()
 
-    async def take(self, count_max: int) -> list[Delivery]:
-        while not self._waiting and not self._error:
+    async def receive(self, count_max: int) -> list[Delivery]:
+        while not self._pushed and not self._error:
             self._changed.clear()
             await self._changed.wait()
         if self._error:
             raise self._error
-        taken = [self._waiting.popleft() for _ in range(min(count_max, len(self._waiting)))]
-        if not self._waiting:
+        taken = [self._pushed.popleft() for _ in range(min(count_max, len(self._pushed)))]
+        if not self._pushed:
             self._emptied.set()
         return taken
 
     async def watch(self) -> None:
-        """Raises the first failure."""
         await self._failed.wait()
         assert self._error
         raise self._error
 
     async def emptied(self) -> None:
-        while self._waiting:
+        while self._pushed:
             self._emptied.clear()
             await self._emptied.wait()
 
@@ -67,14 +63,3 @@ class PushedSource:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
             self.fail(error)
-
-
-class InboxSource(Source):
-    def __init__(self) -> None:
-        self._inbox = PushedSource()
-
-    async def receive(self, count_max: int) -> list[Delivery]:
-        return await self._inbox.take(count_max)
-
-    async def watch(self) -> None:
-        await self._inbox.watch()

@@ -20,7 +20,7 @@ from trunkline.federation.connectors import (
     Target,
     headers,
 )
-from trunkline.federation.connectors.pushed import InboxSource
+from trunkline.federation.connectors.pushed import PushedSource
 from trunkline.federation.connectors.rounds import BATCH_COUNT, in_rounds
 from trunkline.federation.credentials import CaFile, trusting
 from trunkline.federation.errors import Rejected, TryAgain
@@ -89,7 +89,7 @@ class RabbitMq(Connector):
         return await aio_pika.connect(self.rabbitmq, ssl_context=tls)
 
 
-class _RabbitSource(InboxSource):
+class _RabbitSource(PushedSource):
     def __init__(self, connection: AbstractConnection, channel: AbstractChannel) -> None:
         self._connection = connection
         self._channel = channel
@@ -97,7 +97,7 @@ class _RabbitSource(InboxSource):
 
     async def consume(self, name: str) -> None:
         def ended(*_: object) -> None:
-            self._inbox.fail(TryAgain(f"RabbitMQ stopped delivering from {name}."))
+            self.fail(TryAgain(f"RabbitMQ stopped delivering from {name}."))
 
         self._channel.close_callbacks.add(ended)
         (await self._channel.get_underlay_channel()).on_consumer_cancel_callbacks.add(ended)
@@ -117,7 +117,7 @@ class _RabbitSource(InboxSource):
             message.ttl_ms = min(round(incoming.expiration * 1000), HEADER_TTL_MS_MAX)
         enqueued_ms = int(incoming.timestamp.timestamp() * 1000) if incoming.timestamp else None
         record_hop(message.properties, enqueued_ms, None)
-        self._inbox.put([Delivery(message, incoming, message.session_id, enqueued_ms)])
+        self.put([Delivery(message, incoming, message.session_id, enqueued_ms)])
 
 
 class _RabbitTarget(Target):

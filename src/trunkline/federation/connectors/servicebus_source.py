@@ -10,7 +10,7 @@ from functools import lru_cache, partial
 from trunkline.federation.closing import on_failure
 from trunkline.federation.connectors import Delivery, Memory, Reading, Source
 from trunkline.federation.connectors.amqp_messages import read_delivery
-from trunkline.federation.connectors.pushed import InboxSource
+from trunkline.federation.connectors.pushed import PushedSource
 from trunkline.federation.errors import Rejected
 from trunkline.federation.message import Message, as_id
 from trunkline.federation.splice import splice
@@ -251,7 +251,7 @@ class _Link:
             _log.warning("task.will_repeat", extra=fields)
 
 
-class _LockedSource(InboxSource):
+class _LockedSource(PushedSource):
     """Settles without waiting for the confirmation: a message that comes again is a repeat."""
 
     def __init__(self, entity: _Entity) -> None:
@@ -276,7 +276,7 @@ class _MessageSource(_LockedSource):
         super().__init__(entity)
         self._link = _Link(entity, receiver)
         self._memory: Memory | None = None
-        self._inbox.spawn(self._keep_locks())
+        self.spawn(self._keep_locks())
 
     async def outwait_predecessor(self, memory: Memory, wait_s: float) -> None:
         """Locks outlive a reader that crashed, and later messages would overtake those it held."""
@@ -290,7 +290,7 @@ class _MessageSource(_LockedSource):
         return await self._link.receive(count_max)
 
     async def close(self) -> None:
-        await self._inbox.close()
+        await super().close()
         if await self._link.close() and self._memory:
             await self._memory.save(b"")
 
@@ -334,26 +334,26 @@ class _SessionSource(_LockedSource):
 
     async def receive(self, count_max: int) -> list[Delivery]:
         self._room = count_max
-        return await self._inbox.take(count_max)
+        return await super().receive(count_max)
 
     async def close(self) -> None:
-        await self._inbox.close()
+        await super().close()
         await asyncio.gather(*(link.close() for link in self._links))
 
     def _found(self, receiver: RemoteReceiver | None) -> None:
         if receiver:
             link = _Link(self._entity, receiver)
             self._links.add(link)
-            self._inbox.spawn(self._serve(link))
+            self.spawn(self._serve(link))
             wanted = min(2, _ACCEPTING_MAX - self._accepting)
         else:
             wanted = 0 if self._accepting else 1  # one search always goes on
         for _ in range(min(wanted, SESSIONS_MAX - len(self._links) - self._accepting)):
             self._accepting += 1
-            self._inbox.spawn(self._accept())
+            self.spawn(self._accept())
 
     async def _accept(self) -> None:
-        await self._inbox.emptied()
+        await self.emptied()
         receiver = await when_not_busy(self._entity.next_session)
         self._accepting -= 1
         self._found(receiver)
@@ -375,11 +375,11 @@ class _SessionSource(_LockedSource):
             deliveries = await link.receive(receiver.prefetch, SESSION_IDLE_S)
             if not deliveries and not link.unsettled:
                 break
-            self._inbox.put(deliveries)
-            await self._inbox.emptied()
+            self.put(deliveries)
+            await self.emptied()
         await receiver.stop()
         if receiver.prefetched:
-            self._inbox.put(await link.receive(len(receiver.prefetched)))
+            self.put(await link.receive(len(receiver.prefetched)))
         while link.unsettled:
             await asyncio.sleep(SESSION_IDLE_S / 5)
 

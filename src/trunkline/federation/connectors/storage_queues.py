@@ -21,7 +21,7 @@ from trunkline.federation.connectors import (
     Target,
     headers,
 )
-from trunkline.federation.connectors.pushed import InboxSource
+from trunkline.federation.connectors.pushed import PushedSource
 from trunkline.federation.credentials import Credential
 from trunkline.federation.errors import Rejected
 from trunkline.federation.history import record_hop
@@ -82,7 +82,7 @@ class StorageQueues(Connector):
         return client
 
 
-class _StorageSource(InboxSource):
+class _StorageSource(PushedSource):
     def __init__(self, client: QueueClient, is_base64: bool) -> None:
         self._client = client
         self._is_base64 = is_base64
@@ -90,12 +90,12 @@ class _StorageSource(InboxSource):
         self._receipts: dict[str, tuple[str, float]] = {}  # and when the message was last hidden
         self._changing = asyncio.Lock()  # hiding a message again voids its receipt
         self._wanted = 1
-        self._inbox.spawn(self._poll())
-        self._inbox.spawn(self._keep_hidden())
+        self.spawn(self._poll())
+        self.spawn(self._keep_hidden())
 
     async def receive(self, count_max: int) -> list[Delivery]:
         self._wanted = min(count_max, _PAGE_MAX)
-        return await self._inbox.take(count_max)
+        return await super().receive(count_max)
 
     async def complete(self, deliveries: Sequence[Delivery]) -> None:
         for at in range(0, len(deliveries), _PAGE_MAX):
@@ -104,14 +104,14 @@ class _StorageSource(InboxSource):
                 await asyncio.gather(*map(self._delete, ids & self._receipts.keys()))
 
     async def close(self) -> None:
-        await self._inbox.close()
+        await super().close()
         async with self._client:
             await asyncio.gather(*(self._hide(each, 0) for each in list(self._receipts)))
 
     async def _poll(self) -> None:
         idle = Backoff(_IDLE_POLL_S)
         while True:
-            await self._inbox.emptied()
+            await self.emptied()
             page = self._client.receive_messages(
                 messages_per_page=self._wanted,
                 max_messages=self._wanted,
@@ -119,9 +119,9 @@ class _StorageSource(InboxSource):
             )
             async for found in page:
                 self._receipts[found.id] = (str(found.pop_receipt), time.monotonic())
-                self._inbox.put([self._delivery(found)])
+                self.put([self._delivery(found)])
                 idle.reset()
-            if not self._inbox:
+            if not self._pushed:
                 await idle.pause()
 
     def _delivery(self, found: Any) -> Delivery:

@@ -19,7 +19,7 @@ from trunkline.federation.connectors import (
     Target,
     cloud_events,
 )
-from trunkline.federation.connectors.pushed import InboxSource
+from trunkline.federation.connectors.pushed import PushedSource
 from trunkline.federation.errors import TryAgain
 from trunkline.federation.history import record_hop
 from trunkline.federation.message import Message
@@ -130,7 +130,7 @@ def _events(request: web.BaseRequest, body: bytes) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-class _Posts(InboxSource):
+class _Posts(PushedSource):
     def __init__(self, on_close: Callable[[], object]) -> None:
         self._on_close = on_close
         super().__init__()
@@ -147,7 +147,7 @@ class _Posts(InboxSource):
             self._unanswered[answer] = message.size
             self._bytes += message.size
             record_hop(message.properties, now_ms, None)
-            self._inbox.put([Delivery(message, answer, message.session_id, now_ms)])
+            self.put([Delivery(message, answer, message.session_id, now_ms)])
         if answers:
             await asyncio.wait(answers, timeout=ANSWER_WITHIN_S)
         return all(answer.done() and answer.result() for answer in answers)

@@ -7,9 +7,8 @@ wrong node is passed on to the right one. Nothing is stored.
 
     front                  picks out the relay's requests, and hands them to `actions`
     actions, handshake     who may listen, connect or call, and taking a socket from aiohttp
-    hub                    where senders and listeners meet
+    hub                    where senders and listeners meet, and their sockets are spliced
     channel                a listener's control channel, and the token that keeps it open
     requests               one relayed HTTP request, and checking its response
-    splice                 one relayed connection
     peers                  all of that across a cluster
 """

@@ -14,16 +14,15 @@ from trunkline.relay import protocol
 from trunkline.relay.protocol import ControlMessage
 from trunkline.relay.server.channel import Channel, Joined, Permit, node_of
 from trunkline.relay.server.handshake import (
-    HandshakeRefused,
+    Denial,
     require_handshake,
     subprotocols,
     take_over,
     upgrade,
 )
-from trunkline.relay.server.hub import TICKET_PARAMETER, Arrival, Hub, Summons
+from trunkline.relay.server.hub import TICKET_PARAMETER, Arrival, Hub, Summons, splice
 from trunkline.relay.server.peers import Peers
 from trunkline.relay.server.requests import relay_request
-from trunkline.relay.server.splice import splice
 from trunkline.relay.websocket import GOING_AWAY, WebSocket
 from trunkline.servicebus.entities import Right
 from trunkline.servicebus.errors import BusError
@@ -48,11 +47,11 @@ class Actions:
     async def http(self, request: web.Request, entity: Entity) -> web.StreamResponse:
         try:
             if "websocket" in request.headers.get("Upgrade", "").lower():
-                raise HandshakeRefused(400, f"WebSockets connect to /$hc/{entity.path}.")
+                raise Denial(400, f"WebSockets connect to /$hc/{entity.path}.")
             target = _target(request, request.rel_url.raw_path)
             headers = protocol.end_to_end(await self._admit_sender(request, entity, target))
             return await relay_request(self.hub, entity, request, target, _as_json(headers))
-        except HandshakeRefused as refusal:
+        except Denial as refusal:
             return refusal.response()
 
     async def websocket(self, request: web.Request, entity: Entity | None) -> web.StreamResponse:
@@ -62,18 +61,16 @@ class Actions:
             if action in ("accept", "request"):
                 await self._join(request)
             elif action not in ("listen", "connect"):
-                raise HandshakeRefused(
-                    400, "sb-hc-action must be listen, connect, accept or request."
-                )
+                raise Denial(400, "sb-hc-action must be listen, connect, accept or request.")
             elif entity is None or (action == "listen" and not _names(request, entity)):
                 path = request.match_info["path"].strip("/")
                 await self._verify(request, path)  # names are not for strangers to probe
-                raise HandshakeRefused(404, f"There is no hybrid connection '{path}'.")
+                raise Denial(404, f"There is no hybrid connection '{path}'.")
             elif action == "listen":
                 await self._listen(request, entity)
             else:
                 await self._connect(request, entity)
-        except HandshakeRefused as refusal:
+        except Denial as refusal:
             return refusal.response()
         except ConnectionError:
             pass
@@ -83,7 +80,7 @@ class Actions:
         grant = await self._verify(request, entity.path)
         _require(grant, Right.LISTEN, entity.path)
         if self._catalogue.get(entity.id) is None:
-            raise HandshakeRefused(404, f"The hybrid connection '{entity.path}' was deleted.")
+            raise Denial(404, f"The hybrid connection '{entity.path}' was deleted.")
         # Behind a proxy that ends TLS. The header affects nobody but the listener that sent it.
         secure = request.secure or request.headers.get("X-Forwarded-Proto") == "https"
         origin = f"{'wss' if secure else 'ws'}://{request.host}"
@@ -107,9 +104,7 @@ class Actions:
         with self.hub.waiting(entity):
             joined = await self.hub.summon(entity, summons)
         if not isinstance(joined, Joined):
-            raise HandshakeRefused(
-                502, "The listener answered a connection as if it were a request."
-            )
+            raise Denial(502, "The listener answered a connection as if it were a request.")
         chosen = joined.subprotocol if joined.subprotocol in subprotocols(request) else None
         try:
             sender = upgrade(request, chosen)
@@ -147,13 +142,11 @@ class Actions:
         token = _relay_token(request) or request.headers.get("Authorization")
         if not token:
             header = protocol.TOKEN_HEADER
-            raise HandshakeRefused(
-                401, f"The request has no token. Send one in {header} or sb-hc-token."
-            )
+            raise Denial(401, f"The request has no token. Send one in {header} or sb-hc-token.")
         try:
             return await self._authority.verify_token(token, path)
         except BusError as error:
-            raise HandshakeRefused(error.fault.status, error.description) from None
+            raise Denial(error.fault.status, error.description) from None
 
 
 def _relay_token(request: web.Request) -> str | None:
@@ -162,7 +155,7 @@ def _relay_token(request: web.Request) -> str | None:
 
 def _require(grant: Grant, right: Right, *paths: str) -> None:
     if not any(grant.allows(path, right) for path in paths):
-        raise HandshakeRefused(403, unauthorized(paths[0], right).description)
+        raise Denial(403, unauthorized(paths[0], right).description)
 
 
 def _names(request: web.Request, entity: Entity) -> bool:
@@ -171,7 +164,7 @@ def _names(request: web.Request, entity: Entity) -> bool:
 
 def _target(request: web.Request, path: str) -> str:
     if protocol.climbs(path):  # a token may be for only a part of the service's paths
-        raise HandshakeRefused(400, "A relayed path may not contain '..'.")
+        raise Denial(400, "A relayed path may not contain '..'.")
     query = protocol.own_query(request.rel_url.raw_query_string)
     return f"{path}?{query}" if query else path
 
@@ -179,7 +172,7 @@ def _target(request: web.Request, path: str) -> str:
 def _as_json(headers: CIMultiDict[str]) -> dict[str, str]:
     merged = protocol.header_object(headers)
     if len(ControlMessage("", merged).text()) > HEADERS_BYTES_MAX:
-        raise HandshakeRefused(431, f"The headers are larger than {HEADERS_BYTES_MAX} bytes.")
+        raise Denial(431, f"The headers are larger than {HEADERS_BYTES_MAX} bytes.")
     return merged
 
 
@@ -189,7 +182,5 @@ def _rejection(query: str) -> tuple[int, str] | None:
     if "statusCode" not in given:
         return None
     if not re.fullmatch("[45][0-9][0-9]", given["statusCode"]):
-        raise HandshakeRefused(
-            400, f"{protocol.STATUS_PARAMETER} must be a number from 400 to 599."
-        )
+        raise Denial(400, f"{protocol.STATUS_PARAMETER} must be a number from 400 to 599.")
     return int(given["statusCode"]), given.get("statusDescription", "The listener refused.")

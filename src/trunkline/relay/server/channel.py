@@ -12,8 +12,6 @@ from trunkline.servicebus.entities import Right
 from trunkline.servicebus.errors import BusError
 
 _PROTOCOL_ERROR = 1002
-
-
 # Microsoft's Node packages renew at the very second of expiry. Meanwhile senders wait.
 GRACE_MS = 3000
 
@@ -75,13 +73,13 @@ class Joined(NamedTuple):
     told: dict[str, str]  # the address and the id that it was given
 
 
-class ListenerRejected(NamedTuple):
+class Rejection(NamedTuple):
     status: int
     description: str
 
 
 # A ControlMessage is a response on the control channel. None means that the channel has gone.
-Answer = Joined | ListenerRejected | ControlMessage | None
+Answer = Joined | Rejection | ControlMessage | None
 
 
 class Channel:

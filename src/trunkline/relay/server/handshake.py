@@ -10,7 +10,7 @@ from trunkline.relay.protocol import NOT_DELIVERED, OUTCOME_HEADER, UNKNOWN
 from trunkline.relay.websocket import WebSocket
 
 
-class HandshakeRefused(Exception):
+class Denial(Exception):
     def __init__(self, status: int, description: str, *, may_have_run: bool = False) -> None:
         super().__init__(description)
         self.status = status
@@ -38,7 +38,7 @@ def require_handshake(request: web.Request) -> None:
     except ValueError:  # a key that is not ASCII
         valid = False
     if not valid:
-        raise HandshakeRefused(400, "This address takes only a WebSocket handshake.")
+        raise Denial(400, "This address takes only a WebSocket handshake.")
 
 
 def subprotocols(request: web.Request) -> list[str]:

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 from trunkline.model.catalogue import Catalogue, Entity
 from trunkline.model.clock import Clock
 from trunkline.relay.protocol import ControlMessage
-from trunkline.relay.server.channel import Answer, Channel, Joined, ListenerRejected
-from trunkline.relay.server.handshake import HandshakeRefused
+from trunkline.relay.server.channel import Answer, Channel, Joined, Rejection
+from trunkline.relay.server.handshake import Denial
 from trunkline.relay.tasks import Tasks
-from trunkline.relay.websocket import BROKEN, DELETED, GOING_AWAY, WebSocket
+from trunkline.relay.websocket import BROKEN, DELETED, GOING_AWAY, NORMAL, WebSocket
 
 TICKET_PARAMETER = "sb-hc-ticket"
 WAITING_MAX = 1024  # senders of one hybrid connection on one node, each with up to 64 KiB
@@ -99,9 +99,7 @@ class Hub:
     def waiting(self, entity: Entity) -> Iterator[None]:
         """Counts a sender for as long as its request is held in memory."""
         if self._waiting[entity.id] >= WAITING_MAX:
-            raise HandshakeRefused(
-                503, f"{WAITING_MAX} senders are already waiting for a listener's answer."
-            )
+            raise Denial(503, f"{WAITING_MAX} senders are already waiting for a listener's answer.")
         self._waiting[entity.id] += 1
         try:
             yield
@@ -119,30 +117,28 @@ class Hub:
                     # A channel that is closed takes nothing, and is not chosen again.
                     with suppress(ConnectionError):
                         answer = await self._ask(random.choice(channels), summons)
-                        if isinstance(answer, ListenerRejected):
-                            raise HandshakeRefused(*answer)
+                        if isinstance(answer, Rejection):
+                            raise Denial(*answer)
                         if answer is not None:
                             return answer
                         if runnable:
                             left = "The listener left without answering."
-                            raise HandshakeRefused(502, left, may_have_run=True)
+                            raise Denial(502, left, may_have_run=True)
         except TimeoutError:
             late = f"The listener did not answer within {summons.wait_s} seconds."
-            raise HandshakeRefused(504, late, may_have_run=runnable) from None
+            raise Denial(504, late, may_have_run=runnable) from None
         finally:
             alarm.cancel()
-        raise HandshakeRefused(404, "There are no listeners connected for the endpoint.")
+        raise Denial(404, "There are no listeners connected for the endpoint.")
 
     def admit(self, arrival: Arrival, open_socket: Callable[[], WebSocket]) -> None:
         """A ticket is the listener's only proof, and works once."""
         answer, told = self._tickets.get(arrival.ticket, (None, {}))
         if answer is None or answer.done():
-            raise HandshakeRefused(
-                403, "This address is not valid, was used already, or has expired."
-            )
+            raise Denial(403, "This address is not valid, was used already, or has expired.")
         if arrival.rejection:
-            answer.set_result(ListenerRejected(*arrival.rejection))
-            raise HandshakeRefused(410, "The sender was turned away.")
+            answer.set_result(Rejection(*arrival.rejection))
+            raise Denial(410, "The sender was turned away.")
         answer.set_result(Joined(open_socket(), arrival.subprotocol, told))
 
     async def _ask(self, channel: Channel, summons: Summons) -> Answer:
@@ -177,3 +173,28 @@ class Hub:
             for channel in self._channels.get(old.id, ()) if old else self.own_channels():
                 if channel.permit:
                     channel.permit.review()
+
+
+async def splice(one: WebSocket, other: WebSocket, *, normal_close_as: int = NORMAL) -> None:
+    """Joins them, so that each runs at the pace of the other's reader.
+
+    `normal_close_as` is the code that `other` is given when `one` closes normally.
+    """
+    await asyncio.gather(_pump(one, other, normal_close_as), _pump(other, one, NORMAL))
+
+
+async def _pump(source: WebSocket, target: WebSocket, normal_close_as: int) -> None:
+    try:
+        while fragment := await source.read_fragment():
+            # A target that has gone may have left data, which the other pump is still passing on.
+            await target.drain()
+            if target.can_send:
+                target.write(fragment.data, last=fragment.last)
+    except ConnectionError:
+        target.end(BROKEN, "The other side was lost.")
+        return
+    code = source.close_code or NORMAL
+    target.finish(normal_close_as if code == NORMAL else code, source.close_reason)
+    await source.wait_closed()
+    if target.close_code is None:  # nobody is left to hear what it still sends
+        target.end()

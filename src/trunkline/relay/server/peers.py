@@ -13,9 +13,8 @@ from typing import TYPE_CHECKING
 
 from trunkline.relay.protocol import ControlMessage, read_head, read_message, send_message
 from trunkline.relay.server.channel import Channel, node_of
-from trunkline.relay.server.handshake import HandshakeRefused
-from trunkline.relay.server.hub import Arrival, Hub
-from trunkline.relay.server.splice import splice
+from trunkline.relay.server.handshake import Denial
+from trunkline.relay.server.hub import Arrival, Hub, splice
 from trunkline.relay.websocket import WebSocket
 
 if TYPE_CHECKING:
@@ -50,11 +49,11 @@ class Peers:
         try:
             tunnel = await self._open(node_of(arrival.ticket), "join", arrival._asdict())
         except OSError:
-            raise HandshakeRefused(503, "The sender's node cannot be reached.") from None
+            raise Denial(503, "The sender's node cannot be reached.") from None
         try:
             verdict = await read_head(tunnel)
             if verdict.kind != "admitted":
-                raise HandshakeRefused(**verdict.fields)
+                raise Denial(**verdict.fields)
             listener = open_socket()
         except BaseException:
             tunnel.abort()
@@ -79,7 +78,7 @@ class Peers:
             return
         try:
             self._hub.admit(Arrival(**fields), admit)
-        except HandshakeRefused as refusal:
+        except Denial as refusal:
             said = {"status": refusal.status, "description": str(refusal)}
             tunnel.write(ControlMessage("refused", said).text())
             tunnel.end()

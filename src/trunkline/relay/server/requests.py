@@ -19,7 +19,7 @@ from trunkline.relay.protocol import (
     end_to_end,
 )
 from trunkline.relay.server.channel import Joined
-from trunkline.relay.server.handshake import HandshakeRefused, reason_phrase
+from trunkline.relay.server.handshake import Denial, reason_phrase
 from trunkline.relay.server.hub import Hub, Summons
 from trunkline.relay.streaming import stream
 from trunkline.relay.tasks import within
@@ -72,11 +72,9 @@ async def _read(request: web.Request) -> bytes:
     try:
         return await within(RESPONSE_WAIT_S, request.read())
     except TimeoutError:
-        raise HandshakeRefused(
-            408, f"The body took over {RESPONSE_WAIT_S} seconds to arrive."
-        ) from None
+        raise Denial(408, f"The body took over {RESPONSE_WAIT_S} seconds to arrive.") from None
     except ConnectionError:
-        raise HandshakeRefused(400, "The body was cut short.") from None
+        raise Denial(400, "The body was cut short.") from None
 
 
 def _whole(request: web.Request, head: web.StreamResponse, body: bytes) -> web.StreamResponse:
@@ -97,11 +95,9 @@ async def _converse(
             head = await within(RESPONSE_WAIT_S, reading)
         except TimeoutError:
             late = f"The listener did not answer within {RESPONSE_WAIT_S} seconds."
-            raise HandshakeRefused(504, late, may_have_run=True) from None
+            raise Denial(504, late, may_have_run=True) from None
         except ConnectionError as error:
-            raise HandshakeRefused(
-                502, f"The listener did not answer. {error}", may_have_run=True
-            ) from None
+            raise Denial(502, f"The listener did not answer. {error}", may_have_run=True) from None
         response = response_head(request, entity.path, head.fields)
         if head.fields.get("body"):
             response = await stream(request, response, protocol.read_body(socket))
@@ -164,7 +160,5 @@ def _headers(given: object) -> CIMultiDict[str]:
     return headers
 
 
-def _invalid(reason: str) -> HandshakeRefused:
-    return HandshakeRefused(
-        502, f"The listener's response is not valid: {reason}.", may_have_run=True
-    )
+def _invalid(reason: str) -> Denial:
+    return Denial(502, f"The listener's response is not valid: {reason}.", may_have_run=True)
