@@ -149,13 +149,14 @@ def _read_values(element: Element | None) -> dict[str, object]:
 
 
 def _write_value(value: object) -> str:
-    kind, text = _typed_text(value)
+    kind, text = typed_text(value)
     schema = _DOTNET_SCHEMA if kind in ("guid", "char") else _SCHEMA
     nil = ' i:nil="true"' if value is None else ""
     return xml.tag("Value", xml.escape(text), f' i:type="d6p1:{kind}" xmlns:d6p1="{schema}"{nil}')
 
 
-def _typed_text(value: object) -> tuple[str, str]:
+def typed_text(value: object) -> tuple[str, str]:
+    """The name of the value's type, which is among VALUE_TYPES, and its text."""
     match value:
         case bool():
             return "boolean", xml.write_boolean(value)
@@ -177,7 +178,7 @@ def _typed_text(value: object) -> tuple[str, str]:
         case amqp.Decimal32() | amqp.Decimal64() | amqp.Decimal128():
             number = dotnet.decode_decimal(value)
             held = dotnet.encode_decimal(number)
-            return _typed_text(float(number) if held is None else dotnet.decode_decimal(held))
+            return typed_text(float(number) if held is None else dotnet.decode_decimal(held))
         case amqp.Char():
             return "char", str(ord(value))
         case UUID():
@@ -196,6 +197,13 @@ def _described_text(value: amqp.Described) -> tuple[str, str]:
         seconds, fraction = divmod(ticks - dotnet.EPOCH_TICKS, dotnet.TICKS_PER_S)
         return "dateTime", f"{xml.to_datetime(seconds * 1000).isoformat()[:19]}.{fraction:07}Z"
     return "anyURI", str(value.value)
+
+
+def typed_value(kind: str, text: str) -> object:
+    """Reads what `typed_text` gives."""
+    element = Element("Value", type=kind)
+    element.text = text
+    return _read_value(element)
 
 
 def _read_value(element: Element) -> object:
@@ -273,3 +281,4 @@ _READERS: dict[str, Callable[[str], object]] = {
     "char": _read_char,
     "guid": UUID,
 }
+VALUE_TYPES = ("string", *_INTEGERS, *_READERS, "anyURI", "base64Binary")
