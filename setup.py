@@ -15,7 +15,6 @@ from setuptools import Extension, setup
 HOT_MODULES = [
     "amqp/gatherer.py",
     "amqp/connection.py",
-    "amqp/connection_base.py",
     "amqp/cursor.py",
     "amqp/decoder.py",
     "amqp/delivery.py",

@@ -59,7 +59,7 @@ def test_a_refusal_carries_its_reason():
     pair = Pair(new_server(accept=False))
     ours, theirs = pair.sender()
     ours.on_attached = pytest.fail
-    theirs.refuse(AmqpError(errors.NOT_FOUND, "No such queue.", {"path": "q"}))
+    theirs.detach(AmqpError(errors.NOT_FOUND, "No such queue.", {"path": "q"}))
     pair.pump()
     [(_, error)] = pair.client.handler.named("end")
     assert (error.description, error.info) == ("No such queue.", {"path": "q"})
@@ -80,7 +80,7 @@ def test_a_link_that_ended_while_it_waited_is_never_answered(ending, reply):
     assert names(script.send(attach_frame(0, True), ending)) == reply
     (link,) = script.handler.links
     link.accept()
-    link.refuse(AmqpError(errors.NOT_FOUND))
+    link.detach(AmqpError(errors.NOT_FOUND))
     link.send(messages(1))
     assert script.output() == []
     assert script.handler.named("end") == [(link, None)]

@@ -11,7 +11,7 @@ from trunkline.model.messages.edits import Edits
 from trunkline.model.messages.incoming import inspect
 from trunkline.model.messages.rendering import deliver, show
 from trunkline.model.tokens import make_token
-from trunkline.rules import Facts
+from trunkline.rules.facts import Facts
 from trunkline.servicebus import message_json
 from trunkline.servicebus.errors import BusError
 

@@ -2,7 +2,9 @@ from uuid import UUID
 
 from trunkline.amqp.message import Header, Message, Properties
 from trunkline.amqp.types import Decimal64, Described, Symbol
-from trunkline.rules import Facts, Router, compile_filter, validate
+from trunkline.rules.facts import Facts
+from trunkline.rules.filters import compile_filter
+from trunkline.rules.router import Router, validate
 from trunkline.servicebus.rule_descriptions import BooleanFilter, Rule, SqlAction, SqlFilter
 
 NOW_MS = 1_700_000_000_000

@@ -15,7 +15,7 @@ from tests.rules.support import (
     uri,
 )
 from trunkline.amqp.types import Char, Decimal128, Float, Int, Timestamp, UByte, ULong
-from trunkline.rules import ActionChanges
+from trunkline.rules.actions import ActionChanges
 from trunkline.servicebus.dotnet_values import decode_decimal
 
 NAMED = {"RuleName": "r"}

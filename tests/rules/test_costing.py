@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from tests.rules.support import ONE_AND_A_HALF, facts
-from trunkline.rules import Router, validate
 from trunkline.rules.costing import rule_cost
+from trunkline.rules.router import Router, validate
 from trunkline.rules.work import PROPERTY_BYTES_MAX
 from trunkline.servicebus.errors import BusError
 from trunkline.servicebus.rule_descriptions import (

@@ -16,7 +16,8 @@ from tests.rules.support import (
     uri,
 )
 from trunkline.amqp import types as amqp
-from trunkline.rules import EvaluationError, Facts
+from trunkline.rules.errors import EvaluationError
+from trunkline.rules.facts import Facts
 
 MESSAGE = facts(
     {
@@ -280,6 +281,6 @@ def test_message_without_sections_has_null_strings_and_never_expires():
 
 
 def test_search_sees_what_the_broker_knows():
-    seen = Facts(facts().message, 9, NOW_MS, 1, 3, state=1, expires_ms=5, lock_token=GUID)
+    seen = Facts(facts().message, 9, NOW_MS, 1, 3, state=1, expires_ms=5)
     expression = "sys.DeliveryCount = 3 AND sys.State LIKE 'Deferred' AND sys.ExpiresAtUtc = @t"
-    assert truth(f"{expression} AND sys.LockToken = '{GUID}'", seen, {"@t": amqp.Timestamp(5)})
+    assert truth(f"{expression} AND sys.LockToken = '{'0' * 32}'", seen, {"@t": amqp.Timestamp(5)})

@@ -9,7 +9,8 @@ import pytest
 from tests.rules.support import GUID, act, facts, moment_with_offset, span, truth, uri
 from trunkline.amqp import types as amqp
 from trunkline.amqp.message import Message, Properties
-from trunkline.rules import EvaluationError, Router, validate
+from trunkline.rules.errors import EvaluationError
+from trunkline.rules.router import Router, validate
 from trunkline.servicebus.errors import BusError
 from trunkline.servicebus.rule_descriptions import CorrelationFilter, Rule, SqlAction, SqlFilter
 

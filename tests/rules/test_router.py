@@ -6,7 +6,9 @@ import pytest
 
 from tests.rules.support import GUID, NOW_MS, ONE_AND_A_HALF, facts, moment_with_offset
 from trunkline.amqp.types import Int, Symbol, Timestamp
-from trunkline.rules import ActionChanges, Match, Router, compile_filter, cursor_at
+from trunkline.rules.actions import ActionChanges
+from trunkline.rules.filters import compile_filter
+from trunkline.rules.router import Match, Router, cursor_at
 from trunkline.servicebus.rule_descriptions import (
     DEFAULT_RULE,
     BooleanFilter,

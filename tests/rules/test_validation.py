@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from tests.rules.support import facts, truth
-from trunkline.rules import validate
+from trunkline.rules.router import validate
 from trunkline.servicebus.errors import BusError, Fault
 from trunkline.servicebus.rule_descriptions import (
     BooleanFilter,
@@ -131,7 +131,7 @@ def test_long_filter_within_the_limits_works(expression):
 def test_parser_is_not_loaded_until_a_sql_rule_needs_it():
     program = """
 import sys
-from trunkline.rules import Router, validate
+from trunkline.rules.router import Router, validate
 from trunkline.servicebus.rule_descriptions import *
 for wanted in BooleanFilter(True), SqlFilter("1=1"), CorrelationFilter(label="a"):
     validate(Rule("r", wanted))

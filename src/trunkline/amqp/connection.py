@@ -16,7 +16,6 @@ from dataclasses import replace
 from typing import Any, Final, Protocol
 
 from trunkline.amqp import errors, frames
-from trunkline.amqp.connection_base import ConnectionBase
 from trunkline.amqp.cursor import Cursor
 from trunkline.amqp.decoder import decode, uint32_at
 from trunkline.amqp.errors import AmqpError, DecodeError
@@ -26,6 +25,7 @@ from trunkline.amqp.link import Link
 from trunkline.amqp.performatives import Attach, Begin, Open, encode_ending
 from trunkline.amqp.sasl import SaslClient, SaslServer
 from trunkline.amqp.session import Session, free_number
+from trunkline.amqp.session_base import ConnectionBase
 from trunkline.amqp.sizes import DELIVERY_BYTES, SESSION_BYTES, decoded_bytes
 from trunkline.amqp.states import read_error
 from trunkline.amqp.timers import NEVER, Timers

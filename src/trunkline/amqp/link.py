@@ -95,9 +95,6 @@ class Link:
         """Closes the link, or refuses it if it was not accepted. Calls `on_link_end` at once."""
         self._detach(True, error, error)
 
-    def refuse(self, error: AmqpError) -> None:
-        self.detach(error)
-
     # The session calls the rest.
 
     def ask(self) -> None:

@@ -3,7 +3,6 @@
 from typing import Any, Final
 
 from trunkline.amqp import frames
-from trunkline.amqp.connection_base import ConnectionBase
 from trunkline.amqp.cursor import Cursor
 from trunkline.amqp.errors import (
     HANDLE_IN_USE,
@@ -18,7 +17,7 @@ from trunkline.amqp.link import ENDED, Link
 from trunkline.amqp.performatives import Attach, Begin, encode_ending
 from trunkline.amqp.receiver import Receiver
 from trunkline.amqp.sender import Sender
-from trunkline.amqp.session_base import INCOMING_WINDOW, SessionBase
+from trunkline.amqp.session_base import INCOMING_WINDOW, ConnectionBase, SessionBase
 from trunkline.amqp.sizes import LINK_BYTES, REFUSED_LINK_BYTES
 from trunkline.amqp.states import ACCEPTED, Received, Rejected, Transactional
 
@@ -111,7 +110,7 @@ class Session(SessionBase):
                 raise _too_many_links(links_max)
             connection.offer(link)
         except AmqpError as error:
-            link.refuse(error)
+            link.detach(error)
         if link.stage == ENDED and not self.ended:
             _forget_large_attach(link, attach_bytes)
             self._count_link(handle, REFUSED_LINK_BYTES + min(attach_bytes, _ATTACH_BYTES_USUAL))

@@ -1,18 +1,52 @@
-"""What links use of their session (2.5): its channel, windows and unsettled deliveries."""
+"""What a link uses of its session (2.5) and its connection, whose modules import the links."""
 
 from typing import Any, Final
 
 from trunkline.amqp import frames
-from trunkline.amqp.connection_base import ConnectionBase
 from trunkline.amqp.delivery import Delivery
 from trunkline.amqp.errors import AmqpError
 from trunkline.amqp.frames import UINT_MAX
+from trunkline.amqp.gatherer import Gatherer
+from trunkline.amqp.limits import Limits
 from trunkline.amqp.link import ENDED, Link
+from trunkline.amqp.output import Output
+from trunkline.amqp.performatives import Open
 from trunkline.amqp.states import State, encode_state
 
 # Frames are consumed as they arrive, and link credit bounds memory, so the window only has to be
 # wide enough never to stall. It is renewed when half is used.
 INCOMING_WINDOW: Final = 1 << 20
+
+
+class ConnectionBase:
+    """Its output, limits and running totals."""
+
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+        self.remote_open: Open | None = None
+        self.output = Output(limits.output_bytes_high, limits.queued_bytes_high)
+        self.was_costly = False  # the last frame, whatever its length
+        self.gatherer = Gatherer()
+        self.link_count = 0
+        self.link_bytes = 0
+        self.partial_bytes = 0
+        self.unsettled_count = 0
+        self.unsettled_max: int = limits.unsettled_max
+
+    @property
+    def closed(self) -> bool:
+        raise NotImplementedError
+
+    def send_frame(self, frame: bytes) -> None:
+        raise NotImplementedError
+
+    def offer(self, link: Link) -> None:
+        """Tells the handler of a link that the peer asks for."""
+        raise NotImplementedError
+
+    def end_links(self, links: list[Link], error: AmqpError | None) -> None:
+        """For links that are marked as ended, and whose handlers have yet to hear it."""
+        raise NotImplementedError
 
 
 class SessionBase:

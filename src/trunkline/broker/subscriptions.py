@@ -15,7 +15,8 @@ from trunkline.model.messages.edits import Edits
 from trunkline.model.messages.incoming import TIME_MS_MAX, Incoming, is_valid_key
 from trunkline.model.messages.partitioning import index_for
 from trunkline.model.records import Copy
-from trunkline.rules import ActionChanges, Match
+from trunkline.rules.actions import ActionChanges
+from trunkline.rules.router import Match
 
 
 def add_to_subscription(

@@ -13,8 +13,8 @@ from typing import Final, NamedTuple
 from trunkline.broker.budget import Budget
 from trunkline.broker.queues import Partition
 from trunkline.model.catalogue import Entity
-from trunkline.rules import Router
 from trunkline.rules.filters import constant_result
+from trunkline.rules.router import Router
 from trunkline.servicebus.rule_descriptions import Rule, SqlFilter
 from trunkline.servicebus.rule_json import plain_rule, rule_from
 

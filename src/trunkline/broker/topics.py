@@ -26,7 +26,8 @@ from trunkline.broker.topic_rules import FanOut, SavedRulesReader, TopicRules
 from trunkline.model import lanes
 from trunkline.model.messages.incoming import Incoming
 from trunkline.model.records import Copy
-from trunkline.rules import Facts, Match, Router, cursor_at, subscription_at
+from trunkline.rules.facts import Facts
+from trunkline.rules.router import Match, Router, cursor_at, subscription_at
 
 # Publications advance side by side, each by this much work at a time. A subscription then gets
 # many copies in one commit, and they share its pages in the store.

@@ -5,8 +5,8 @@ It has no AMQP of its own. Trunkline's own client, for the commands and federati
 Each public class, such as `Outbox`, is a *wrapper*. Its logic is a *policy*, written once for both
 threads and asyncio. Read `runtime` and `policy` first.
 
-    sync, aio            the wrappers: they only pass each call to a policy
-    handlers, wrappers   the base classes of both: constructors and properties
+    sync, aio            the wrappers, which pass each call to a policy. `sync` runs `aio`'s methods
+    policy, wrappers     the base classes of both: constructors and properties
     sending/             the policies of ActiveSender and PassiveSender
     receiving/           the policies of MergedReceiver and FailoverReceiver
     outbox/              the policy of Outbox, its tables and its forwarder

@@ -1,12 +1,11 @@
 """The async forms, which wrap the senders and receivers of `azure.servicebus.aio`.
 
-Each method only passes its call to a policy, which runs under `ASYNCIO`. `sync` has the same
-classes in the same order.
+A method passes its call to a policy, which runs under `ASYNCIO`. `sync` has the same classes in the
+same order, and runs these very methods under `THREADS`, so they await nothing else.
 """
 
-import asyncio
 from collections.abc import Iterable, Mapping
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any, Self
 
 from azure.servicebus import ServiceBusMessageBatch, ServiceBusReceivedMessage
@@ -20,11 +19,11 @@ from trunkline.client.claims.messages import FileMessage as FileMessage
 from trunkline.client.claims.receiver import ClaimReceiverPolicy
 from trunkline.client.claims.sender import ClaimSenderPolicy
 from trunkline.client.database.base import StorageError as StorageError
-from trunkline.client.handlers import P, R, ReceiverBase, S, SenderBase, Wrapper, as_numbers
 from trunkline.client.outbox.policy import OutboxPolicy
 from trunkline.client.outbox.store import HeldMessage as HeldMessage
 from trunkline.client.outbox.store import OutboxFullError as OutboxFullError
 from trunkline.client.outbox.store import OutboxStatus as OutboxStatus
+from trunkline.client.policy import P, R, ReceiverBase, S, SenderBase, Wrapper, as_numbers
 from trunkline.client.receiving.merged import MergedPolicy
 from trunkline.client.receiving.upstream import LockedSession
 from trunkline.client.runtime import ASYNCIO
@@ -49,16 +48,16 @@ class _Closing(Wrapper[P]):
 
 
 class Sender(SenderBase[S], _Closing[S]):
-    async def send_messages(self, message: Sendable, **options: Any) -> Any:
+    async def send_messages(self, /, message: Sendable, **options: Any) -> Any:
         return await self._policy.send(message, **options)
 
     async def schedule_messages(
-        self, messages: Sendable, schedule_time_utc: datetime, **options: Any
+        self, /, messages: Sendable, schedule_time_utc: datetime, **options: Any
     ) -> list[int]:
         return await self._policy.schedule(messages, schedule_time_utc, **options)
 
     async def cancel_scheduled_messages(
-        self, sequence_numbers: int | Iterable[int], **options: Any
+        self, /, sequence_numbers: int | Iterable[int], **options: Any
     ) -> None:
         await self._policy.cancel(as_numbers(sequence_numbers), **options)
 
@@ -72,17 +71,21 @@ class Receiver(ReceiverBase[R], _Closing[R]):
     async def receive_messages(
         self, max_message_count: int | None = 1, max_wait_time: float | None = None
     ) -> list[ServiceBusReceivedMessage]:
+        if max_message_count is not None and max_message_count <= 0:
+            raise ValueError("The max_message_count must be greater than 0.")
+        if max_wait_time is not None and max_wait_time <= 0:
+            raise ValueError("The max_wait_time must be greater than 0.")
         return await self._policy.receive(
-            *self._receive_arguments(max_message_count, max_wait_time)
+            max_message_count or 1, max_wait_time or self.max_wait_time
         )
 
     async def receive_deferred_messages(
-        self, sequence_numbers: int | Iterable[int], **options: Any
+        self, /, sequence_numbers: int | Iterable[int], **options: Any
     ) -> list[ServiceBusReceivedMessage]:
         return await self._policy.receive_deferred(as_numbers(sequence_numbers), **options)
 
     async def peek_messages(
-        self, max_message_count: int = 1, **options: Any
+        self, /, max_message_count: int = 1, **options: Any
     ) -> list[ServiceBusReceivedMessage]:
         return await self._policy.peek(max_message_count, **options)
 
@@ -105,7 +108,7 @@ class Receiver(ReceiverBase[R], _Closing[R]):
         await self._policy.settle("dead_letter", message, **details)
 
     async def renew_message_lock(
-        self, message: ServiceBusReceivedMessage, **options: Any
+        self, /, message: ServiceBusReceivedMessage, **options: Any
     ) -> datetime:
         return await self._policy.renew(message, **options)
 
@@ -122,7 +125,7 @@ class Receiver(ReceiverBase[R], _Closing[R]):
 class Acceptance(active.Acceptance):
     async def wait(self, timeout: float | None = None) -> Self:
         """Waits until no namespace is pending, or the time is up."""
-        await self._wait(timeout)
+        await self._changed.wait_for(lambda: not self.pending, timeout)
         return self
 
 
@@ -131,7 +134,7 @@ class ActiveSender(wrappers.ActiveSenderBase, Sender[active.ActivePolicy]):
 
     _acceptance_type = Acceptance
 
-    async def send_messages(self, message: Sendable, **options: Any) -> Acceptance:
+    async def send_messages(self, /, message: Sendable, **options: Any) -> Acceptance:
         return await super().send_messages(message, **options)  # type: ignore[no-any-return]
 
 
@@ -167,16 +170,19 @@ class Outbox(wrappers.OutboxBase, Sender[OutboxPolicy]):
 
 
 class Session(LockedSession):
-    async def get_state(self, **options: Any) -> Any:
+    async def get_state(self, /, **options: Any) -> Any:
         """From the first namespace that answers."""
-        return await self._get_state(**options)
+        self._common_id()
+        return (await self._ask("get_state", first_only=True, **options))[0]
 
-    async def set_state(self, state: str | bytes | bytearray | None, **options: Any) -> None:
+    async def set_state(self, /, state: str | bytes | bytearray | None, **options: Any) -> None:
         """In every namespace that is up."""
-        await self._set_state(state, **options)
+        self._common_id()
+        await self._ask("set_state", state, **options)
 
-    async def renew_lock(self, **options: Any) -> datetime:
-        return await self._renew_lock(**options)
+    async def renew_lock(self, /, **options: Any) -> datetime:
+        times: list[datetime] = await self._ask("renew_lock", **options)
+        return min(times)
 
 
 class MergedReceiver(wrappers.MergedReceiverBase, Receiver[MergedPolicy]):
@@ -204,32 +210,23 @@ class ClaimReceiver(Receiver[ClaimReceiverPolicy], wrappers.Delegating):
     """A receive that is cancelled keeps its messages for the next one."""
 
 
-class ClaimCheck(wrappers.ClaimCheckBase):
+class ClaimCheck(wrappers.ClaimCheckBase[ClaimSender, ClaimReceiver]):
     """The async form of `trunkline.client.ClaimCheck`."""
 
-    def sender(self, sender: Any) -> ClaimSender:
-        return ClaimSender(ClaimSenderPolicy(ASYNCIO, self._codec, sender))
-
-    def receiver(
-        self,
-        receiver: Any,
-        *,
-        delete_after_complete: bool = False,
-        give_up_after: timedelta | None = None,
-    ) -> ClaimReceiver:
-        return ClaimReceiver(
-            ClaimReceiverPolicy(
-                ASYNCIO, self._codec, receiver, delete_after_complete, give_up_after
-            )
-        )
+    _runtime = ASYNCIO
+    _sender_type = ClaimSender
+    _receiver_type = ClaimReceiver
 
     async def check_in(self, source: PayloadLike) -> bytes:
-        return await asyncio.to_thread(self._codec.check_in, source)
+        """For other transports: stores bytes or a file, and returns the claim to publish."""
+        return await self._runtime.blocking(self._codec.check_in, source)
 
     async def check_out(
         self, body: bytes | str, properties: Mapping[Any, Any] | None = None
     ) -> list[Payload]:
-        return await asyncio.to_thread(self._codec.check_out, body, properties)
+        """For other transports: the verified payloads of a claim or of a store's event."""
+        return await self._runtime.blocking(self._codec.check_out, body, properties)
 
     async def done(self, payloads: list[Payload]) -> None:
-        await asyncio.to_thread(self._codec.done, payloads)
+        """After `check_out`: notes that these were handled, so that a repeat yields nothing."""
+        await self._runtime.blocking(self._codec.done, payloads)

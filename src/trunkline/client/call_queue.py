@@ -13,7 +13,7 @@ from typing import Any
 
 from azure.servicebus.exceptions import OperationTimeoutError
 
-from trunkline.client.handlers import ReceiverBase, SenderBase
+from trunkline.client.policy import ReceiverBase, SenderBase
 from trunkline.client.runtime import Runtime, Signal
 from trunkline.client.sdk import closed_error
 

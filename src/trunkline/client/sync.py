@@ -1,35 +1,46 @@
 """The sync forms, which wrap the senders and receivers of `azure.servicebus`.
 
-Each method only passes its call to a policy, which runs under `THREADS`. `aio` has the same
-classes in the same order.
+Most methods are those of `aio`, which has the same classes in the same order, run under `THREADS`.
 """
 
-from collections.abc import Iterable, Mapping
-from datetime import datetime, timedelta
-from typing import Any, Self
+from collections.abc import Callable, Coroutine
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from azure.servicebus import ServiceBusMessageBatch, ServiceBusReceivedMessage
+from azure.servicebus import ServiceBusReceivedMessage
 
 from trunkline.claims.errors import ClaimError as ClaimError
 from trunkline.claims.payload import Payload as Payload
-from trunkline.claims.payload import PayloadLike
-from trunkline.client import wrappers
+from trunkline.client import aio, wrappers
 from trunkline.client.claims.messages import FileMessage as FileMessage
 from trunkline.client.claims.receiver import ClaimReceiverPolicy
 from trunkline.client.claims.sender import ClaimSenderPolicy
 from trunkline.client.database.base import StorageError as StorageError
-from trunkline.client.handlers import P, R, ReceiverBase, S, SenderBase, Wrapper, as_numbers
 from trunkline.client.outbox.policy import OutboxPolicy
 from trunkline.client.outbox.store import HeldMessage as HeldMessage
 from trunkline.client.outbox.store import OutboxFullError as OutboxFullError
 from trunkline.client.outbox.store import OutboxStatus as OutboxStatus
+from trunkline.client.policy import P, R, ReceiverBase, S, SenderBase, Wrapper
 from trunkline.client.receiving.merged import MergedPolicy
 from trunkline.client.receiving.upstream import LockedSession
 from trunkline.client.runtime import THREADS, run
-from trunkline.client.sdk import BATCH_BYTES_MAX, Batch, Sendable
+from trunkline.client.sdk import Sendable
 from trunkline.client.sending import active
 from trunkline.client.sending.active import TooFewAcceptsError as TooFewAcceptsError
 from trunkline.client.sending.passive import PassivePolicy
+
+A = ParamSpec("A")
+T = TypeVar("T")
+
+
+def _blocking(
+    method: Callable[Concatenate[Any, A], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate[Any, A], T]:
+    @wraps(method)
+    def call(self: Any, /, *args: A.args, **kwargs: A.kwargs) -> T:
+        return run(method(self, *args, **kwargs))
+
+    return call
 
 
 class _Closing(Wrapper[P]):
@@ -47,59 +58,21 @@ class _Closing(Wrapper[P]):
 
 
 class Sender(SenderBase[S], _Closing[S]):
-    def send_messages(self, message: Sendable, **options: Any) -> Any:
-        return run(self._policy.send(message, **options))
-
-    def schedule_messages(
-        self, messages: Sendable, schedule_time_utc: datetime, **options: Any
-    ) -> list[int]:
-        return run(self._policy.schedule(messages, schedule_time_utc, **options))
-
-    def cancel_scheduled_messages(
-        self, sequence_numbers: int | Iterable[int], **options: Any
-    ) -> None:
-        run(self._policy.cancel(as_numbers(sequence_numbers), **options))
-
-    def create_message_batch(self, max_size_in_bytes: int | None = None) -> ServiceBusMessageBatch:
-        return Batch(max_size_in_bytes or BATCH_BYTES_MAX)
+    send_messages = _blocking(aio.Sender.send_messages)
+    schedule_messages = _blocking(aio.Sender.schedule_messages)
+    cancel_scheduled_messages = _blocking(aio.Sender.cancel_scheduled_messages)
+    create_message_batch = _blocking(aio.Sender.create_message_batch)
 
 
 class Receiver(ReceiverBase[R], _Closing[R]):
-    def receive_messages(
-        self, max_message_count: int | None = 1, max_wait_time: float | None = None
-    ) -> list[ServiceBusReceivedMessage]:
-        return run(self._policy.receive(*self._receive_arguments(max_message_count, max_wait_time)))
-
-    def receive_deferred_messages(
-        self, sequence_numbers: int | Iterable[int], **options: Any
-    ) -> list[ServiceBusReceivedMessage]:
-        return run(self._policy.receive_deferred(as_numbers(sequence_numbers), **options))
-
-    def peek_messages(
-        self, max_message_count: int = 1, **options: Any
-    ) -> list[ServiceBusReceivedMessage]:
-        return run(self._policy.peek(max_message_count, **options))
-
-    def complete_message(self, message: ServiceBusReceivedMessage) -> None:
-        run(self._policy.settle("complete", message))
-
-    def abandon_message(self, message: ServiceBusReceivedMessage) -> None:
-        run(self._policy.settle("abandon", message))
-
-    def defer_message(self, message: ServiceBusReceivedMessage) -> None:
-        run(self._policy.settle("defer", message))
-
-    def dead_letter_message(
-        self,
-        message: ServiceBusReceivedMessage,
-        reason: str | None = None,
-        error_description: str | None = None,
-    ) -> None:
-        details = {"reason": reason, "error_description": error_description}
-        run(self._policy.settle("dead_letter", message, **details))
-
-    def renew_message_lock(self, message: ServiceBusReceivedMessage, **options: Any) -> datetime:
-        return run(self._policy.renew(message, **options))
+    receive_messages = _blocking(aio.Receiver.receive_messages)
+    receive_deferred_messages = _blocking(aio.Receiver.receive_deferred_messages)
+    peek_messages = _blocking(aio.Receiver.peek_messages)
+    complete_message = _blocking(aio.Receiver.complete_message)
+    abandon_message = _blocking(aio.Receiver.abandon_message)
+    defer_message = _blocking(aio.Receiver.defer_message)
+    dead_letter_message = _blocking(aio.Receiver.dead_letter_message)
+    renew_message_lock = _blocking(aio.Receiver.renew_message_lock)
 
     def __iter__(self) -> Self:
         return self
@@ -114,7 +87,7 @@ class Receiver(ReceiverBase[R], _Closing[R]):
 class Acceptance(active.Acceptance):
     def wait(self, timeout: float | None = None) -> Self:
         """Waits until no namespace is pending, or the time is up."""
-        run(self._wait(timeout))
+        run(self._changed.wait_for(lambda: not self.pending, timeout))
         return self
 
 
@@ -123,7 +96,7 @@ class ActiveSender(wrappers.ActiveSenderBase, Sender[active.ActivePolicy]):
 
     _acceptance_type = Acceptance
 
-    def send_messages(self, message: Sendable, **options: Any) -> Acceptance:
+    def send_messages(self, /, message: Sendable, **options: Any) -> Acceptance:
         return super().send_messages(message, **options)  # type: ignore[no-any-return]
 
 
@@ -138,47 +111,24 @@ class Outbox(wrappers.OutboxBase, Sender[OutboxPolicy]):
     connection commits.
     """
 
-    def flush(self, timeout: float | None = None) -> bool:
-        """Says whether all that is now waiting was forwarded, or set aside, in time."""
-        return run(self._policy.flush(timeout))
-
-    def status(self) -> OutboxStatus:
-        return run(self._policy.status())
-
-    def set_aside(self) -> list[HeldMessage]:
-        """The messages that the namespace refused."""
-        return run(self._policy.set_aside())
-
-    def retry(self, positions: Iterable[int] | None = None) -> int:
-        """Forwards messages that were set aside, by default all, once more. Returns how many."""
-        return run(self._policy.retry(positions))
-
-    def discard(self, positions: Iterable[int]) -> int:
-        """Deletes messages that were set aside. Returns how many."""
-        return run(self._policy.discard(positions))
+    flush = _blocking(aio.Outbox.flush)
+    status = _blocking(aio.Outbox.status)
+    set_aside = _blocking(aio.Outbox.set_aside)
+    retry = _blocking(aio.Outbox.retry)
+    discard = _blocking(aio.Outbox.discard)
 
 
 class Session(LockedSession):
-    def get_state(self, **options: Any) -> Any:
-        """From the first namespace that answers."""
-        return run(self._get_state(**options))
-
-    def set_state(self, state: str | bytes | bytearray | None, **options: Any) -> None:
-        """In every namespace that is up."""
-        run(self._set_state(state, **options))
-
-    def renew_lock(self, **options: Any) -> datetime:
-        return run(self._renew_lock(**options))
+    get_state = _blocking(aio.Session.get_state)
+    set_state = _blocking(aio.Session.set_state)
+    renew_lock = _blocking(aio.Session.renew_lock)
 
 
 class MergedReceiver(wrappers.MergedReceiverBase, Receiver[MergedPolicy]):
     """Receives from every namespace, and leaves out copies of what has been completed."""
 
     _session_type = Session
-
-    def record(self, message: ServiceBusReceivedMessage, connection: Any) -> bool:
-        """Marks the message as seen in the connection's transaction. False if it already was."""
-        return run(self._policy.record(message, connection))
+    record = _blocking(aio.MergedReceiver.record)
 
 
 class FailoverReceiver(wrappers.FailoverReceiverBase, MergedReceiver):
@@ -186,44 +136,19 @@ class FailoverReceiver(wrappers.FailoverReceiverBase, MergedReceiver):
 
 
 class ClaimSender(Sender[ClaimSenderPolicy], wrappers.Delegating):
-    def create_message_batch(self, max_size_in_bytes: int | None = None) -> ServiceBusMessageBatch:
-        return self._policy.batch(max_size_in_bytes)
+    create_message_batch = _blocking(aio.ClaimSender.create_message_batch)
 
 
 class ClaimReceiver(Receiver[ClaimReceiverPolicy], wrappers.Delegating):
     """Each message has `payload`, `payloads`, `claim_body` and `claim_error` besides its own."""
 
 
-class ClaimCheck(wrappers.ClaimCheckBase):
+class ClaimCheck(wrappers.ClaimCheckBase[ClaimSender, ClaimReceiver]):
     """Sends payloads through a store, and claims to them through the broker."""
 
-    def sender(self, sender: Any) -> ClaimSender:
-        return ClaimSender(ClaimSenderPolicy(THREADS, self._codec, sender))
-
-    def receiver(
-        self,
-        receiver: Any,
-        *,
-        delete_after_complete: bool = False,
-        give_up_after: timedelta | None = None,
-    ) -> ClaimReceiver:
-        """While the store is down a receive waits, or after `give_up_after` raises."""
-        return ClaimReceiver(
-            ClaimReceiverPolicy(
-                THREADS, self._codec, receiver, delete_after_complete, give_up_after
-            )
-        )
-
-    def check_in(self, source: PayloadLike) -> bytes:
-        """For other transports: stores bytes or a file, and returns the claim to publish."""
-        return self._codec.check_in(source)
-
-    def check_out(
-        self, body: bytes | str, properties: Mapping[Any, Any] | None = None
-    ) -> list[Payload]:
-        """For other transports: the verified payloads of a claim or of a store's event."""
-        return self._codec.check_out(body, properties)
-
-    def done(self, payloads: list[Payload]) -> None:
-        """After `check_out`: notes that these were handled, so that a repeat yields nothing."""
-        self._codec.done(payloads)
+    _runtime = THREADS
+    _sender_type = ClaimSender
+    _receiver_type = ClaimReceiver
+    check_in = _blocking(aio.ClaimCheck.check_in)
+    check_out = _blocking(aio.ClaimCheck.check_out)
+    done = _blocking(aio.ClaimCheck.done)

@@ -2,20 +2,21 @@
 
 from collections.abc import Iterable
 from datetime import timedelta
-from typing import Any, ClassVar, TypedDict, Unpack
+from typing import Any, ClassVar, Generic, TypedDict, TypeVar, Unpack
 
 from azure.servicebus import ServiceBusMessage, ServiceBusReceivedMessage
 
 from trunkline.claims.codec import ClaimCodec
-from trunkline.client.claims.sender import keep
+from trunkline.client.claims.receiver import ClaimReceiverPolicy
+from trunkline.client.claims.sender import ClaimSenderPolicy, keep
 from trunkline.client.database.base import Location
-from trunkline.client.handlers import ReceiverBase, SenderBase
 from trunkline.client.outbox.policy import MAX_BYTES, OutboxPolicy
-from trunkline.client.policy import HoldCallback
+from trunkline.client.policy import HoldCallback, ReceiverBase, SenderBase
 from trunkline.client.receiving.duplicates import Key
 from trunkline.client.receiving.failover import SWEEP_EVERY_S, FailoverPolicy
 from trunkline.client.receiving.merged import MergedPolicy
 from trunkline.client.receiving.upstream import LockedSession
+from trunkline.client.runtime import Runtime
 from trunkline.client.sending.active import Acceptance, ActivePolicy
 from trunkline.client.sending.passive import FAILOVER_AFTER_S, PassivePolicy
 from trunkline.payloads import StoreLike
@@ -112,11 +113,35 @@ class FailoverReceiverBase(MergedReceiverBase):
         return self._policy.active.index
 
 
-class ClaimCheckBase:
+S = TypeVar("S", bound=SenderBase[ClaimSenderPolicy])
+R = TypeVar("R", bound=ReceiverBase[ClaimReceiverPolicy])
+
+
+class ClaimCheckBase(Generic[S, R]):
     """`store` is a folder or a store's URL. docs/reference/claim-check.md lists the options."""
+
+    _runtime: ClassVar[Runtime]
+    _sender_type: type[S]
+    _receiver_type: type[R]
 
     def __init__(self, store: StoreLike, **options: Any) -> None:
         self._codec = ClaimCodec(store, **options)
+
+    def sender(self, sender: Any) -> S:
+        return self._sender_type(ClaimSenderPolicy(self._runtime, self._codec, sender))
+
+    def receiver(
+        self,
+        receiver: Any,
+        *,
+        delete_after_complete: bool = False,
+        give_up_after: timedelta | None = None,
+    ) -> R:
+        """While the store is down a receive waits, or after `give_up_after` raises."""
+        policy = ClaimReceiverPolicy(
+            self._runtime, self._codec, receiver, delete_after_complete, give_up_after
+        )
+        return self._receiver_type(policy)
 
     def keep(self, messages: list[ServiceBusMessage]) -> None:
         """Extends the keep-until time of claims that wait to be sent. It blocks.

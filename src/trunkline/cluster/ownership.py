@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from trunkline.broker.forwarder import Forwarder
@@ -43,22 +44,16 @@ class OwnerObserver(Protocol):
         """If `handed_over`, every command that the broker ran has been answered."""
 
 
+@dataclass
 class LocalBrokers:
     """The brokers that serve on this node. It tells the ports and the other nodes about them."""
 
-    def __init__(
-        self,
-        catalogue: Catalogue,
-        refresh: Callable[[], Awaitable[None]],
-        ports: Sequence[StorePort],
-        clock: Clock,
-    ) -> None:
-        self.catalogue = catalogue
-        self.refresh = refresh
-        self.ports = ports
-        self.clock = clock
-        self.owners: dict[int, LocalOwner] = {}
-        self.observers: dict[OwnerObserver, None] = {}
+    catalogue: Catalogue
+    refresh: Callable[[], Awaitable[None]]
+    ports: Sequence[StorePort]
+    clock: Clock
+    owners: dict[int, LocalOwner] = field(default_factory=dict)
+    observers: dict[OwnerObserver, None] = field(default_factory=dict)
 
     def begin(self, owner: LocalOwner) -> None:
         self.owners[owner.index] = owner

@@ -16,7 +16,10 @@ from trunkline.model.messages.incoming import check_key
 from trunkline.model.messages.rendering import body_of, edited
 from trunkline.model.operations import Selection
 from trunkline.model.records import Copy
-from trunkline.rules import Facts, compile_filter, filter_cost, validate
+from trunkline.rules.costing import filter_cost
+from trunkline.rules.facts import Facts
+from trunkline.rules.filters import compile_filter
+from trunkline.rules.router import validate
 from trunkline.servicebus.annotations import DEAD_LETTER_REASON, DEAD_LETTER_SOURCE
 from trunkline.servicebus.rule_descriptions import Rule, SqlFilter
 

@@ -9,24 +9,3 @@ table        a topic's compiled rules
 router       which subscriptions get which copies
 errors       a rule that is refused, and one that fails on a message
 """
-
-from trunkline.rules.actions import ActionChanges
-from trunkline.rules.costing import filter_cost
-from trunkline.rules.errors import EvaluationError
-from trunkline.rules.facts import Facts
-from trunkline.rules.filters import compile_filter
-from trunkline.rules.router import Match, Routed, Router, cursor_at, subscription_at, validate
-
-__all__ = [
-    "ActionChanges",
-    "EvaluationError",
-    "Facts",
-    "Match",
-    "Routed",
-    "Router",
-    "compile_filter",
-    "cursor_at",
-    "filter_cost",
-    "subscription_at",
-    "validate",
-]

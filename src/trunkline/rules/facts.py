@@ -48,8 +48,6 @@ class Facts:
         ttl_ms: int | None = None,
         expires_ms: int | None = None,
         enqueued_sequence_number: int | None = None,
-        locked_until_ms: int | None = None,
-        lock_token: UUID | None = None,
         property_bytes: int | None = None,
     ) -> None:
         self.message = message
@@ -62,8 +60,6 @@ class Facts:
         self.ttl_ms = _ttl_sent(message) if ttl_ms is None else ttl_ms
         self.expires_ms = expires_ms
         self.enqueued_sequence_number = enqueued_sequence_number
-        self.locked_until_ms = locked_until_ms
-        self.lock_token = lock_token
         self._spellings: dict[str, list[str]] | None = None
         self._system: dict[str, Any] = {}
 
@@ -166,8 +162,8 @@ SYSTEM_PROPERTIES: Final[dict[str, Callable[[Facts], Any]]] = {
         facts.message.annotations.get(annotations.SCHEDULED_ENQUEUE_TIME)
     ),
     "enqueuedtimeutc": lambda facts: moment(facts.enqueued_ms),
-    "lockeduntilutc": lambda facts: moment(facts.locked_until_ms),
-    "locktoken": lambda facts: facts.lock_token or UUID(int=0),
+    "lockeduntilutc": lambda facts: moment(None),
+    "locktoken": lambda facts: UUID(int=0),
     "sequencenumber": lambda facts: facts.sequence_number,
     "enqueuedsequencenumber": _enqueued_sequence_number,
     "deliverycount": lambda facts: Int(facts.delivery_count),

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
 
 from trunkline.model.admin.draft import Draft
 from trunkline.model.audit.records import Actor
@@ -16,23 +17,18 @@ from trunkline.testing.port import FaultyPort
 Prepare = Callable[[Namespace], Awaitable[object]]
 
 
+@dataclass
 class Controls:
     """Call one at a time."""
 
-    def __init__(
-        self,
-        namespace: Namespace,
-        clock: ResettableClock,
-        ports: list[FaultyPort],
-        injections: Injections,
-        prepare: Prepare | None,
-    ) -> None:
-        self.clock = clock
-        self.ports = ports
-        self.injections = injections
-        self._namespace = namespace
-        self._prepare = prepare
-        self._idle = IdleEntities(namespace)
+    namespace: Namespace
+    clock: ResettableClock
+    ports: list[FaultyPort]
+    injections: Injections
+    prepare: Prepare | None
+
+    def __post_init__(self) -> None:
+        self._idle = IdleEntities(self.namespace)
 
     async def advance(self, duration_ms: int) -> None:
         """Clients' commands wait meanwhile, so that none sees half the effects or prolongs them."""
@@ -54,19 +50,19 @@ class Controls:
         """Back to the first start, except that the root key and the caller's key stay."""
 
         def empty(draft: Draft) -> None:
-            for entity in self._namespace.catalogue.entities():
+            for entity in self.namespace.catalogue.entities():
                 if entity.topic_id is None:
                     draft.delete(entity.path)
             draft.keys = tuple(k for k in draft.keys if k.name in (ROOT_KEY_NAME, keeping_key))
 
         self.injections.all.clear()
-        await self._namespace.administration.by(Actor.server("test-reset")).edit(empty)
+        await self.namespace.administration.by(Actor.server("test-reset")).edit(empty)
         # No broker may see time run backwards.
         await self.take_down(range(len(self.ports)))
         self.clock.reset()
         await self.clear_faults()
-        if self._prepare is not None:
-            await self._prepare(self._namespace)
+        if self.prepare is not None:
+            await self.prepare(self.namespace)
 
     async def take_down(self, stores: Iterable[int]) -> None:
         await asyncio.gather(*[self.ports[store].take_down() for store in set(stores)])

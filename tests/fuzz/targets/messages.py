@@ -16,8 +16,8 @@ from trunkline.amqp.message import Header, Message, Properties
 from trunkline.amqp.types import Array, Char, Described, Float, Int, Symbol, Timestamp, ULong
 from trunkline.model import large_bodies
 from trunkline.model.messages.rendering import rebuild
-from trunkline.rules import Router
 from trunkline.rules.facts import SYSTEM_PROPERTIES
+from trunkline.rules.router import Router
 from trunkline.servicebus import annotations as names
 from trunkline.servicebus import extensions, message_json
 from trunkline.servicebus.errors import BusError

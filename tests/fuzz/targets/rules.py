@@ -14,8 +14,8 @@ from trunkline.amqp.errors import DecodeError
 from trunkline.amqp.message import Header, Message, Properties, read_value, value_body
 from trunkline.model.admin.entity_checks import check_rule_name
 from trunkline.model.catalogue import Entity
-from trunkline.rules import Router, validate
 from trunkline.rules.facts import SYSTEM_PROPERTIES
+from trunkline.rules.router import Router, validate
 from trunkline.servicebus import atom
 from trunkline.servicebus.entities import EntityDescription, Kind
 from trunkline.servicebus.errors import BusError

@@ -33,7 +33,7 @@ from trunkline.model.operations import (
     add_span,
 )
 from trunkline.model.records import Copy
-from trunkline.rules import EvaluationError
+from trunkline.rules.errors import EvaluationError
 
 CHUNK_BYTES_MAX: Final = 256 << 10
 CHUNK_WORK: Final = 8000  # after which it takes no further message

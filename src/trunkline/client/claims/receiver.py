@@ -23,8 +23,7 @@ from trunkline.claims.payload import Payload
 from trunkline.claims.references import Reference
 from trunkline.client import sdk
 from trunkline.client.claims import messages
-from trunkline.client.handlers import ReceiverBase
-from trunkline.client.policy import ReceiverPolicy, Settlement
+from trunkline.client.policy import ReceiverBase, ReceiverPolicy, Settlement
 from trunkline.client.runtime import Runtime
 from trunkline.payloads import StoreUnavailable
 from trunkline.remote.backoff import Backoff, lock_renewal_s

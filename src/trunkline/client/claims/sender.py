@@ -14,9 +14,8 @@ from trunkline.claims.destinations import name_of
 from trunkline.claims.errors import ClaimError, Reason
 from trunkline.client import sdk
 from trunkline.client.claims import messages
-from trunkline.client.handlers import SenderBase
 from trunkline.client.outbox.policy import OutboxPolicy
-from trunkline.client.policy import SenderPolicy
+from trunkline.client.policy import SenderBase, SenderPolicy
 from trunkline.client.runtime import Runtime
 from trunkline.servicebus.connection_string import ConnectionString
 

@@ -233,18 +233,6 @@ class LockedSession:
         sessions = [upstream.receiver.session for upstream in self._upstreams if upstream.up]
         return min(filter(None, (session.locked_until_utc for session in sessions)), default=None)
 
-    async def _get_state(self, **options: Any) -> Any:
-        self._common_id()
-        return (await self._ask("get_state", first_only=True, **options))[0]
-
-    async def _set_state(self, state: str | bytes | bytearray | None, **options: Any) -> None:
-        self._common_id()
-        await self._ask("set_state", state, **options)
-
-    async def _renew_lock(self, **options: Any) -> datetime:
-        times: list[datetime] = await self._ask("renew_lock", **options)
-        return min(times)
-
     async def _ask(
         self, method: str, *args: Any, first_only: bool = False, **options: Any
     ) -> list[Any]:

@@ -57,9 +57,6 @@ class Acceptance:
         failed = list(self.failed)
         return f"Acceptance(accepted={self.accepted}, failed={failed}, pending={self.pending})"
 
-    async def _wait(self, timeout_s: float | None) -> None:
-        await self._changed.wait_for(lambda: not self.pending, timeout_s)
-
     def _numbers(self, position: int) -> dict[int, int]:
         results = {index: self._jobs[index].result for index in self.accepted}
         # An outbox gives no numbers. It is listed all the same, so that it refuses a cancellation.

@@ -14,7 +14,9 @@ from typing import Any
 from trunkline.federation.errors import Rejected, SetupError
 from trunkline.federation.flow import Destination
 from trunkline.federation.message import Message
-from trunkline.rules import EvaluationError, Facts, compile_filter
+from trunkline.rules.errors import EvaluationError
+from trunkline.rules.facts import Facts
+from trunkline.rules.filters import compile_filter
 from trunkline.servicebus.annotations import ENQUEUED_TIME, SEQUENCE_NUMBER
 from trunkline.servicebus.errors import BusError
 from trunkline.servicebus.rule_descriptions import SqlFilter

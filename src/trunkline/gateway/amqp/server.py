@@ -111,7 +111,7 @@ class Client:
             self.peer.account.check()
             self._attacher.attach(link)
         except BusError as error:
-            link.refuse(amqp_error(error))
+            link.detach(amqp_error(error))
 
     def on_close(self, error: AmqpError | None) -> None:
         self.peer.guard.stop()

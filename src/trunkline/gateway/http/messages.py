@@ -26,8 +26,8 @@ from trunkline.amqp.message import (
 from trunkline.amqp.types import Decimal32, Decimal64, Decimal128, Timestamp
 from trunkline.model.admin.entity_checks import invalid
 from trunkline.model.messages.incoming import HEADER_TTL_MS_MAX, TIME_MS_MAX
-from trunkline.rules import EvaluationError
 from trunkline.rules.conversion import parse_timespan
+from trunkline.rules.errors import EvaluationError
 from trunkline.servicebus import annotations as names
 from trunkline.servicebus import dotnet_values as dotnet
 

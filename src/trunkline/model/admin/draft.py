@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from trunkline import rules as rule_language
 from trunkline.model.admin import entity_checks as checks
 from trunkline.model.catalogue import Catalogue, Change, Entity
+from trunkline.rules.router import validate
 from trunkline.servicebus.addresses import resource_path, subscription_path
 from trunkline.servicebus.entities import AuthorizationRule, EntityDescription, Kind, Right
 from trunkline.servicebus.errors import BusError, Fault, entity_not_found
@@ -302,7 +302,7 @@ def require_rule(subscription: Entity, name: str) -> Rule:
 
 def _validate(rule: Rule) -> None:
     try:
-        rule_language.validate(rule)
+        validate(rule)
     except BusError as error:
         raise BusError(error.fault, f"{error.description} (in the rule '{rule.name}')") from None
 

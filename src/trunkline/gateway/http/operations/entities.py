@@ -14,7 +14,8 @@ from trunkline.model.admin.draft import Draft, find_rule, new_targets
 from trunkline.model.admin.entity_checks import invalid
 from trunkline.model.catalogue import Entity
 from trunkline.model.messages.edits import Edits
-from trunkline.rules import Facts, Router, validate
+from trunkline.rules.facts import Facts
+from trunkline.rules.router import Router, validate
 from trunkline.servicebus.entities import EntityDescription, Kind, Right, new_description
 from trunkline.servicebus.message_json import describe
 
