@@ -21,6 +21,7 @@ from trunkline.model.records import Copy, Usage
 from trunkline.model.refusals import check_receivable
 from trunkline.model.store import Store, Summary
 from trunkline.servicebus.errors import BusError, Fault
+from trunkline.servicebus.task_entities import reading_task
 
 
 class State:
@@ -167,5 +168,7 @@ class State:
         entity = self.catalogue.get(lanes.entity_of(partition_id))
         if entity is None:
             return Usage()
+        if entity.topic_id is not None and reading_task(entity.name, entity.description):
+            return Usage()  # outside the topic's quota, so that an absent runner stops no send
         root = lanes.partition_id(entity.root_id, lanes.index_of(partition_id))
         return self.usages.setdefault(root, Usage())

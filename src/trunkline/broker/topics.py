@@ -28,6 +28,7 @@ from trunkline.model.messages.incoming import Incoming
 from trunkline.model.records import Copy
 from trunkline.rules.facts import Facts
 from trunkline.rules.router import Match, Router, cursor_at, subscription_at
+from trunkline.servicebus.task_entities import is_skipped
 
 # Publications advance side by side, each by this much work at a time. A subscription then gets
 # many copies in one commit, and they share its pages in the store.
@@ -142,7 +143,7 @@ def _wants(
 ) -> bool:
     if match.failure is not None and not partition.description.dead_letter_on_filter_error:
         return False
-    if message.skip and partition.entity.name.lower() in message.skip:
+    if message.skip and is_skipped(partition.entity.name, partition.description, message.skip):
         return False
     origin = message.origin
     return origin is None or history is None or not history.is_retired(origin, match.subscription)

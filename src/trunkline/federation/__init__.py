@@ -13,7 +13,8 @@ The file becomes *tasks*. A task has one *leg* for each source, and a leg descri
     Limits             lease picks one runner, pace keeps a rate, in_flight bounds the unsettled
     A message          message, splice (its fast, undecoded form), history
     Claims             claim_trail tells a sweep which namespaces they were carried to
-    Reporting          status, metrics, errors
+    Reporting          status, metrics, errors; standing asks the namespaces instead of a runner
+    Ending a task      removal
 
 The names here are for users' functions.
 """

@@ -1,5 +1,6 @@
 """Reads a federation file, and refuses a bad one with the task and field named."""
 
+import asyncio
 import re
 import tomllib
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Any
 from pydantic import Field, ValidationInfo, field_validator
 
 from trunkline.federation import connectors
+from trunkline.federation.closing import close_quietly
 from trunkline.federation.credentials import Credential
 from trunkline.federation.errors import SetupError
 from trunkline.federation.loops import refuse_loops
@@ -30,7 +32,7 @@ class _KeyVault(Settings):
 
 class _File(Settings):
     endpoints: dict[str, dict[str, Any]] = Field(min_length=1)
-    tasks: dict[str, dict[str, Any]] = Field(min_length=1)
+    tasks: dict[str, dict[str, Any]] = Field(default_factory=dict)
     key_vault: _KeyVault = _KeyVault()
 
     @field_validator("endpoints", "tasks", mode="before")
@@ -52,11 +54,18 @@ class Federation:
     tasks: list[Task]
     secrets: Secrets
 
+    async def aclose(self) -> None:
+        steps = [step for task in self.tasks for step in task.steps]
+        endpoints = self.endpoints.values()
+        await asyncio.gather(*map(close_quietly, steps), *map(close_quietly, endpoints))
 
-def load(path: Path) -> Federation:
+
+def load(path: Path, needs_tasks: bool = True) -> Federation:
     """Raises SetupError. It reaches nothing over the network but Key Vault."""
     folder = path.absolute().parent
     file = _File.read(_parse(path), "", folder)
+    if needs_tasks and not file.tasks:
+        raise SetupError("tasks", "is required: write [tasks.NAME]")
     _check_names("endpoints", file.endpoints)
     _check_names("tasks", file.tasks)
     secrets = Secrets(folder, file.key_vault.credential)

@@ -14,6 +14,7 @@ _LABELS = ["task", "source", "target"]
 _METRICS = [
     ("backlog_messages", GaugeMetricFamily, "backlog", "Messages that wait at the source."),
     ("lag_seconds", GaugeMetricFamily, "lag_s", "Age of the oldest message known to wait."),
+    ("in_step", GaugeMetricFamily, "in_step", "1 while it is well and nothing has waited long."),
     ("moved", CounterMetricFamily, "moved", "Messages that this runner delivered."),
     ("dead_lettered", CounterMetricFamily, "dead_lettered", "Messages that it dead-lettered."),
     ("dropped", CounterMetricFamily, "dropped", "Messages that a step dropped."),

@@ -8,8 +8,8 @@ from trunkline.federation.connectors import Connector, Target
 from trunkline.federation.connectors.servicebus import ServiceBus
 from trunkline.federation.errors import SetupError
 from trunkline.federation.flow import Destination
+from trunkline.servicebus.task_entities import PREFIX
 
-PREFIX = "federation"  # of every entity that a task creates
 NAME_CHARS_MAX = 50
 
 

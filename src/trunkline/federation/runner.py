@@ -8,6 +8,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
+from functools import partial
 
 from trunkline.federation.claim_trail import ClaimTrail
 from trunkline.federation.closing import close_quietly
@@ -31,6 +32,7 @@ PLAN_TIMEOUT_S = 10
 PREPARE_TIMEOUT_S = 60
 STANDBY_POLL_S = 1
 REPORT_EVERY_S = 3
+LAST_REPORT_TIMEOUT_S = 1
 UPKEEP_EVERY_S = 30
 _STABLE_AFTER_S = 30  # an attempt that lasted this long was a success, so back-off starts again
 
@@ -87,6 +89,11 @@ class Runner:
         return list(dict.fromkeys(result for result in results if isinstance(result, str)))
 
     async def run(self) -> None:
+        reports = [
+            partial(self._report, name, endpoint)
+            for name, endpoint in self._federation.endpoints.items()
+            if isinstance(endpoint, ServiceBus)
+        ]
         async with asyncio.TaskGroup() as group:
             shares = Shares()
             legs = [
@@ -95,9 +102,7 @@ class Runner:
             ]
             working = [group.create_task(leg.work()) for leg in legs]
             watching = [group.create_task(_every(REPORT_EVERY_S, leg.measure)) for leg in legs]
-            for name, endpoint in self._federation.endpoints.items():
-                if isinstance(endpoint, ServiceBus):
-                    watching.append(group.create_task(self._report_to(name, endpoint)))
+            watching += [group.create_task(_every(REPORT_EVERY_S, each)) for each in reports]
             await self._stopping.wait()
             for leg, task in zip(legs, working, strict=True):
                 if not leg.pumping:
@@ -105,24 +110,21 @@ class Runner:
             await asyncio.wait(working, timeout=FINISH_TIMEOUT_S * 3)
             for task in working + watching:
                 task.cancel()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(LAST_REPORT_TIMEOUT_S):
+                await asyncio.gather(*(report(state="stopped") for report in reports))
 
     def stop(self) -> None:
         self._stopping.set()
 
     async def close(self) -> None:
-        steps = [step for task in self._federation.tasks for step in task.steps]
-        endpoints = self._federation.endpoints.values()
-        await asyncio.gather(*map(close_quietly, steps), *map(close_quietly, endpoints))
+        await self._federation.aclose()
 
-    async def _report_to(self, name: str, bus: ServiceBus) -> None:
-        runner_id = f"{socket.gethostname()}-{os.getpid()}"
-
-        async def report() -> None:
-            with suppress(Exception):  # the tasks themselves report an endpoint that is away
-                tasks = [task.summary() for task in self.tasks]
-                await bus.report(runner_id, {"endpoint": name, "tasks": tasks})
-
-        await _every(REPORT_EVERY_S, report)
+    async def _report(self, name: str, bus: ServiceBus, **changed: object) -> None:
+        with suppress(Exception):  # the tasks themselves report an endpoint that is away
+            tasks = [task.summary() | changed for task in self.tasks]
+            runner_id = f"{socket.gethostname()}-{os.getpid()}"
+            await bus.report(runner_id, {"endpoint": name, "tasks": tasks})
 
 
 class _LegRunner:

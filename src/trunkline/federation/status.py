@@ -3,11 +3,12 @@
 import logging
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
 from trunkline.federation.errors import describe
+from trunkline.servicebus.task_entities import IN_STEP_S
 
 _log = logging.getLogger(__name__)
 
@@ -19,6 +20,21 @@ class TaskState(StrEnum):
     STARTING = "starting"
     RUNNING = "running"
     STANDBY = "standby"  # another runner has this work
+
+
+@dataclass
+class Standing:
+    """What has yet to leave a source, and would be stranded if that failed. None is unknown."""
+
+    messages: int | None = None
+    seconds: float | None = None  # how long the oldest has waited
+    remarks: list[str] = field(default_factory=list)  # what a person should know besides
+    is_whole: bool = True  # False if the target lacks more than those messages
+
+    @property
+    def in_step(self) -> bool:
+        waited_s = 0 if self.messages == 0 else self.seconds
+        return self.is_whole and waited_s is not None and waited_s < IN_STEP_S
 
 
 class LegStatus:
@@ -46,6 +62,11 @@ class LegStatus:
     def lag_s(self) -> float:
         since = self.oldest_at or self.stalled_at
         return max(0.0, time.time() - since) if since else 0.0
+
+    @property
+    def in_step(self) -> bool:
+        is_well = self.state in (TaskState.RUNNING, TaskState.STANDBY)
+        return is_well and self.lag_s < IN_STEP_S
 
     def failed(self, part: object, error: BaseException, where: str = "") -> None:
         """`part` is whatever failed, and the leg is retrying until it has `recovered`."""
@@ -84,6 +105,7 @@ class TaskStatus:
             "sources": list(dict.fromkeys(leg.source for leg in self.legs)),
             "targets": list(dict.fromkeys(name for leg in self.legs for name in leg.targets)),
             "state": min((leg.state for leg in self.legs), key=list(TaskState).index).value,
+            "in_step": all(leg.in_step for leg in self.legs),
             "backlog": sum(backlogs) if backlogs else None,
             "lag_s": round(max(leg.lag_s for leg in self.legs), 1),
             "moved": sum(leg.moved for leg in self.legs),

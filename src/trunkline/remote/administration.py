@@ -7,7 +7,7 @@ import json
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self, TypeVar
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import aiohttp
 from yarl import URL
@@ -105,6 +105,9 @@ class RemoteAdministration:
         """For Trunkline's own resources, under `$trunkline/`."""
         headers = {"Content-Type": "application/json"}
         await self._call("PUT", path, json.dumps(document).encode(), headers)
+
+    async def get_json(self, path: str, **query: str) -> Any:
+        return await self._call_json("GET", path, f"&{urlencode(query)}" if query else "")
 
     async def _call_json(self, method: str, path: str, query: str = "") -> Any:
         return read_json(await self._call(method, path, query=query))

@@ -6,5 +6,5 @@ Descriptions       entities (with the table of their `settings`), rule_descripti
 As XML             atom, with atom_entities, atom_rules and atom_xml beneath it
 As JSON            message_json, rule_json; exact_json keeps the digits of a body's numbers
 As people write    spelling (names and durations), validation (what is wrong in a file)
-Trunkline's own    extensions, positions
+Trunkline's own    extensions, positions, task_entities
 """

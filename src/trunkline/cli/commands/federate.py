@@ -3,7 +3,7 @@
 import asyncio
 import gc
 import logging
-from contextlib import nullcontext
+from contextlib import aclosing, nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,11 +14,15 @@ from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
-from trunkline.federation.config import load
+from trunkline.cli import display
+from trunkline.cli.commands.options import JsonOption, YesOption
+from trunkline.federation.config import Federation, load
 from trunkline.federation.errors import SetupError
 from trunkline.federation.metrics import serve_metrics
 from trunkline.federation.provision import Provisioner
+from trunkline.federation.removal import plan_removal
 from trunkline.federation.runner import Runner
+from trunkline.federation.standing import read_standings
 from trunkline.server.config.settings import LogFormat
 from trunkline.server.errors import UserError
 from trunkline.server.logs import configure_logs
@@ -40,6 +44,20 @@ def federate(
     prepare: Annotated[
         bool, typer.Option("--prepare", help="Create what the tasks need, and move nothing.")
     ] = False,
+    status: Annotated[
+        bool,
+        typer.Option(
+            "--status", help="Print what a failure now would strand. Fails unless all is in step."
+        ),
+    ] = False,
+    as_json: JsonOption = False,
+    remove: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TASK[.ENDPOINT]", help="Delete what a task created, or one region of it."
+        ),
+    ] = None,
+    yes: YesOption = False,
     metrics: Annotated[
         str | None,
         typer.Option(
@@ -49,14 +67,25 @@ def federate(
     log_format: Annotated[LogFormat, typer.Option(help="Of the log on standard error.")] = "text",
 ) -> None:
     """Run replication tasks between namespaces and other systems."""
+    modes = [status, remove is not None, prepare]
+    if sum(modes) > 1 or (status and plan) or (metrics and (status or remove is not None)):
+        raise UserError("--status and --remove go with no other work.")
+    if (as_json and not status) or (yes and remove is None):
+        raise UserError("--json goes with --status, and --yes with --remove.")
     console = Console()
-    watched = console.is_terminal and not (plan or prepare)
+    watched = console.is_terminal and not (plan or any(modes))
     with Live(console=console, auto_refresh=False) if watched else nullcontext() as live:
         configure_logs(log_format)  # here, so that log lines scroll above the table
         for library in _NOISY_LIBRARIES:
             logging.getLogger(library).setLevel(logging.CRITICAL)
         try:
-            uvloop.run(_main(Runner(load(file)), plan, prepare, metrics, live))
+            federation = load(file, needs_tasks=remove is None)
+            if status:
+                uvloop.run(_status(federation, as_json))
+            elif remove is not None:
+                uvloop.run(_remove(federation, remove, plan, yes))
+            else:
+                uvloop.run(_main(Runner(federation), plan, prepare, metrics, live))
         except SetupError as error:
             raise UserError(str(error)) from None
 
@@ -84,6 +113,42 @@ async def _main(
         showing.cancel()
     finally:
         await runner.close()
+
+
+async def _status(federation: Federation, as_json: bool) -> None:
+    async with aclosing(federation):
+        rows = await read_standings(federation)
+    if as_json:
+        display.print_json(rows)
+    else:
+        table = display.Table("TASK", "FROM", "TO", "IN STEP", "MESSAGES", "SECONDS", "RUNNER")
+        display.write(table.lines([_status_cells(row) for row in rows]))
+        for row in rows:
+            for remark in row["remarks"]:
+                typer.echo(display.printable(f"{row['task']}, from {row['source']}: {remark}"))
+    if not all(row["in_step"] for row in rows):
+        raise typer.Exit(1)
+
+
+def _status_cells(row: dict[str, Any]) -> list[str]:
+    figures = ["?" if row[name] is None else f"{row[name]:,}" for name in ("messages", "seconds")]
+    ends = row["source"], ", ".join(row["targets"])
+    return [row["task"], *ends, "yes" if row["in_step"] else "no", *figures, row["runner"]]
+
+
+async def _remove(federation: Federation, what: str, plan: bool, yes: bool) -> None:
+    async with aclosing(federation):
+        removal = await plan_removal(federation, what)
+        for line in [*removal.steps, *removal.kept]:
+            typer.echo(line)
+        if removal.steps and not plan:
+            display.confirm(f"Remove {what}?", yes, "removed")
+            for step in removal.steps.values():
+                await step()
+    if removal.unreachable:
+        raise UserError(f"This is incomplete. {' '.join(removal.unreachable)}")
+    if not removal.steps:
+        typer.echo(display.printable(f"Nothing of {what} needs to be removed."))
 
 
 def _print_plan(runner: Runner, provisioner: Provisioner, unreachable: list[str]) -> None:

@@ -12,6 +12,8 @@ const TONES = {
   unreachable: "bad",
   retrying: "bad",
   silent: "bad",
+  stopped: "bad",
+  "no runner": "bad",
   leaving: "warn",
   starting: "warn",
 };
@@ -101,7 +103,13 @@ function databases({ databases }) {
 }
 
 function tasks({ tasks }) {
-  const route = (task) => shown(`${task.sources.join(", ")} → ${task.targets.join(", ")}`);
+  const route = (task) =>
+    shown([task.sources, task.targets].map((side) => side.join(", ") || "?").join(" → "));
+  const inStep = (task) => (task.in_step ? badge("in step", "good") : badge("behind", "warn"));
+  const stranded = ({ backlog, lag_s }) =>
+    backlog === null
+      ? "unknown"
+      : `${counted(backlog, "message")}, ${age((backlog ? (lag_s ?? 0) : 0) * 1000)}`;
   const columns = [
     [
       "Task",
@@ -112,10 +120,10 @@ function tasks({ tasks }) {
       ],
     ],
     ["State", stateBadge],
-    ["Lag", (task) => age(task.lag_s * 1000), "number"],
-    ["Backlog", (task) => task.backlog !== null && number(task.backlog), "number.wide"],
+    ["In step", inStep],
+    ["A failure now would strand", stranded, "number"],
     ["Moved", (task) => number(task.moved ?? 0), "number.wide"],
-    ["Runner", (task) => shown(task.runner), "wide"],
+    ["Runner", (task) => shown(task.runner ?? "none"), "wide"],
   ];
   return tasks.length > 0 && card("Federation tasks", table(columns, tasks));
 }

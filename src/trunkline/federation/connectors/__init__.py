@@ -156,5 +156,9 @@ class Connector(Settings):
         """How many messages are not yet settled, if the system can tell."""
         return None
 
+    async def waited_s(self, reading: Reading) -> float | None:
+        """How long the oldest of them has waited, if the system can tell."""
+        return None
+
     async def close(self) -> None:
         """Called once, when the runner stops."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -13,10 +14,12 @@ from trunkline.federation.connectors.servicebus_source import open_source
 from trunkline.federation.connectors.servicebus_target import BusTarget
 from trunkline.federation.connectors.servicebus_witness import Witness
 from trunkline.federation.credentials import CaFile, Credential
+from trunkline.federation.status import TaskState
 from trunkline.remote.administration import RemoteAdministration
 from trunkline.remote.connection import RemoteConnection
 from trunkline.remote.endpoint import Endpoint
 from trunkline.servicebus.addresses import SubQueue, parse_address
+from trunkline.servicebus.annotations import ENQUEUED_TIME
 from trunkline.servicebus.atom import EntityReport
 from trunkline.servicebus.connection_string import ConnectionString
 from trunkline.servicebus.entities import EntityDescription
@@ -182,6 +185,25 @@ class ServiceBus(Connector):
         counts = found.counts
         by_sub_queue = (counts.active, counts.dead_letter, counts.transfer_dead_letter)
         return by_sub_queue[parse_address(reading.path).sub_queue]
+
+    async def waited_s(self, reading: Reading) -> float | None:
+        if not self.has_dead_letters(reading.path):
+            return None  # a dead letter does not show when it became one
+        if await self.extended():
+            seen = await self.admin.get_json("$trunkline/entity", entity=reading.path)
+            now_ms, oldest_ms = seen["now_ms"], seen["levels"]["oldest_ms"]
+        else:
+            peeked = await (await self.reading()).operations(reading.path).peek()
+            now_ms = time.time() * 1000
+            oldest_ms = peeked[0].message.annotations.get(ENQUEUED_TIME) if peeked else 0
+        return max(0.0, float(now_ms - oldest_ms) / 1000) if oldest_ms else 0.0
+
+    async def running_tasks(self) -> list[dict[str, Any]]:
+        """What the runners that are alive have reported here. Only Trunkline is told."""
+        if not await self.extended():
+            return []
+        tasks = (await self.admin.get_json("$trunkline/federation"))["tasks"]
+        return [task for task in tasks if task["state"] in tuple(TaskState)]
 
     async def retire(self, subscription: str, origins: list[str]) -> None:
         connection = await self._writing.open()

@@ -20,7 +20,7 @@ from trunkline.federation.flow import Destination, Flow
 from trunkline.federation.message import Message
 from trunkline.federation.patterns.replica import BetweenTask, PairTable, ReplicaLeg, as_replicas
 from trunkline.federation.patterns.task import Leg, Scope
-from trunkline.federation.place import PREFIX, Place, own_name
+from trunkline.federation.place import Place, own_name
 from trunkline.federation.provision import Provisioner
 from trunkline.federation.settings import DurationMs
 from trunkline.federation.splice import HEADER_TTL_MS_MAX
@@ -29,6 +29,7 @@ from trunkline.servicebus.addresses import subscription_path
 from trunkline.servicebus.entities import EntityDescription, Kind, Status
 from trunkline.servicebus.errors import Fault, ignoring
 from trunkline.servicebus.extensions import RETIRE_MAX
+from trunkline.servicebus.task_entities import PREFIX
 
 _NEEDS_KEEP = 'is not on Trunkline, so completions cannot be mirrored: set `keep = "2m"`'
 

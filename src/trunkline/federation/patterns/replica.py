@@ -20,6 +20,7 @@ from trunkline.federation.provision import Provisioner
 from trunkline.federation.steps import Step
 from trunkline.servicebus.entities import Kind
 from trunkline.servicebus.rule_descriptions import Rule, SqlFilter
+from trunkline.servicebus.task_entities import skip_entry
 
 MARK = "repl-copy-of"
 _NOT_A_COPY = Rule(EVERYTHING.name, SqlFilter(f"[{MARK}] IS NULL OR [{MARK}] <> sys.MessageId"))
@@ -84,6 +85,7 @@ class ReplicaLeg(Leg):
         await provisioner.require(self.target, Kind.TOPIC)
         source = self.source.at(reading.path)
         skip = [own_name(self.task.name, replica.endpoint) for replica in self.task.replicas]
+        skip.append(skip_entry(self.task.name))  # for a region that this runner's file lacks
         open_target = partial(self.target.bus.target, self.target.path, skip)
         return Flow(
             source.connector.source,

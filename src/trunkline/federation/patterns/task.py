@@ -20,9 +20,11 @@ from trunkline.federation.plugins import find_plugin
 from trunkline.federation.provision import Provisioner
 from trunkline.federation.secrets import Secrets
 from trunkline.federation.settings import DurationMs, Number, Settings, lasting
+from trunkline.federation.status import Standing
 from trunkline.servicebus.addresses import subscription_path
 from trunkline.servicebus.entities import LOCK_DURATIONS, MESSAGE_KB_MAX, EntityDescription, Kind
 from trunkline.servicebus.rule_descriptions import BooleanFilter, Rule
+from trunkline.servicebus.task_entities import read_by
 
 EVERYTHING = Rule("federation", BooleanFilter(True))
 _DELIVERY_COUNT_MAX = 2**31 - 1  # never reached, however often runners crash
@@ -92,7 +94,7 @@ class Task(ABC):
             kind,
             lock_duration_ms=self._lock_ms,
             max_delivery_count=_DELIVERY_COUNT_MAX,
-            user_metadata=f"Read by the federation task {self.name}.",
+            user_metadata=read_by(self.name),
             **fields,
         )
 
@@ -150,3 +152,12 @@ class Leg(ABC):
     @abstractmethod
     async def flow(self, provisioner: Provisioner, reading: Reading) -> Flow:
         """Prepares the targets and whatever else the leg needs, and says how messages flow."""
+
+    async def standing(self) -> Standing:
+        provisioner = Provisioner(acts=False)
+        reading = await self.intake(provisioner)
+        if provisioner.changes:
+            return Standing(remarks=["No runner has set it up yet."])
+        connector = self.source.connector
+        messages = await connector.backlog(reading)
+        return Standing(messages, await connector.waited_s(reading) if messages else messages)

@@ -35,7 +35,8 @@ def routes(
         return asdict(cluster_status(namespace, node))
 
     async def health(call: Call) -> dict[str, Any]:
-        return await cluster(call) | {"connections": len(gateway.clients), "tasks": runners.tasks()}
+        seen = await cluster(call) | {"connections": len(gateway.clients)}
+        return seen | {"tasks": await runners.measured(namespace)}
 
     return [
         *pages.routes(),

@@ -1,4 +1,7 @@
-"""What federation runners report of their tasks. A runner that falls silent is soon forgotten."""
+"""What federation runners report of their tasks. A runner that falls silent is soon forgotten.
+
+What waits here for a task that no runner is working on is measured, since nobody reports it.
+"""
 
 import time
 from collections.abc import Callable
@@ -10,7 +13,11 @@ from trunkline.gateway.http.operations.calls import Api, Call
 from trunkline.gateway.http.operations.expiring import Expiring
 from trunkline.gateway.http.operations.fields import Fields
 from trunkline.model.admin.entity_checks import invalid
-from trunkline.servicebus.entities import Right
+from trunkline.model.catalogue import Catalogue, Entity
+from trunkline.routing.gauges import read_gauges, total
+from trunkline.routing.namespace import Namespace
+from trunkline.servicebus.entities import Kind, Right
+from trunkline.servicebus.task_entities import reading_task
 
 RESOURCE = "$trunkline/federation"
 SILENT_AFTER_S = 15
@@ -21,6 +28,7 @@ PLACES_MAX = 32
 REPORT_BYTES_MAX = 512 << 10
 _NAME_LENGTH_MAX = 400
 _ERROR_LENGTH_MAX = 500
+_AWAY = ("silent", "stopped")
 
 Task = dict[str, Any]
 
@@ -46,7 +54,7 @@ class Runners:
 
         async def get(call: Call) -> dict[str, list[Task]]:
             call.require(RESOURCE, Right.MANAGE)
-            return {"tasks": self.tasks()}
+            return {"tasks": await self.measured(call.namespace)}
 
         return [api.route("PUT", "federation/{runner}", put), api.route("GET", "federation", get)]
 
@@ -56,17 +64,59 @@ class Runners:
         self._reports.put(runner, (self._now_s(), tasks))
 
     def tasks(self) -> list[Task]:
-        """A silent runner's task is left out once another runner reports one of its name."""
+        """An absent runner's task is left out once another runner reports one of its name."""
         heard: list[Task] = []
-        silent: list[Task] = []
+        away: list[Task] = []
         for _, (heard_s, tasks) in self._reports.items():
-            if self._now_s() - heard_s < SILENT_AFTER_S:
-                heard += tasks
-            else:
-                silent += [task | {"state": "silent"} for task in tasks]
+            for task in tasks:
+                if task["state"] == "stopped":
+                    away.append(task | {"in_step": False})
+                elif self._now_s() - heard_s >= SILENT_AFTER_S:
+                    away.append(task | {"state": "silent", "in_step": False})
+                else:
+                    heard.append(task)
         names = {task["name"] for task in heard}
-        tasks = heard + [task for task in silent if task["name"] not in names]
+        tasks = heard + [task for task in away if task["name"] not in names]
         return sorted(tasks, key=lambda task: (task["name"], task["runner"]))
+
+    async def measured(self, namespace: Namespace) -> list[Task]:
+        """`tasks`, and those that have entities here. Without a runner, figures are our own."""
+        tasks = self.tasks()
+        intakes = _intakes(namespace.catalogue, tasks)
+        for name in intakes.keys() - {task["name"] for task in tasks}:
+            paths = [entity.path for entity in intakes[name]]
+            tasks.append(_UNREPORTED | {"name": name, "sources": paths[:PLACES_MAX]})
+        for task in tasks:
+            if task["state"] not in (*_AWAY, "no runner"):
+                continue
+            gauges = await read_gauges(namespace, intakes.get(task["name"], []))
+            levels = total(each.levels for each in gauges)
+            waited_ms = namespace.clock.now_ms() - levels.oldest_ms if levels.oldest_ms else 0
+            task["backlog"] = levels.active if gauges else None
+            task["lag_s"] = round(waited_ms / 1000, 1) if gauges else None
+        return sorted(tasks, key=lambda task: (task["name"], task["runner"] or ""))
+
+
+_UNREPORTED: Task = {
+    **dict.fromkeys(("pattern", "runner", "endpoint", "moved", "dead_lettered", "last_error")),
+    "state": "no runner",
+    "in_step": False,
+    "targets": [],
+}
+
+
+def _intakes(catalogue: Catalogue, tasks: list[Task]) -> dict[str, list[Entity]]:
+    """The entities of this namespace that each task reads."""
+    intakes: dict[str, dict[int, Entity]] = {}
+    for entity in catalogue.entities():
+        if name := reading_task(entity.name, entity.description):
+            intakes.setdefault(name, {})[entity.id] = entity
+    for task in tasks:
+        for endpoint, _, path in (source.partition("/") for source in task["sources"]):
+            found = catalogue.find(path) if endpoint == task["endpoint"] else None
+            if found and found.kind in (Kind.QUEUE, Kind.SUBSCRIPTION):
+                intakes.setdefault(task["name"], {})[found.id] = found
+    return {name: list(entities.values()) for name, entities in intakes.items()}
 
 
 def _task(given: Fields) -> Task:
@@ -77,6 +127,7 @@ def _task(given: Fields) -> Task:
         **{
             side: [p[:_NAME_LENGTH_MAX] for p in each[:PLACES_MAX]] for side, each in places.items()
         },
+        "in_step": given.flag("in_step"),
         "lag_s": given.fraction("lag_s"),
         "last_error": (given.text("last_error", REPORT_BYTES_MAX) or "")[:_ERROR_LENGTH_MAX]
         or None,
