@@ -11,7 +11,7 @@ from collections import deque
 from typing import Any, Final
 
 from trunkline.broker.budget import COPY_WORK
-from trunkline.model.commands import Command, Send, Settle, Take, Verdict, partition_of
+from trunkline.model.commands import Command, Send, Settle, Take, Verdict, partition_for
 
 # A completion that nobody waits for may wait this long to share another command's commit.
 UNAWAITED_DELAY_S: Final = 0.005
@@ -203,7 +203,7 @@ class Inbox:
         self._turns, self._resting = [], list(self._lines.values())
 
     def _line_of(self, command: Command[Any]) -> _Line:
-        partition = partition_of(command)
+        partition = partition_for(command)
         line = self._lines.get(partition)
         if line is None:
             line = self._lines[partition] = _Line(partition, self._share)

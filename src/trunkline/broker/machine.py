@@ -149,7 +149,7 @@ async def _run(state: State, pending: Pending) -> bool:
     except BusError as refusal:
         pending.reply = refusal.with_traceback(None)
         # An entity is not idle while it turns clients away, as a full one does.
-        if partition := state.partitions.get(commands.partition_of(command)):
+        if partition := state.partitions.get(commands.partition_for(command)):
             state.note_use(partition)
     except Postponed as postponed:
         pending.progress = postponed.progress

@@ -293,7 +293,7 @@ class AckTransfers(Command[None]):
     refusals: Refusals
 
 
-def partition_of(command: Command[Any]) -> int:
+def partition_for(command: Command[Any]) -> int:
     """Commands with the same result run in order. 0 for one that is not for a single partition."""
     if isinstance(command, (Send, Reserve, Cancel)):
         return command.partition
@@ -305,7 +305,7 @@ def partition_of(command: Command[Any]) -> int:
         return lanes.partition_of_queue(command.lock.queue)
     if isinstance(command, Transact) and command.commands:
         sends = [each for each in command.commands if isinstance(each, Send)]
-        return partition_of(sends[0] if sends else command.commands[0])
+        return partition_for(sends[0] if sends else command.commands[0])
     return 0
 
 
@@ -354,7 +354,7 @@ class BrokerPort(Protocol):
     def available(self) -> bool: ...
 
     def submit(self, command: Command[Reply]) -> asyncio.Future[Reply]:
-        """Commands of one `partition_of` take effect in order. Each is answered once synced."""
+        """Commands of one `partition_for` take effect in order. Each is answered once synced."""
 
     def subscribe(self, listener: OnEvents) -> Callable[[], None]:
         """Hear announcements, which also follow their commit. Returns what stops them."""
