@@ -134,7 +134,9 @@ def test_only_a_holder_of_the_clusters_key_is_answered(cluster, postgres, url, t
         suppress(ssl.SSLError, ConnectionError),
         context.wrap_socket(plain) as secure,
     ):
-        secure.sendall(wire.packer()(["hello", "of another release"]))
+        writer = wire.FrameWriter(wire.PLAIN)
+        writer.add(["hello", {"versions": {}}])
+        secure.sendall(writer.take())
         answer = secure.recv(1000)
     assert (b"hello" in answer) == (key == "the cluster's")
 

@@ -13,10 +13,11 @@ Reaching a store's broker, wherever it is:
 
     port       what the rest of the node submits its commands to
     mesh       keeps a connection to every other node
-    peers      the two ends of a connection, and its frames
-    wire, tls  how frames are encoded and encrypted
+    peers      the two ends of a connection, and what is said on it
+    wire, tls  how that is packed into frames, and encrypted
+    shapes     the classes that cross, and what each frame version knows of them
     journal    the catalogue's changes, which connections pass on
 
-Also: `tunnels` carry the relay's bytes between nodes, `payloads` sees that all nodes share one
-payload store, and `status` describes the cluster.
+Also: `questions` reach every node, `tunnels` carry the relay's bytes between nodes, `payloads` sees
+that all nodes share one payload store, and `status` describes the cluster.
 """

@@ -50,6 +50,10 @@ class Mesh:
     def reached(self) -> list[str]:
         return [peer for peer, connection in self._outbound.items() if connection.open]
 
+    def connection_to(self, peer: str) -> OutboundConnection | None:
+        connection = self._outbound.get(peer)
+        return connection if connection is not None and connection.open else None
+
     def connections(self) -> list[PeerConnection]:
         return [each for each in (*self._inbound.values(), *self._outbound.values()) if each.open]
 

@@ -10,18 +10,21 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from trunkline.cluster.journal import Journal
 from trunkline.cluster.lease_manager import LeaseManager
 from trunkline.cluster.mesh import Mesh
-from trunkline.cluster.ownership import LocalBrokers
+from trunkline.cluster.ownership import LocalBrokers, LocalOwner
 from trunkline.cluster.peers import LocalNode
 from trunkline.cluster.port import StorePort
+from trunkline.cluster.questions import Questions
 from trunkline.cluster.timing import HANDOVER_WAIT_S, LEASE_S, RENEWAL_S
 from trunkline.cluster.tls import PeerTls
 from trunkline.model.catalogue import Catalogue, CatalogueStore
 from trunkline.model.clock import Clock
+from trunkline.model.commands import BrokerPort
 from trunkline.model.leases import Member, StoreGroup, WrongDatabaseError
 from trunkline.model.store import NewerFormatError, StoreError
 from trunkline.payloads import AsyncPayloadStore
 from trunkline.routing.cleanup import background_cleanup
 from trunkline.routing.namespace import Namespace
+from trunkline.routing.nodes import Nodes
 from trunkline.servicebus.errors import BusError
 
 REFRESH_TIMEOUT_S = 1.0  # before a store opens; the catalogue's server may be away
@@ -40,8 +43,10 @@ class ClusterNode:
         tls: PeerTls,
         address: str,
         clock: Clock,
+        server: str = "",
     ) -> None:
-        self.local = LocalNode(secrets.token_hex(6), address, Journal(catalogue), self._wake)
+        nodes = Nodes(secrets.token_hex(6), server)
+        self.local = LocalNode(nodes.id, address, Journal(catalogue), self._wake, nodes)
         self.ports = [StorePort(index) for index in range(catalogue.store_count)]
         self.catalogue_error: str | None = None
         self.lease_managers: list[LeaseManager] = []
@@ -50,6 +55,7 @@ class ClusterNode:
         self._leaving = False
         brokers = LocalBrokers(catalogue, self._refresh, self.ports, clock)
         self.mesh = Mesh(self.local, brokers, tls)
+        nodes.others = Questions(nodes.id, self.mesh, self.members)
         for group in groups:
             before = sum(len(manager.group.stores) for manager in self.lease_managers)
             self.lease_managers.append(
@@ -168,8 +174,9 @@ class ClusterNamespace(Namespace):
         payload_store: AsyncPayloadStore,
         clock: Clock,
     ) -> None:
-        super().__init__(catalogue, catalogue_store, node.ports, payload_store, clock)
+        super().__init__(catalogue, catalogue_store, node.ports, payload_store, clock, _is_local)
         self.node = node
+        self.nodes = node.local.nodes
 
     async def _catch_up(self) -> None:
         await asyncio.gather(self.node.spread_catalogue(), super()._catch_up())
@@ -185,13 +192,21 @@ async def cluster_namespace(
     sockets: Sequence[socket.socket],
     address: str,
     clock: Clock,
+    server: str = "",
 ) -> AsyncIterator[ClusterNamespace]:
-    """Other nodes reach this one at `address`, which leads to the listening `sockets`."""
-    node = ClusterNode(catalogue, catalogue_store, groups, tls, address, clock)
+    """Other nodes reach this one at `address`, which leads to the listening `sockets`.
+
+    `server` is an id that the workers of one server share.
+    """
+    node = ClusterNode(catalogue, catalogue_store, groups, tls, address, clock, server)
     namespace = ClusterNamespace(node, catalogue, catalogue_store, payload_store, clock)
     async with node.running(sockets), background_cleanup(namespace):
         with namespace.watchdog.watching():
             yield namespace
+
+
+def _is_local(port: BrokerPort) -> bool:
+    return isinstance(port, StorePort) and isinstance(port.owner, LocalOwner)
 
 
 async def _until(condition: Callable[[], bool], timeout_s: float) -> None:

@@ -1,147 +1,199 @@
-"""Commands, replies and events as MessagePack.
+"""The *frame* that carries all that one node says to another in one turn of its event loop.
 
-An object is an array: a marker with its class's name, then its attributes. Only the classes that
-are listed here can be made. A value of one of AMQP's own types, such as a property to modify,
-travels in AMQP's encoding and so keeps its type.
+    header  the version, and the sizes of the other two parts
+    head    the items, in MessagePack
+    buffer  messages' bytes, one after another. The head has their offsets
+
+An object is an array: a marker with its class's name, then the values that `shapes` lays out. A
+list of objects of one class goes by columns, and a column whose values are all alike as one value.
+So no Python code runs for each message of a batch. A value of one of AMQP's own types, such as a
+property to modify, travels in AMQP's encoding and so keeps its type.
+
+Version 0 has plain values only. Two nodes agree on a version in it, so it never changes.
 """
 
-import dataclasses
-import hashlib
-from collections.abc import Callable, Iterator, Sequence
+import struct
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import Enum
-from functools import cache, partial
-from operator import attrgetter
+from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import msgpack
 
 from trunkline.amqp import decoder, encoder
-from trunkline.model import commands, operations
-from trunkline.model.messages.incoming import Incoming
-from trunkline.model.messages.provenance import Provenance
-from trunkline.model.messages.rendering import ReceivedMessage
-from trunkline.model.records import Copy
-from trunkline.model.store import StoreGauges
-from trunkline.model.timings import Timings
-from trunkline.servicebus.entities import EntityCounts
+from trunkline.cluster.shapes import Layout, Unsayable, Version, classes
 
-_FRAMES_VERSION = 1  # of the frames in peers.py
-_MARKER = 0
-_AMQP = 1
+PLAIN = Version(0, [])
 
-# Dataclasses and enums. A test fails if a command, or a type that it names, is missing.
-COMMANDS: tuple[type[Any], ...] = (
-    *(commands.Send, commands.Reserve, commands.Cancel, commands.Take, commands.Consume),
-    *(commands.Restore, commands.TakeDeferred, commands.Settle, commands.Renew, commands.Peek),
-    *(commands.DeleteBatch, commands.LockSession, commands.LockNextSessions, commands.RenewSession),
-    *(commands.ReleaseSession, commands.GetSessionState, commands.SetSessionState),
-    *(commands.ListSessions, commands.Transact, commands.Count, commands.Touch, commands.CatchUp),
-    *(commands.Retire, commands.PayloadsInUse, commands.ReadTransfers, commands.AcceptTransfers),
-    *(commands.AckTransfers, operations.Survey, operations.Search, operations.CountMatches),
-    *(operations.Purge, operations.Redrive, operations.SetAsideDamaged, operations.BreakLock),
-    *(operations.BreakSessionLock, operations.FindSessions, operations.DescribeSessions),
-    commands.Recall,
-    *(operations.Measure, operations.MeasureStore),
-)
-_VALUES: tuple[type[Any], ...] = (
-    *(commands.SessionLock, commands.Offer, commands.Verdict, commands.Uses),
-    *(commands.TransferMessage, commands.Ready, commands.SessionLost, commands.TransfersReady),
-    *(commands.Availability, commands.PayloadsReleased, operations.MessageState),
-    *(operations.Selection, operations.ScanChunk, operations.Found, operations.ScanResult),
-    *(operations.Extent, operations.Amendment, operations.SessionFacts, operations.Levels),
-    *(EntityCounts, StoreGauges, Timings),
-)
-# Compiled classes have no __dict__ and cannot be made without __init__, so each needs a blank.
-BLANKS: dict[type, Callable[[], Any]] = {
-    Incoming: lambda: Incoming(b""),
-    Provenance: lambda: Provenance(None, None, False),
-    Copy: lambda: Copy(0, 0, 0, 0, 0),
-    ReceivedMessage: lambda: ReceivedMessage(0, b"", b"", None),
-}
+_HEADER = struct.Struct(">HIQ")
+_ONE, _COLUMNS, _SLICES, _AMQP = range(4)  # the codes of our extension types
+_SLICES_MARKER = msgpack.ExtType(_SLICES, b"")
+_COLLECTIONS = (tuple, set, frozenset)
+_SCALARS = frozenset({type(None), bool, int, str, bytes})
+_BUFFERED_BYTES_MIN = 128  # shorter values, such as lock tokens, cost less in the head
 
 
-class Shape:
-    def __init__(
-        self, kind: type, names: Sequence[str], make: Callable[[list[Any]], Any] | None = None
-    ) -> None:
-        self.kind = kind
-        self.names = names
-        self.marker = msgpack.ExtType(_MARKER, kind.__name__.encode())
-        self.make = make or (lambda values: kind(**dict(zip(names, values, strict=True))))
-        self.values: Callable[[Any], Sequence[Any]] = (
-            attrgetter(*names) if len(names) > 1 else lambda it: [getattr(it, n) for n in names]
-        )
+class UnknownVersion(Exception):
+    pass
 
 
-@cache
-def shapes() -> dict[type, Shape]:
-    found = {tuple: Shape(tuple, (), tuple)}
-    found[tuple].values = tuple
-    return found | {shape.kind: shape for shape in (*_plain_shapes(), *_declared_shapes())}
+class FrameWriter:
+    def __init__(self, version: Version) -> None:
+        self.version = version
+        self._head: list[bytes] = []
+        self._buffer: list[bytes] = []
+        self._buffer_bytes = 0
+        self._is_exact = False
+        self._markers = {kind: _marker(_ONE, kind) for kind in (*classes(), *_COLLECTIONS)}
+        self._column_markers = {kind: _marker(_COLUMNS, kind) for kind in version.layouts}
+        self._pack = msgpack.Packer(
+            default=self._flatten, strict_types=True, unicode_errors="surrogatepass"
+        ).pack
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._head
 
-@cache
-def fingerprint() -> str:
-    """Nodes that differ in this would misread each other."""
-    layout = sorted((kind.__name__, *shape.names) for kind, shape in shapes().items())
-    return hashlib.sha256(repr((_FRAMES_VERSION, layout)).encode()).hexdigest()[:16]
+    def add(self, item: Sequence[Any], *, exact: bool = False) -> None:
+        """Raises Unsayable, and adds nothing, if the version lacks a class or an enum's member.
 
+        A field that it lacks is left out. With `exact`, that is only if it has its default.
+        """
+        self._is_exact = exact
+        pieces, size = len(self._buffer), self._buffer_bytes
+        try:
+            self._head.append(self._pack(self._with_columns(item)))
+        except BaseException:
+            del self._buffer[pieces:]
+            self._buffer_bytes = size
+            raise
 
-def packer() -> Callable[[Any], bytes]:
-    known = shapes()
+    def take(self) -> bytes:
+        header = _HEADER.pack(self.version.number, sum(map(len, self._head)), self._buffer_bytes)
+        frame = b"".join([header, *self._head, *self._buffer])
+        self._head, self._buffer, self._buffer_bytes = [], [], 0
+        return frame
 
-    def flatten(value: Any) -> Any:
-        shape = known.get(type(value))
-        if shape is None:
+    def _flatten(self, value: Any) -> Any:
+        kind = type(value)
+        if layout := self.version.layouts.get(kind):
+            if self._is_exact:
+                layout.require_sayable((value,))
+            return [self._markers[kind], *self._with_columns(layout.values(value))]
+        if kind in _COLLECTIONS:
+            return [self._markers[kind], *value]
+        if kind not in self._markers:
             return msgpack.ExtType(_AMQP, encoder.encode(value))
-        return [shape.marker, *shape.values(value)]
+        if not isinstance(value, Enum):
+            raise Unsayable(kind.__name__)
+        if value.name not in self.version.members.get(kind, ()):
+            raise Unsayable(f"{kind.__name__}.{value.name}")
+        return [self._markers[kind], value.name]
 
-    pack: Callable[[Any], bytes] = msgpack.Packer(
-        default=flatten, strict_types=True, unicode_errors="surrogatepass"
-    ).pack
-    return pack
+    def _with_columns(self, values: Sequence[Any]) -> list[Any]:
+        return [self._listed(each) if type(each) is list and each else each for each in values]
 
+    def _listed(self, items: list[Any]) -> list[Any]:
+        layout = self.version.layouts.get(type(items[0]))
+        if layout is None or not layout.names or len(set(map(type, items))) > 1:
+            return items
+        if self._is_exact:
+            layout.require_sayable(items)
+        count = len(items)
+        columns = [
+            column[0]
+            if type(column[0]) in _SCALARS and column.count(column[0]) == count
+            else self._column(list(column))
+            for column in zip(*map(layout.values, items), strict=True)
+        ]
+        return [self._column_markers[layout.kind], count, *columns]
 
-def unpacker() -> Any:
-    """`feed` it bytes, and iterate over it for the values that are complete."""
-    by_name = {shape.marker.data: shape for shape in shapes().values()}
-
-    def extension(code: int, data: bytes) -> Any:
-        return by_name[data] if code == _MARKER else decoder.decode(data)[0]
-
-    def array(items: list[Any]) -> Any:
-        return items[0].make(items[1:]) if items and type(items[0]) is Shape else items
-
-    return msgpack.Unpacker(
-        ext_hook=extension,
-        list_hook=array,
-        strict_map_key=False,
-        unicode_errors="surrogatepass",
-        max_buffer_size=0,
-    )
-
-
-def _plain_shapes() -> Iterator[Shape]:
-    for kind, blank in BLANKS.items():
-        sample = blank()
-        names = [n for n in dir(sample) if n[0] != "_" and not callable(getattr(sample, n))]
-        yield Shape(kind, names, partial(_fill, blank, names))
-
-
-def _declared_shapes() -> Iterator[Shape]:
-    for kind in (*COMMANDS, *_VALUES):
-        if issubclass(kind, Enum):
-            yield Shape(kind, ["name"], partial(_member, kind))
-        else:
-            yield Shape(kind, [field.name for field in dataclasses.fields(kind)])
+    def _column(self, values: list[Any]) -> list[Any]:
+        first = values[0]
+        if type(first) is not bytes or len(first) < _BUFFERED_BYTES_MIN or None in values:
+            return self._listed(values)
+        offsets = list(accumulate(map(len, values), initial=self._buffer_bytes))
+        self._buffer += values
+        self._buffer_bytes = offsets[-1]
+        return [_SLICES_MARKER, *offsets]
 
 
-def _fill(blank: Callable[[], Any], names: list[str], values: list[Any]) -> Any:
-    made = blank()
-    for name, value in zip(names, values, strict=True):
-        setattr(made, name, value)
-    return made
+class _Maker:
+    """What a marker is read as. It makes a value of the rest of its array."""
+
+    def __init__(self, make: Callable[[list[Any]], Any]) -> None:
+        self.make = make
 
 
-def _member(kind: type[Enum], values: list[Any]) -> Enum:
+class FrameReader:
+    def __init__(self, versions: Mapping[int, Version]) -> None:
+        self._versions = {PLAIN.number: PLAIN, **versions}
+        self._unpackers: dict[int, Any] = {}
+        self._pieces: list[bytes] = []
+        self._missing = _HEADER.size  # bytes, before more can be read
+        self._frame = b""
+        self._buffer_start = 0
+
+    def read(self, data: bytes) -> Iterator[list[Any]]:
+        """The items of the frames that are now complete."""
+        self._pieces.append(data)
+        self._missing -= len(data)
+        if self._missing > 0:
+            return
+        data, start = b"".join(self._pieces), 0
+        while (end := start + _HEADER.size) <= len(data):
+            number, head_bytes, buffer_bytes = _HEADER.unpack_from(data, start)
+            unpacker = self._unpackers.get(number) or self._new_unpacker(number)
+            head_start, end = end, end + head_bytes + buffer_bytes
+            if end > len(data):
+                break
+            self._frame, self._buffer_start = data, head_start + head_bytes
+            unpacker.feed(memoryview(data)[head_start : self._buffer_start])
+            yield from unpacker
+            start = end
+        self._frame = b""
+        self._pieces = [data[start:]] if start < len(data) else []
+        self._missing = end - len(data)
+
+    def _new_unpacker(self, number: int) -> Any:
+        if (version := self._versions.get(number)) is None:
+            raise UnknownVersion(number)
+        makers = {_SLICES_MARKER: _Maker(self._slices)}
+        for kind, layout in version.layouts.items():
+            makers[_marker(_ONE, kind)] = _Maker(layout.one)
+            makers[_marker(_COLUMNS, kind)] = _Maker(partial(_many, layout))
+        makers |= {_marker(_ONE, kind): _Maker(partial(_member, kind)) for kind in version.members}
+        makers |= {_marker(_ONE, kind): _Maker(kind) for kind in _COLLECTIONS}
+
+        def extension(code: int, data: bytes) -> Any:
+            return decoder.decode(data)[0] if code == _AMQP else makers[code, data]
+
+        def array(items: list[Any]) -> Any:
+            return items[0].make(items[1:]) if items and type(items[0]) is _Maker else items
+
+        unpacker = self._unpackers[number] = msgpack.Unpacker(
+            ext_hook=extension,
+            list_hook=array,
+            strict_map_key=False,
+            unicode_errors="surrogatepass",
+            read_size=64 * 1024,
+            max_buffer_size=0,
+        )
+        return unpacker
+
+    def _slices(self, offsets: list[int]) -> list[bytes]:
+        places = list(map(self._buffer_start.__add__, offsets))
+        return list(map(self._frame.__getitem__, map(slice, places, places[1:])))
+
+
+def _marker(code: int, kind: type) -> Any:
+    return msgpack.ExtType(code, kind.__name__.encode())
+
+
+def _many(layout: Layout, values: list[Any]) -> list[Any]:
+    return layout.many(values[0], values[1:])
+
+
+def _member(kind: Any, values: list[Any]) -> Any:
     return kind[values[0]]

@@ -2,12 +2,14 @@
 
 namespace        the catalogue, and a port to each store's broker; `watchdog` notices one that hangs
 sending          every send, whichever protocol brought it; `placement` picks the partition
+locality         keeps keyless sends on this node, as long as the partitions stay about even
 settlement       every complete, abandon, defer and dead-letter
 transaction      holds a transaction's commands until its commit
 dispatch         gives receivers' credit to partitions; `dispatchers` tells it which are ready
 entity_requests  peek, cancel, renew, deferred messages and sessions, shared out among partitions
 scan             search, count, purge and redrive, which go on from a `scan_cursor`
 gauges           the levels of many entities, for metrics and the console
+nodes            asks every node for what only its own memory holds
 cleanup          runs `auto_delete` (idle entities) and `sweeper` (unused large bodies), which
                  both measure `served_time`
 """

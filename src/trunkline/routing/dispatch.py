@@ -4,6 +4,9 @@ Brokers announce what they have ready. A dispatcher asks the ready partitions, i
 than its consumers can take together, and deals out what comes. So nothing is locked that nobody
 asked for, and neither a partition nor a consumer starves.
 
+This node's own partitions are asked first, but only `LOCAL_ROUNDS_MAX` times in a row while others
+are ready. Then all are asked, beginning with those that have waited longest.
+
 What was asked of a store that hangs is written off, so the credit goes to the other partitions. If
 the answer comes after all and nobody has credit for it, it is given back.
 """
@@ -23,6 +26,7 @@ Item = TypeVar("Item")
 ITEMS_PER_REQUEST_MAX = 1000
 CONSUMERS_PER_ROUND_MAX = 64
 RETRY_DELAY_S = 0.25
+LOCAL_ROUNDS_MAX = 7
 
 
 class Consumer(Protocol[Item]):
@@ -72,6 +76,8 @@ class Dispatcher(Generic[Item]):
         self.sources = sources
         # A request that fails may have locked messages. With this set, no later ones pass them.
         self.keeps_order = False
+        self.is_local: Callable[[BrokerPort], bool] | None = None  # None if all are alike
+        self._local_rounds = 0
         self._on_empty = on_empty
         self._consumers: set[Consumer[Item]] = set()
         # `_waiting` and `_ready` are in order of turn. A source leaves `_ready` when it is asked,
@@ -145,17 +151,39 @@ class Dispatcher(Generic[Item]):
         if not self._ready:
             return
         wanted = min(sum(self._credits().values()), ITEMS_PER_REQUEST_MAX) - self._requested
+        if wanted > 0 and self.is_local is not None:
+            wanted = self._request_locally(self.is_local, wanted)
         while wanted > 0 and self._ready:
-            count = -(-wanted // len(self._ready))
-            source = next(iter(self._ready))
-            del self._ready[source]
-            # A source that is skipped here gets a `notice` when its store is back.
-            if source.port.available and not (source.is_hanging or source.written_off):
-                wanted -= count
-                source.requested += count
-                self._requested += count
-                future = source.port.submit(source.request(count))
-                future.add_done_callback(partial(self._deal, source, count))
+            wanted -= self._ask(next(iter(self._ready)), -(-wanted // len(self._ready)))
+
+    def _request_locally(self, is_local: Callable[[BrokerPort], bool], wanted: int) -> int:
+        """Returns how many are left to ask of all that are ready."""
+        local = [source for source in self._ready if is_local(source.port)]
+        if len(local) == len(self._ready):
+            return wanted
+        if self._local_rounds >= LOCAL_ROUNDS_MAX:
+            self._local_rounds = 0
+            return wanted
+        for position, source in enumerate(local):
+            if wanted > 0:
+                wanted -= self._ask(source, -(-wanted // (len(local) - position)))
+        if not any(source.requested and is_local(source.port) for source in self.sources):
+            self._local_rounds = 0
+            return wanted
+        self._local_rounds += 1 if local else 0
+        return 0  # the local reply will say whether there are more here
+
+    def _ask(self, source: PartitionSource[Item], count: int) -> int:
+        """Returns how many it has asked for."""
+        del self._ready[source]
+        # A source that is skipped here gets a `notice` when its store is back.
+        if not source.port.available or source.is_hanging or source.written_off:
+            return 0
+        source.requested += count
+        self._requested += count
+        future = source.port.submit(source.request(count))
+        future.add_done_callback(partial(self._deal, source, count))
+        return count
 
     def _credits(self) -> dict[Consumer[Item], int]:
         """The credit of each consumer whose turn is next. Those with none stop waiting."""

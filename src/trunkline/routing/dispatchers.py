@@ -25,6 +25,7 @@ from trunkline.model.commands import (
 from trunkline.model.messages.rendering import ReceivedMessage
 from trunkline.model.records import Copy
 from trunkline.routing.dispatch import Dispatcher, Item, PartitionSource
+from trunkline.routing.locality import IsLocal
 
 ReadyKey = tuple[int, str | None]  # a queue, and a session of it or None
 
@@ -32,7 +33,10 @@ ReadyKey = tuple[int, str | None]  # a queue, and a session of it or None
 class Dispatchers:
     """A dispatcher lasts until its last consumer leaves, so add one at once."""
 
-    def __init__(self, ports: Sequence[BrokerPort], random: Random) -> None:
+    def __init__(
+        self, ports: Sequence[BrokerPort], random: Random, is_local: IsLocal | None = None
+    ) -> None:
+        self._is_local = is_local
         self._ports = ports
         self._random = random
         self._term = 0
@@ -150,6 +154,7 @@ class Dispatchers:
         start = self._random.randrange(len(entries))
         sources = [source for _, _, source in entries[start:] + entries[:start]]
         dispatcher = self._by_key[key] = Dispatcher(sources, remove)
+        dispatcher.is_local = self._is_local if len(sources) > 1 else None
         for store, ready_key, source in entries:
             self._listeners[store].setdefault(ready_key, {})[source] = dispatcher
             if self._hanging[store]:

@@ -17,6 +17,8 @@ from trunkline.model.operations import SetAsideDamaged
 from trunkline.model.records import Copy
 from trunkline.payloads import AsyncPayloadStore
 from trunkline.routing.dispatchers import Dispatchers
+from trunkline.routing.locality import IsLocal, Locality
+from trunkline.routing.nodes import Nodes
 from trunkline.routing.placement import Placement
 from trunkline.routing.watchdog import Watchdog
 from trunkline.servicebus.entities import EntityCounts
@@ -36,15 +38,19 @@ class Namespace:
         ports: Sequence[BrokerPort],
         payload_store: AsyncPayloadStore,
         clock: Clock,
+        is_local: IsLocal | None = None,
     ) -> None:
+        """`is_local` is for a namespace whose brokers may be on other nodes."""
         random = Random()
         self.catalogue = catalogue
         self.ports = ports
         self.clock = clock
         self.administration = Administration(catalogue, catalogue_store, clock, self._catch_up)
-        self.dispatchers = Dispatchers(ports, random)
+        self.nodes = Nodes()
+        self.dispatchers = Dispatchers(ports, random, is_local)
         self.watchdog = Watchdog(ports, self.dispatchers.note_hanging)
-        self.placement = Placement(ports, random, self.watchdog.is_hanging)
+        self._locality = Locality(catalogue, ports, is_local) if is_local else None
+        self.placement = Placement(ports, random, self.watchdog.is_hanging, self._locality)
         catalogue.watch(self.placement.note_change)
         self.large_bodies = LargeBodies(payload_store, catalogue.incarnation)
 
@@ -70,7 +76,10 @@ class Namespace:
             text = f"Store {store} has not answered for {ANSWER_TIMEOUT_S:g} s. Try again later."
             refused.set_exception(BusError(Fault.BUSY, text))
             return refused
-        return self.ports[store].submit(command)
+        reply = self.ports[store].submit(command)
+        if self._locality is not None and isinstance(command, Send):
+            self._locality.note_send(entity, store, command)
+        return reply
 
     async def report_damage(
         self, entity: Entity, sequence: int, consumed: Copy | None = None

@@ -1,4 +1,4 @@
-"""Which partition takes a send: the one of its key, or else the next that is up."""
+"""Which partition takes a send: the one of its key, or else the next that is up and near."""
 
 from collections.abc import Callable, Sequence
 from random import Random
@@ -7,6 +7,7 @@ from trunkline.model.catalogue import Entity
 from trunkline.model.commands import BrokerPort
 from trunkline.model.messages.incoming import Incoming
 from trunkline.model.messages.partitioning import index_for, is_partitioned, key_of
+from trunkline.routing.locality import Locality
 from trunkline.servicebus.annotations import is_assigned_key
 from trunkline.servicebus.errors import BusError, Fault
 
@@ -32,8 +33,13 @@ def common_key(
 
 class Placement:
     def __init__(
-        self, ports: Sequence[BrokerPort], random: Random, is_hanging: Callable[[int], bool]
+        self,
+        ports: Sequence[BrokerPort],
+        random: Random,
+        is_hanging: Callable[[int], bool],
+        locality: Locality | None = None,
     ) -> None:
+        self._locality = locality
         self._is_hanging = is_hanging
         self._ports = ports
         self._random = random
@@ -55,14 +61,21 @@ class Placement:
     def _next_up(self, entity: Entity, after: int) -> int:
         """A store that hangs is the last resort: it may be merely slow."""
         count, slow = len(entity.stores), -1
+        preferred = self._preferred(entity)
         for step in range(1, count + 1):
             index = (after + step) % count
             store = entity.stores[index]
             if self._ports[store].available:
-                if not self._is_hanging(store):
+                if not self._is_hanging(store) and (preferred is None or store in preferred):
                     return index
                 slow = index if slow < 0 else slow
         return after if slow < 0 else slow
+
+    def _preferred(self, entity: Entity) -> set[int] | None:
+        if self._locality is None:
+            return None
+        up = [store for store in set(entity.stores) if self._ports[store].available]
+        return self._locality.preferred(entity, {s for s in up if not self._is_hanging(s)})
 
     def note_change(self, old: Entity | None, new: Entity | None) -> None:
         if old is not None and new is None:

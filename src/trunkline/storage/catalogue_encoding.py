@@ -119,7 +119,7 @@ def _description(text: str) -> EntityDescription:
     fields["kind"] = Kind(fields["kind"])
     fields["status"] = Status(fields["status"])
     fields["authorization_rules"] = _keys(fields["authorization_rules"])
-    return EntityDescription(**fields)
+    return EntityDescription(**_known(EntityDescription, fields))
 
 
 @lru_cache(maxsize=256)
@@ -135,4 +135,13 @@ def _keys(plain: list[dict[str, Any]]) -> tuple[AuthorizationRule, ...]:
     for key in plain:
         key["rights"] = frozenset(map(Right, key["rights"]))
         key["rights_order"] = tuple(map(Right, key.get("rights_order", ())))
-    return tuple(AuthorizationRule(**key) for key in plain)
+    return tuple(AuthorizationRule(**_known(AuthorizationRule, key)) for key in plain)
+
+
+def _known(kind: Any, fields: dict[str, Any]) -> dict[str, Any]:
+    """A node of the next release may have written more. That is harmless only while it is off."""
+    for name in fields.keys() - kind.__dataclass_fields__.keys():
+        if fields.pop(name):
+            text = f"The catalogue uses '{name}', which this release lacks. Upgrade Trunkline."
+            raise BusError(Fault.NOT_IMPLEMENTED, text)
+    return fields
