@@ -156,7 +156,7 @@ def test_the_link_of_the_command_signs_in_once(visitor, server):
 def test_a_key_that_may_only_listen_is_offered_no_more_and_ends_with_it(visitor, server, api, name):
     api.create(name)
     api.send(name, "<a><b>1</b></a>")
-    key = api.call("PUT", f"keys/{name}?right=Listen")["primary_key"]
+    key = api.post("key", name=name, rights=["Listen"])["primary_key"]
     sign_in(visitor, server, name, key)
 
     visit(visitor, "entity", path=name, tab="messages")
@@ -165,7 +165,7 @@ def test_a_key_that_may_only_listen_is_offered_no_more_and_ends_with_it(visitor,
     assert visitor.locator("pre").inner_text() == "<a>\n  <b>1</b>\n</a>"
     offered = visitor.locator("a, button").filter(has_text=re.compile("Send|Purge|Settings|Map"))
     assert offered.count() == 0
-    api.fetch("DELETE", f"keys/{name}")
+    api.post("key/delete", name=name)
     expect(visitor.get_by_role("button", name="Sign in")).to_be_visible()
 
 

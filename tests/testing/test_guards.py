@@ -36,7 +36,8 @@ def test_a_normal_server_has_no_controls(server):
 def test_they_need_manage_on_the_whole_namespace(trunkline):
     text = trunkline.connection_string
     managing = ConnectionString.parse(text)
-    key = json.loads(request(text, "PUT", "/$trunkline/keys/app?right=Send&right=Listen")[1])
+    wanted = b'{"name": "app", "rights": ["Send", "Listen"]}'
+    key = json.loads(request(text, "POST", "/$trunkline/key", wanted)[1])
     app = replace(managing, key_name="app", key=key["primary_key"])
     for token in ("", app.token("", 2**33), managing.token("q", 2**33)):
         for method, name in CONTROLS:

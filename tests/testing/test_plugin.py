@@ -48,8 +48,10 @@ def test_an_earlier_test_can_neither_get_in_nor_lock_others_out(tmp_path):
         first, second = server.sandbox(), server.sandbox()
         with pytest.raises(BusError, match="InvalidSignature"):
             first.now()
-        root_key = "/$trunkline/keys/RootManageSharedAccessKey"
-        assert request(second.connection_string, "DELETE", root_key)[0] == 200
+        root_key = b'{"name": "RootManageSharedAccessKey"}'
+        assert (
+            request(second.connection_string, "POST", "/$trunkline/key/delete", root_key)[0] == 200
+        )
         assert server.sandbox().faults() == []
     finally:
         server.stop()

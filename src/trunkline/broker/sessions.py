@@ -104,6 +104,7 @@ async def describe_sessions(state: State, command: DescribeSessions) -> list[Ses
                 retry_ms=max((c.ready_ms for c in copies if c.ready_ms > state.now_ms), default=0),
                 state=stored and stored[:SESSION_STATE_BYTES_SHOWN],
                 state_size=len(stored or b""),
+                owner=session.owner if session else 0,
             )
         )
     return described

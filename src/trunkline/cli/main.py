@@ -32,6 +32,7 @@ COMMANDS = {
     "message": "trunkline.cli.commands.operations:message",
     "sessions": "trunkline.cli.commands.locks:sessions",
     "unlock": "trunkline.cli.commands.locks:unlock",
+    "audit": "trunkline.cli.commands.audit:audit",
     "console": "trunkline.cli.commands.console:console",
     "metrics-token": "trunkline.cli.commands.console:metrics_token",
     "federate": "trunkline.cli.commands.federate:federate",

@@ -14,6 +14,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Protocol
 
+from trunkline.gateway.key_rates import KeyRate, KeyRates, rate_of
 from trunkline.gateway.memory.accounts import Account
 from trunkline.model.catalogue import Catalogue
 from trunkline.model.clock import Clock
@@ -27,6 +28,12 @@ _PATH_LENGTH_MAX = 1024  # well above the longest path of a rule, and keeps look
 
 # The connection whose credential is being verified. Its sign-ins and failures are noted there.
 caller: ContextVar[Account | None] = ContextVar("caller", default=None)
+# Whom the credential of this request names, for the log. Never a name that the namespace lacks:
+# that may be a secret, typed in the wrong place.
+_named: ContextVar[str | None] = ContextVar("named", default=None)
+
+SIGN_IN_REFUSED = "access.sign_in_refused"
+RIGHT_REFUSED = "access.right_refused"
 
 
 class Grant(ABC):
@@ -57,6 +64,10 @@ class Grant(ABC):
         if not self.allows(path, right):
             raise unauthorized(path, right)
 
+    def key_rate(self, path: str) -> KeyRate | None:
+        """The limit of the key that it came from, on what it sends to `path`."""
+        return None
+
     def is_revoked(self) -> bool:
         """Whether the key that it came from is gone."""
         return False
@@ -68,7 +79,16 @@ class Issuer(Protocol):
     async def verify(self, token: str) -> Grant: ...
 
 
-def unauthorized(path: str, right: Right, purpose: str = "perform this operation") -> BusError:
+def unauthorized(path: str, right: Right, purpose: str = "") -> BusError:
+    """Logs the refusal of an HTTP request. An AMQP connection has `Guard.refuse`."""
+    error = lacking(path, right, purpose)
+    if account := caller.get():
+        account.log_refusal(RIGHT_REFUSED, _named.get(), error.description)
+    return error
+
+
+def lacking(path: str, right: Right, purpose: str = "") -> BusError:
+    purpose = purpose or "perform this operation"
     return refusal(
         f"Unauthorized access. '{right}' claim(s) are required to {purpose}. "
         f"Resource: '{path or '/'}'."
@@ -97,6 +117,7 @@ class Authority:
     ) -> None:
         self._catalogue = catalogue
         self.clock = clock
+        self.rates = KeyRates(catalogue, clock)
         self._issuer = issuer
         self._hostnames = frozenset(name.lower() for name in hostnames)
 
@@ -110,29 +131,32 @@ class Authority:
             if len(token) > TOKEN_LENGTH_MAX:
                 raise refusal(f"The token is longer than {TOKEN_LENGTH_MAX} characters.")
             if token.startswith(sas.PREFIX):
-                return self._verify_signature(sas.SasToken.parse(token), path)
+                return _noted(self._verify_signature(sas.SasToken.parse(token), path))
             token = token.removeprefix("Bearer ")
             if token.count(".") != 2:
                 raise refusal("The token is neither a shared access signature nor a JWT.")
             if self._issuer is None:
                 raise refusal("This namespace takes no JWT: it has no OpenID Connect issuer.")
-            return await self._issuer.verify(token)
+            return _noted(await self._issuer.verify(token))
 
     def verify_key(self, name: str, key: str) -> Grant:
         """Verify a key that was sent as it is, by SASL PLAIN."""
         given = key.encode(errors="replace")
         with _signing_in():
             for known in _keys_named(name, self._all_rules()):
+                _named.set(f"key:{name}")
                 if known and hmac.compare_digest(known.encode(), given):
-                    return _KeyGrant(
-                        self._catalogue, self.clock, name, known, "", None, self._all_rules
+                    return _noted(
+                        _KeyGrant(
+                            self._catalogue, self.clock, name, known, "", None, self._all_rules
+                        )
                     )
             raise refusal("The key name or the key is wrong.")
 
     async def authorize(self, token: str | None, path: str, right: Right) -> Grant:
         """Verify the token of one request, such as an Authorization header, and its right."""
         if not token:
-            raise refusal("The request has no token. Send one in the Authorization header.")
+            raise refused_sign_in("The request has no token. Send one in the Authorization header.")
         grant = await self.verify_token(token, path)
         grant.require(path, right)
         return grant
@@ -142,7 +166,10 @@ class Authority:
         # A token for "orders/$management" covers "orders". One for "$management" covers only that.
         scope = parse_address(f"/{resource}").node or resource
         rules = partial(self._rules_near, scope, resource_path(path))
-        key = next(filter(token.signed_by, _keys_named(token.key_name, rules())), None)
+        known = list(_keys_named(token.key_name, rules()))
+        if known:
+            _named.set(f"key:{token.key_name}")
+        key = next(filter(token.signed_by, known), None)
         if key is None:
             # One answer for an unknown name and a wrong key, so that names cannot be probed.
             raise refusal("InvalidSignature: The token has an invalid signature.")
@@ -201,6 +228,12 @@ class _KeyGrant(Grant):
     def is_revoked(self) -> bool:
         return not any(map(self._is_own, self._found_among()))
 
+    def key_rate(self, path: str) -> KeyRate | None:
+        for rule in (*self._catalogue.keys, *_entity_rules(self._catalogue, path)):
+            if self._is_own(rule) and includes(rule.rights, Right.SEND):
+                return rate_of(rule)
+        return None
+
     def _held(self, rules: Iterable[AuthorizationRule], right: Right) -> bool:
         return any(self._is_own(rule) and includes(rule.rights, right) for rule in rules)
 
@@ -251,14 +284,28 @@ def _entity_rules(
 @contextmanager
 def _signing_in() -> Iterator[None]:
     account = caller.get()
+    _named.set(None)
     try:
         yield
     except BusError as error:
         if account is None or error.fault is not Fault.UNAUTHORIZED:
             raise
+        account.log_refusal(SIGN_IN_REFUSED, _named.get(), error.description)
         raise account.fail_sign_in(error) from None
     if account is not None:
         account.sign_in()
+
+
+def _noted(grant: Grant) -> Grant:
+    _named.set(grant.principal)
+    return grant
+
+
+def refused_sign_in(description: str) -> BusError:
+    """Logs a refusal that came before any credential was verified."""
+    if account := caller.get():
+        account.log_refusal(SIGN_IN_REFUSED, None, description)
+    return refusal(description)
 
 
 def refusal(description: str) -> BusError:

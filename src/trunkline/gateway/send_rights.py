@@ -24,6 +24,7 @@ from trunkline.servicebus.extensions import (
 )
 
 FindGrant = Callable[[str, Right], Grant | None]
+Refuse = Callable[[str, Right, str], BusError]
 
 # Those with Manage may delete each other's messages anyway, and so can take over from each other.
 _MANAGERS: Final = "manage"
@@ -33,7 +34,14 @@ _SOURCE_LENGTH_MAX: Final = 400  # more than any path
 class SendRights:
     """For the messages that arrive together: it does not notice a later change of rights."""
 
-    def __init__(self, catalogue: Catalogue, entity: Entity, find_grant: FindGrant) -> None:
+    def __init__(
+        self,
+        catalogue: Catalogue,
+        entity: Entity,
+        find_grant: FindGrant,
+        refuse: Refuse = unauthorized,
+    ) -> None:
+        self._refuse = refuse
         self._entity = entity
         self._find_grant = find_grant
         self.is_completion_feed = catalogue.is_completion_feed(entity)
@@ -45,7 +53,7 @@ class SendRights:
     def check_entity(self) -> None:
         """A completion feed needs Manage, since its messages delete others at a standby."""
         if self.is_completion_feed and self.sender() != _MANAGERS:
-            raise unauthorized(self._entity.path, Right.MANAGE, "send to a completion feed")
+            raise self._refuse(self._entity.path, Right.MANAGE, "send to a completion feed")
 
     def vouch(self, message: Incoming, via: bool = False) -> None:
         """Refuse what the sender may not ask. A message that nobody vouched for is refused too."""
@@ -83,7 +91,7 @@ class SendRights:
             return _MANAGERS
         grant = self._find_grant(path, Right.SEND)
         if grant is None:
-            raise unauthorized(path, Right.SEND, "send")
+            raise self._refuse(path, Right.SEND, "send")
         return grant.principal
 
     def _check_skip(self, names: list[str]) -> None:
@@ -95,7 +103,7 @@ class SendRights:
         for name in names:
             path = subscription_path(entity.path, name)
             if not self._may_listen(path):
-                raise unauthorized(path, Right.LISTEN, f"use {SKIP_SUBSCRIPTIONS}")
+                raise self._refuse(path, Right.LISTEN, f"use {SKIP_SUBSCRIPTIONS}")
         self._skippable = names
 
     def _may_listen(self, path: str) -> bool:

@@ -83,7 +83,7 @@ class Matcher:
         """Whether `accepts` had to skip the text, because the body is in the payload store."""
         return self._needle is not None and copy.payload is not None
 
-    def accepts(self, copy: Copy) -> bool:
+    def accepts(self, copy: Copy, locked_until_ms: int = 0) -> bool:
         """The copy's body is loaded. Raises EvaluationError if the filter fails on it."""
         selection, needle = self._selection, self._needle
         if needle and copy.payload is None and not needle.is_in_body_of(body_of(copy)):
@@ -92,7 +92,7 @@ class Matcher:
             return False
         if selection.reason is not None and reason_of(copy) != selection.reason[:REASON_LENGTH_MAX]:
             return False
-        return self._filter is None or self._filter(_facts(copy))
+        return self._filter is None or self._filter(_facts(copy, locked_until_ms))
 
 
 def decoding_work(copy: Copy) -> int:
@@ -133,7 +133,7 @@ def _session_of(copy: Copy) -> str | None:
     return properties.group_id if properties else None
 
 
-def _facts(copy: Copy) -> Facts:
+def _facts(copy: Copy, locked_until_ms: int) -> Facts:
     message = Message.decode(body_of(copy))
     if copy.edits is not None:
         edits = Edits.decode(copy.edits)
@@ -149,6 +149,7 @@ def _facts(copy: Copy) -> Facts:
         state=lanes.ACTIVE if state == lanes.WAITING else state,  # which is how set aside reads too
         expires_ms=copy.expires_ms or None,
         enqueued_sequence_number=copy.first_sequence or None,
+        locked_until_ms=locked_until_ms,
     )
 
 

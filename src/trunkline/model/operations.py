@@ -35,6 +35,18 @@ class Selection:
     session: str | None = None
     reason: str | None = None  # for which it was dead-lettered; empty if none was given
     sequences: list[int] | None = None
+    locked: bool = False  # only those that a receiver has locked
+    since_ms: int | None = None  # enqueued then or later
+    until_ms: int | None = None  # enqueued before then
+
+    def takes_all(self) -> bool:
+        """Whether it asks for nothing but states."""
+        return self == Selection(self.states)
+
+    def is_in_period(self, time_ms: int) -> bool:
+        return (self.since_ms or 0) <= time_ms and (
+            self.until_ms is None or time_ms < self.until_ms
+        )
 
     def reads_content(self) -> bool:
         return (self.sql, self.text, self.session, self.reason) != (None, None, None, None)
@@ -63,6 +75,7 @@ class Found:
     retry_ms: int  # the end of its retry delay
     set_aside_reason: str | None = None
     set_aside_ms: int = 0
+    lock_token: bytes = b""  # to find its holder by. It must not reach a client
 
 
 @dataclass
@@ -182,6 +195,7 @@ class SessionFacts:
     retry_ms: int
     state: bytes | None  # its beginning
     state_size: int
+    owner: int = 0  # of its lock
 
 
 @dataclass

@@ -40,6 +40,10 @@ class RemoteOperator(RemoteAdministration):
         query = f"&prefix={quote(prefix, safe='')}"
         return list((await self._call_json("GET", "$trunkline/names", query))["names"])
 
+    async def connection(self, connection_id: str) -> Json:
+        query = f"&id={quote(connection_id, safe='')}"
+        return dict(await self._call_json("GET", "$trunkline/connection", query))
+
     async def cluster(self) -> Any:
         return await self._call_json("GET", "$trunkline/cluster")
 
@@ -56,31 +60,40 @@ class RemoteOperator(RemoteAdministration):
             return not_trunkline() if status == 404 else super()._refusal(status, document)
 
 
-_KEYS_PATH = "$trunkline/keys"
+class RemoteKeys(RemoteOperator):
+    """A key is the namespace's unless an entity's path is given."""
+
+    async def keys(self, entity: str | None = None) -> list[AuthorizationRule]:
+        reply = await self.ask("keys", {"entity": entity, "secrets": True})
+        return [_key(plain) for plain in reply["keys"]]
+
+    async def add_key(
+        self,
+        name: str,
+        rights: Iterable[Right],
+        entity: str | None = None,
+        secrets: tuple[str | None, str | None] = (None, None),
+        messages_per_second: int | None = None,
+    ) -> AuthorizationRule:
+        request: Json = {"name": name, "rights": list(rights), "entity": entity}
+        request |= {"primary_key": secrets[0], "secondary_key": secrets[1]}
+        return _key(await self.ask("key", request | {"messages_per_second": messages_per_second}))
+
+    async def rotate_key(
+        self, name: str, revoke: bool = False, entity: str | None = None
+    ) -> AuthorizationRule:
+        request = {"name": name, "revoke": revoke, "entity": entity}
+        return _key(await self.ask("key/rotate", request))
+
+    async def remove_key(self, name: str, entity: str | None = None) -> None:
+        await self.ask("key/delete", {"name": name, "entity": entity})
 
 
-class RemoteKeys(RemoteAdministration):
-    async def keys(self) -> list[AuthorizationRule]:
-        return [_key(plain) for plain in await self._call_json("GET", _KEYS_PATH)]
-
-    async def add_key(self, name: str, rights: Iterable[Right]) -> AuthorizationRule:
-        query = "".join(f"&right={right}" for right in rights)
-        return _key(await self._call_json("PUT", _key_path(name), query))
-
-    async def rotate_key(self, name: str, revoke: bool = False) -> AuthorizationRule:
-        query = "&revoke=true" if revoke else ""
-        return _key(await self._call_json("POST", f"{_key_path(name)}/rotate", query))
-
-    async def remove_key(self, name: str) -> None:
-        await self._call("DELETE", _key_path(name))
-
-
-def _key_path(name: str) -> str:
-    if "/" in name:
-        raise BusError(Fault.ARGUMENT, f"{name!r} is not a valid name for a key.")
-    return f"{_KEYS_PATH}/{name}"
-
-
-def _key(plain: dict[str, Any]) -> AuthorizationRule:
-    rights = frozenset(map(Right, plain["rights"]))
-    return AuthorizationRule(plain["name"], rights, plain["primary_key"], plain["secondary_key"])
+def _key(plain: Json) -> AuthorizationRule:
+    return AuthorizationRule(
+        plain["name"],
+        frozenset(map(Right, plain["rights"])),
+        plain["primary_key"],
+        plain["secondary_key"],
+        messages_per_second=plain["messages_per_second"],
+    )

@@ -48,6 +48,7 @@ class Facts:
         ttl_ms: int | None = None,
         expires_ms: int | None = None,
         enqueued_sequence_number: int | None = None,
+        locked_until_ms: int | None = None,
         property_bytes: int | None = None,
     ) -> None:
         self.message = message
@@ -60,6 +61,7 @@ class Facts:
         self.ttl_ms = _ttl_sent(message) if ttl_ms is None else ttl_ms
         self.expires_ms = expires_ms
         self.enqueued_sequence_number = enqueued_sequence_number
+        self.locked_until_ms = locked_until_ms
         self._spellings: dict[str, list[str]] | None = None
         self._system: dict[str, Any] = {}
 
@@ -146,6 +148,11 @@ def _expires_at(facts: Facts) -> Any:
     return Timestamp(min(expires_ms, _LAST_MS))
 
 
+def _locked_until(facts: Facts) -> Any:
+    """A rule sees Azure's year 1. A search knows of locks, and gives 0 for none, which is NULL."""
+    return None if facts.locked_until_ms == 0 else moment(facts.locked_until_ms)
+
+
 def _enqueued_sequence_number(facts: Facts) -> int:
     first = facts.enqueued_sequence_number
     return facts.sequence_number if first is None else first
@@ -162,7 +169,7 @@ SYSTEM_PROPERTIES: Final[dict[str, Callable[[Facts], Any]]] = {
         facts.message.annotations.get(annotations.SCHEDULED_ENQUEUE_TIME)
     ),
     "enqueuedtimeutc": lambda facts: moment(facts.enqueued_ms),
-    "lockeduntilutc": lambda facts: moment(None),
+    "lockeduntilutc": _locked_until,
     "locktoken": lambda facts: UUID(int=0),
     "sequencenumber": lambda facts: facts.sequence_number,
     "enqueuedsequencenumber": _enqueued_sequence_number,

@@ -74,7 +74,9 @@ async def open_source(
             catalogue_store = await SqliteCatalogueStore.open(path, report_catalogue)
             exits.push_async_callback(catalogue_store.close)
         yield await exits.enter_async_context(
-            read_namespace(catalogue_store, stores, payloads, credentials, progress, report)
+            read_namespace(
+                catalogue_store, stores, payloads, credentials, progress, report, report_catalogue
+            )
         )
 
 

@@ -102,9 +102,12 @@ class Sandbox:
         return call(self._connection, method, f"/$trunkline/testing/{name}?{query}")
 
 
-def call(connection: ConnectionString, method: str, target: str) -> Any:
+def call(connection: ConnectionString, method: str, target: str, fields: object = None) -> Any:
+    headers = {"Authorization": connection.token("", _TOKEN_END_S)}
+    if fields is not None:
+        headers["Content-Type"] = "application/json"
     with closing(HTTPConnection(connection.host, connection.amqp_port, _TIMEOUT_S)) as http:
-        http.request(method, target, headers={"Authorization": connection.token("", _TOKEN_END_S)})
+        http.request(method, target, None if fields is None else json.dumps(fields), headers)
         response = http.getresponse()
         body = response.read()
     if response.status >= 300:

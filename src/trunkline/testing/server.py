@@ -43,7 +43,8 @@ class SandboxServer:
                 self.stop()
         if self._process is None:
             self._start()
-        key = call(self._root, "PUT", f"/$trunkline/keys/{_KEY_NAME}?right=Manage")["primary_key"]
+        wanted = {"name": _KEY_NAME, "rights": ["Manage"]}
+        key = call(self._root, "POST", "/$trunkline/key", wanted)["primary_key"]
         connection = replace(self._root, key_name=_KEY_NAME, key=key)
         return Sandbox(connection.text(), str(self._data / "ca.pem"))
 

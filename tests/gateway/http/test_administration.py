@@ -186,7 +186,7 @@ def test_an_entitys_key_manages_that_entity_alone(server, admin, http, name):
                 forbidden()
             assert refusal.value.status_code == 401
         token = connection.token("", 2**32)
-        assert http("GET", "$trunkline/keys", Authorization=token).status_code == 401
+        assert http("GET", "$Resources/Queues", Authorization=token).status_code == 401
         admin.update_queue(queue, authorization_rules=[])
         with pytest.raises(ClientAuthenticationError):
             owner.get_queue(name)
@@ -204,7 +204,7 @@ def test_a_narrow_token_forwards_only_with_one_for_the_target(server, http, name
 
 def test_nothing_is_said_or_done_without_a_token(server, http, name):
     http("PUT", name, QUEUE)
-    paths = [name, "missing", "$namespaceinfo", "$Resources/Queues", "$trunkline/keys/k"]
+    paths = [name, "missing", "$namespaceinfo", "$Resources/Queues"]
     for token in ["", server.token(life_s=-1), server.token("another")]:
         for method in ["GET", "PUT", "DELETE"]:
             statuses = {
@@ -292,7 +292,6 @@ def test_a_condition_that_would_not_hold_is_refused(http, name):
     assert "no ETag" in http("DELETE", name, **{"If-Match": '"7"'}).text
     assert http("GET", name).status_code == 200
     assert "$filter is not" in http("GET", "$Resources/Queues?$filter=MessageCount Gt 0").text
-    assert "no parameter 'revok'" in http("POST", "$trunkline/keys/k/rotate?revok=true").text
 
 
 def test_key_commands(tmp_path):

@@ -28,6 +28,7 @@ from trunkline.model.operations import (
     ScanChunk,
     ScanResult,
     Search,
+    Selection,
     SetAsideDamaged,
     Survey,
     add_span,
@@ -116,7 +117,8 @@ async def _first_unseen(state: State, chunk: ScanChunk) -> int:
     selection = chunk.selection
     # No scan meets a message that is on its way, and it may return under its old number.
     in_transfer = any(map(state.batch.messages_in, lanes.moving_lanes(chunk.partition)))
-    if in_transfer or selection.sequences is not None or selection.session is not None:
+    is_direct = selection.locked or (selection.sequences, selection.session) != (None, None)
+    if in_transfer or is_direct:
         return 0
     if state.now_ms < state.partition(chunk.partition).lent_until_ms:
         return 0
@@ -185,7 +187,7 @@ async def scan(
             return outcome
         outcome.examined += 1
         budget.spent += _COPY_WORK
-        if _is_within(chunk.spans, copy.sequence):
+        if _is_within(chunk.spans, copy.sequence) and _is_admitted(state, chunk.selection, copy):
             _examine(state, copy, matcher if reads_content else None, act, outcome)
         outcome.last = copy.sequence
         if outcome.undecided is not None or outcome.matched == chunk.match_max:
@@ -201,7 +203,7 @@ def _examine(
     try:
         if matcher is not None:
             state.budget.spent += matcher.work(copy)
-            if not matcher.accepts(copy):
+            if not matcher.accepts(copy, _lock_of(state, copy)[1]):
                 return
             if matcher.is_undecided(copy):
                 outcome.undecided = copy.payload
@@ -228,6 +230,31 @@ async def _load_remains(state: State, copies: list[Copy], damaged: set[int]) -> 
             damaged.add(copy.body_id)
 
 
+def _is_admitted(state: State, selection: Selection, copy: Copy) -> bool:
+    """By what is known of it without its body."""
+    is_excluded = selection.locked and not _lock_of(state, copy)[0]
+    return not is_excluded and selection.is_in_period(copy.enqueued_ms)
+
+
+def _lock_of(state: State, copy: Copy) -> tuple[bytes, int]:
+    """The token and the end of its lock, or nothing and 0."""
+    queue = queue_of(state, copy.lane)
+    locked = queue.locks.get(copy.sequence) if queue else None
+    if queue is None or locked is None:
+        return b"", 0
+    session = queue.session_of(copy)
+    return locked.token, session.until_ms if session else locked.locked_until_ms
+
+
+def _locked_in(state: State, lane: int, chunk: ScanChunk) -> list[int]:
+    """The chunk's first numbers, found without going through the backlog."""
+    queue = queue_of(state, lane)
+    locks = queue.locks if queue else {}
+    state.budget.spent += len(locks) // 16
+    numbers = [n for n, copy in locks.items() if n > chunk.after and copy.lane == lane]
+    return sorted(numbers)[: chunk.examine_max]
+
+
 def _is_within(spans: list[int] | None, sequence: int) -> bool:
     if spans is None:
         return True
@@ -245,6 +272,8 @@ async def _next_copies(state: State, chunk: ScanChunk) -> tuple[list[Copy], bool
             continue
         if selection.sequences is not None:
             copies += await state.batch.copies_at(lane, wanted)
+        elif selection.locked:
+            copies += await state.batch.copies_at(lane, _locked_in(state, lane, chunk))
         else:
             queue = queue_of(state, lane)
             session = selection.session if queue and queue.has_sessions else None
@@ -255,10 +284,7 @@ async def _next_copies(state: State, chunk: ScanChunk) -> tuple[list[Copy], bool
 
 
 def _found(state: State, queue: Queue, copy: Copy) -> Found:
-    locked_until_ms = 0
-    if locked := queue.locks.get(copy.sequence):
-        session = queue.session_of(copy)
-        locked_until_ms = session.until_ms if session else locked.locked_until_ms
+    token, locked_until_ms = _lock_of(state, copy)
     return Found(
         show(copy),
         _STATES[queue.sub_queue, lanes.state_of(copy.lane)],
@@ -266,6 +292,7 @@ def _found(state: State, queue: Queue, copy: Copy) -> Found:
         copy.expires_ms if queue.is_main else 0,
         locked_until_ms,
         copy.ready_ms if queue.is_main and copy.ready_ms > state.now_ms else 0,
+        lock_token=token,
     )
 
 

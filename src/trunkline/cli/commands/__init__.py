@@ -6,6 +6,7 @@
     entities, rules                         entity_options, rule_options
     send, receive                           message_output, message_files
     operations, locks                       message_output, walk_bar
+    audit, connections
     console, cluster
     backup, check                           backup_shared
     outbox, claims

@@ -13,7 +13,7 @@ import typer
 from trunkline.cli import display
 from trunkline.cli.commands import options
 from trunkline.cli.commands.message_output import SearchView
-from trunkline.cli.commands.values import parse_properties
+from trunkline.cli.commands.values import parse_properties, period
 from trunkline.cli.commands.walk_bar import WalkBar
 from trunkline.cli.target import find_target
 from trunkline.remote.operator import Json, RemoteOperator
@@ -56,6 +56,11 @@ def search(
     dead_letter: DeadOption = False,
     session: options.SessionOption = None,
     reason: ReasonOption = None,
+    since: options.SinceOption = None,
+    until: options.UntilOption = None,
+    locked: Annotated[
+        bool, typer.Option("--locked", help="Only those that are locked, each with its holder.")
+    ] = False,
     count: Annotated[
         int | None, typer.Option(min=1, help="How many to show at most. Default: 50.")
     ] = None,
@@ -75,6 +80,8 @@ def search(
     default = [InState.DEAD] if by_reason or reason is not None else list(InState)
     request = _request(entity, states, dead_letter, default)
     request |= {"text": text, "sql": sql, "session": session, "reason": reason}
+    request |= period(since, until)
+    request["locked"] = locked
     if total or by_reason:
         tally = find_target(data, ca_file).operate(
             partial(_count, request=request | {"by_reason": by_reason, "count_only": True})
@@ -112,6 +119,8 @@ def purge(
     dead_letter: DeadOption = False,
     session: options.SessionOption = None,
     reason: ReasonOption = None,
+    since: options.SinceOption = None,
+    until: options.UntilOption = None,
     yes: options.YesOption = False,
     as_json: options.JsonOption = False,
     data: options.DataOption = None,
@@ -121,6 +130,7 @@ def purge(
     default = [InState.ACTIVE if reason is None else InState.DEAD]
     request = _request(entity, states, dead_letter, default)
     request |= {"text": text, "sql": sql, "session": session, "reason": reason}
+    request |= period(since, until)
 
     async def run(operator: RemoteOperator) -> Json:
         tally = await _count(operator, request)
@@ -138,6 +148,8 @@ def redrive(
     sql: options.SqlOption = None,
     session: options.SessionOption = None,
     reason: ReasonOption = None,
+    since: options.SinceOption = None,
+    until: options.UntilOption = None,
     sequences: Annotated[
         list[int] | None,
         typer.Option("--sequence", metavar="N", min=0, help="One message. Repeat for more."),
@@ -168,6 +180,7 @@ def redrive(
     request = _request(entity, [InState.SET_ASIDE] if set_aside else None, False, [InState.DEAD])
     noun = "set-aside message" if set_aside else "dead letter"
     request |= {"text": text, "sql": sql, "session": session, "reason": reason}
+    request |= period(since, until)
     request["sequence_numbers"] = sequences or None
     if set_body and len(sequences or ()) != 1:
         raise UserError("--set-body is for one message. Name it with --sequence.")

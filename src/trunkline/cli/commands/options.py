@@ -66,6 +66,9 @@ SessionOption = Annotated[
 SqlOption = Annotated[
     str | None, typer.Option("--sql", metavar="FILTER", help='A SQL filter, such as "total > 100".')
 ]
+_WHEN = "a duration ago, such as 1h, or a time with its zone"
+SinceOption = Annotated[str | None, typer.Option("--since", metavar="WHEN", help=f"From {_WHEN}.")]
+UntilOption = Annotated[str | None, typer.Option("--until", metavar="WHEN", help=f"Up to {_WHEN}.")]
 ClaimStoreOption = Annotated[
     str | None,
     typer.Option(

@@ -17,10 +17,21 @@ def parse_duration_ms(option: str, text: str) -> int:
         raise UserError(f"{option} takes a duration such as 30s or 1h30m, not {text!r}.") from None
 
 
-def parse_time_ms(option: str, text: str) -> int:
+def period(since: str | None, until: str | None) -> dict[str, Any]:
+    """`--since` and `--until`, as the operations API takes them."""
+    since_ms, until_ms = (
+        None if text is None else max(parse_time_ms(option, text, ago=True), 0)
+        for option, text in (("--since", since), ("--until", until))
+    )
+    if since_ms is not None and until_ms is not None and since_ms >= until_ms:
+        raise UserError("--since must be earlier than --until. A duration counts back from now.")
+    return {"since_ms": since_ms, "until_ms": until_ms}
+
+
+def parse_time_ms(option: str, text: str, ago: bool = False) -> int:
     """A time with its zone, or a duration from now."""
     if "-" not in text:
-        return int(time.time() * 1000) + parse_duration_ms(option, text)
+        return int(time.time() * 1000) + parse_duration_ms(option, text) * (-1 if ago else 1)
     try:
         moment = datetime.fromisoformat(text.upper())
     except ValueError:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Hashable, Iterator
 from typing import Protocol
 
-from trunkline.gateway.auth import Grant, unauthorized
+from trunkline.gateway.auth import RIGHT_REFUSED, SIGN_IN_REFUSED, Grant, lacking
 from trunkline.gateway.turns import in_turns
 from trunkline.model.audit.records import Actor
 from trunkline.model.clock import Alarm, Clock
@@ -14,6 +14,8 @@ from trunkline.servicebus.errors import BusError, Fault
 
 TOKEN_WAIT_MS = 20_000
 TOKENS_MAX = 20_000
+_PRINCIPALS_MAX = 8
+_PRINCIPAL_CHARS_MAX = 300
 _TOKEN_BYTES = 1536  # besides its texts
 
 Need = tuple[str, tuple[Right, ...]]  # a path, and rights of which any one will do
@@ -30,6 +32,8 @@ class Guard:
         """`count` gets each change in the tokens' memory, and may raise to refuse a rise."""
         self.held_bytes = 0
         self.address: str | None = None  # the client's, once it has connected
+        self.log_refusal: Callable[[str, str | None, str], None] = lambda *_: None
+        self.principals: list[str] = []  # the latest that have signed in, even if they have ended
         self._count = count
         self._clock = clock
         self._close = close
@@ -50,6 +54,8 @@ class Guard:
         self._hold(_size_of(audience, grant) - (_size_of(audience, replaced) if replaced else 0))
         self._grants.setdefault(audience, {})[grant.name] = grant
         self._index(grant)
+        if (principal := grant.principal[:_PRINCIPAL_CHARS_MAX]) not in self.principals:
+            self.principals = [*self.principals, principal][-_PRINCIPALS_MAX:]
         if replaced is not None and self._by_scope[replaced.scope][replaced.powers] is replaced:
             self._reindex()
         self._deadline_ms = None
@@ -66,13 +72,19 @@ class Guard:
 
     def require(self, path: str, *rights: Right) -> None:
         if not any(self.find(path, right) for right in rights):
-            raise unauthorized(path, rights[0])
+            raise self.refuse(path, rights[0])
+
+    def refuse(self, path: str, right: Right, purpose: str = "") -> BusError:
+        """The error for a right that it lacks, which is logged."""
+        error = lacking(path, right, purpose)
+        self.log_refusal(RIGHT_REFUSED, ", ".join(self.principals) or None, error.description)
+        return error
 
     def actor(self, path: str, right: Right) -> Actor:
         """Requires the right, and names the credential that has it."""
         grant = self.find(path, right)
         if grant is None:
-            raise unauthorized(path, right)
+            raise self.refuse(path, right)
         return Actor(grant.principal, self.address, "amqp")
 
     def protect(self, link: Guarded, *needs: Need) -> None:
@@ -95,8 +107,9 @@ class Guard:
             if ends:
                 self._review_by(min(ends))
         elif self._deadline_ms is not None and self._deadline_ms <= now_ms:
-            seconds = TOKEN_WAIT_MS // 1000
-            self._close(BusError(Fault.UNAUTHORIZED, f"No valid token came within {seconds} s."))
+            reason = f"No valid token came within {TOKEN_WAIT_MS // 1000} s."
+            self.log_refusal(SIGN_IN_REFUSED, ", ".join(self.principals) or None, reason)
+            self._close(BusError(Fault.UNAUTHORIZED, reason))
         else:
             self._deadline_ms = self._deadline_ms or now_ms + TOKEN_WAIT_MS
             self._review_by(self._deadline_ms)

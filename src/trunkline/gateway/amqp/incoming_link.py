@@ -25,6 +25,7 @@ from trunkline.amqp.types import Symbol, ULong
 from trunkline.gateway.amqp.errors import amqp_error, answer_to, rejected
 from trunkline.gateway.amqp.peer import Peer
 from trunkline.gateway.amqp.upload import Upload
+from trunkline.gateway.key_rates import KeyRate
 from trunkline.gateway.send_rights import SendRights
 from trunkline.model.catalogue import Entity
 from trunkline.model.large_bodies import INLINE_BYTES_MAX
@@ -47,6 +48,7 @@ class IncomingLink:
         self._link = link
         self._sender = sender
         self._unanswered = 0
+        self._rate: KeyRate | None = None
         # What waits behind a large message until its body is stored, or behind a slow batch.
         self._backlog: deque[list[Transfer] | Upload] = deque()
         # A batch that takes several turns: its unread messages, last first, and its read ones.
@@ -177,9 +179,10 @@ class IncomingLink:
         return messages
 
     def _rights(self) -> SendRights:
-        return SendRights(
-            self._peer.namespace.catalogue, self._sender.entity, self._peer.guard.find
-        )
+        """Also finds the key's limit. Both hold for the transfers that are stored together."""
+        peer, entity = self._peer, self._sender.entity
+        self._rate = peer.authority.rates.find(peer.guard.find, entity.path)
+        return SendRights(peer.namespace.catalogue, entity, peer.guard.find, peer.guard.refuse)
 
     def _check(self, transfer: Transfer, messages: list[Incoming], rights: SendRights) -> None:
         if self._in_order:
@@ -193,6 +196,8 @@ class IncomingLink:
             if message.provenance is not None:
                 rights.vouch(message, self._sender.goes_via(transfer.state is not None))
         self._sender.check(messages)
+        if self._rate is not None:
+            self._peer.authority.rates.spend(self._rate, len(messages))
 
     def _read_batch(self, transfer: Transfer, turn_ends_s: float) -> bool:
         try:

@@ -15,6 +15,7 @@ from trunkline.gateway.amqp.request_decoding import Request
 from trunkline.gateway.memory.accounts import Reservation
 from trunkline.gateway.memory.limits import WORKING_BYTES_MAX
 from trunkline.gateway.send_rights import SendRights
+from trunkline.model.admin.editor import Editor
 from trunkline.model.commands import REPLY_BYTES_MAX, SessionLock, Verdict
 from trunkline.model.large_bodies import INLINE_BYTES_MAX, READ_BYTES, DamagedBody
 from trunkline.model.messages.incoming import TIME_MS_MAX, Incoming, check_key, inspect
@@ -34,6 +35,7 @@ from trunkline.servicebus.annotations import (
 )
 from trunkline.servicebus.entities import Kind, Right
 from trunkline.servicebus.errors import BusError, Fault
+from trunkline.servicebus.message_json import time_text
 from trunkline.servicebus.rule_encoding import decode_add_rule, encode_rule_entry
 
 CREDIT = 2000
@@ -111,7 +113,7 @@ class _Call:
         self._reply_room = reply_room
 
     async def schedule(self) -> Result:
-        rights = SendRights(self._namespace.catalogue, self._entity, self._peer.guard.find)
+        rights = self._send_rights()
         rights.check_entity()
         messages = []
         unbroken_bytes = 0
@@ -127,6 +129,7 @@ class _Call:
             messages.append(message)
         for message in messages:
             rights.vouch(message)
+        self._peer.authority.rates.admit(self._peer.guard.find, self._entity.path, len(messages))
         return {"sequence-numbers": Array(int, await self._requests.schedule(messages))}
 
     async def cancel(self) -> Result:
@@ -194,11 +197,21 @@ class _Call:
         return {"expirations": Array(Timestamp, ends_ms)}
 
     async def delete_batch(self) -> Result:
-        count = await self._requests.delete_batch(
-            self._arguments.integer("message-count", least=1),
-            self._arguments.integer("enqueued-time-utc", TIME_MS_MAX),
+        """This is how an SDK purges."""
+        most = self._arguments.integer("message-count", least=1)
+        until_ms = self._arguments.integer("enqueued-time-utc", TIME_MS_MAX)
+        lock, actor = (
             self._lock_if_needed(),
+            self._peer.guard.actor(self._address.node, Right.LISTEN),
         )
+        asked = {"from": self._address.node, "at_most": most, "until": time_text(until_ms)}
+        if lock:
+            asked["session"] = lock.session
+        trail = self._namespace.administration.trail
+        async with trail.operation(
+            actor, "purge", self._entity.path, asked, urgent=True
+        ) as outcome:
+            outcome["count"] = count = await self._requests.delete_batch(most, until_ms, lock)
         return {"message-count": Int(count)} if count else None
 
     async def renew_session(self) -> Result:
@@ -239,12 +252,12 @@ class _Call:
 
     async def add_rule(self) -> Result:
         rule = decode_add_rule(self._arguments.values)
-        await self._namespace.administration.add_rule(self._subscription(), rule)
+        await self._editor().add_rule(self._subscription(), rule)
         return {}
 
     async def remove_rule(self) -> Result:
         name = self._arguments.required("rule-name", str)
-        await self._namespace.administration.remove_rule(self._subscription(), name)
+        await self._editor().remove_rule(self._subscription(), name)
         return {}
 
     async def list_rules(self) -> Result:
@@ -270,7 +283,7 @@ class _Call:
         origin = str(self._arguments.required(extensions.ORIGIN, str))
         check_key("origin", origin, extensions.ORIGIN_LENGTH_MAX)
         provenance = read_provenance(origin, self._arguments.values)
-        rights = SendRights(self._namespace.catalogue, self._entity, self._peer.guard.find)
+        rights = self._send_rights()
         provenance.sender = rights.sender()
         return {"recalled": await self._requests.recall(provenance)}
 
@@ -294,6 +307,14 @@ class _Call:
                     raise
                 messages.append(LargeMessage(each.data, StoredBody(each.payload, size)))
         return messages
+
+    def _send_rights(self) -> SendRights:
+        guard = self._peer.guard
+        return SendRights(self._namespace.catalogue, self._entity, guard.find, guard.refuse)
+
+    def _editor(self) -> Editor:
+        actor = self._peer.guard.actor(self._address.node, Right.LISTEN)
+        return self._namespace.administration.by(actor)
 
     def _session_id(self) -> str | None:
         session = self._arguments.optional("session-id", str)

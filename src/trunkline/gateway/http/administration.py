@@ -9,7 +9,6 @@ from urllib.parse import quote, urlencode
 from aiohttp import web
 
 from trunkline.gateway.auth import Authority, Grant
-from trunkline.gateway.http import keys as admin_keys
 from trunkline.gateway.http.web import actor_of, read_body
 from trunkline.model.admin.draft import Draft, new_targets, require_rule
 from trunkline.model.admin.editor import Editor
@@ -63,12 +62,9 @@ def routes(
     authority: Authority,
     listener_count: Callable[[Entity], int] = lambda _: 0,
 ) -> list[web.RouteDef]:
-    """The last of these takes every path, so they go after all other routes."""
+    """It takes every path, so it goes after all other routes."""
     api = AdminApi(namespace, authority, listener_count)
-    return [
-        *admin_keys.routes(namespace, authority),
-        web.route("*", "/{path:.*}", api.handle),
-    ]
+    return [web.route("*", "/{path:.*}", api.handle)]
 
 
 class AdminApi:

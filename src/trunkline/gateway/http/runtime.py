@@ -16,6 +16,7 @@ from trunkline.gateway.auth import Authority, Grant, unauthorized
 from trunkline.gateway.http import messages as http_messages
 from trunkline.gateway.http.large_content import LargeContent
 from trunkline.gateway.http.web import account_of, error_response, read_body, stream_body
+from trunkline.gateway.key_rates import KeyRates
 from trunkline.gateway.send_rights import SendRights
 from trunkline.model.catalogue import Entity
 from trunkline.model.commands import Verdict
@@ -49,7 +50,7 @@ def routes(namespace: Namespace, authority: Authority) -> list[web.RouteDef]:
             token = request.headers.get("Authorization")
             grant = await _authorize(authority, token, address.node, right, request.match_info)
             try:
-                return await action(_Call(namespace, request, address, grant))
+                return await action(_Call(namespace, authority.rates, request, address, grant))
             except BusError as error:
                 refusals.count(error.fault)
                 status = _STATUSES.get(error.fault, error.fault.status)
@@ -82,9 +83,15 @@ async def _authorize(
 
 class _Call:
     def __init__(
-        self, namespace: Namespace, request: web.Request, address: Address, grant: Grant
+        self,
+        namespace: Namespace,
+        rates: KeyRates,
+        request: web.Request,
+        address: Address,
+        grant: Grant,
     ) -> None:
         self._namespace = namespace
+        self._rates = rates
         self._request = request
         self._address = address
         self._grant = grant
@@ -112,6 +119,7 @@ class _Call:
                 account.count_unstored(MESSAGE_BYTES + len(data))
                 if len(messages) % _MESSAGES_PER_TURN == 0:
                     await account.turns.wait()
+            self._rates.admit(self._grant.if_allowed, self._address.node, len(messages))
         except BaseException:
             account.count_unstored(-size)
             raise

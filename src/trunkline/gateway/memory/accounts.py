@@ -17,6 +17,7 @@ from trunkline.gateway.memory.limits import (
     MemoryLimits,
     shown,
 )
+from trunkline.gateway.refusal_log import RefusalLog
 from trunkline.gateway.turns import Turns
 from trunkline.servicebus.errors import BusError, Fault
 
@@ -173,6 +174,9 @@ class Account:
             self.held -= self._entry_bytes + SOCKET_BYTES
             self.move(self._pools.signed_in)
 
+    def log_refusal(self, event: str, who: str | None, reason: str) -> None:
+        self._pools.refusal_log.note(event, self.address, who, reason)
+
     def fail_sign_in(self, error: BusError) -> BusError:
         """Returns the error to send. Past its address's limit, a stranger loses its connection.
 
@@ -262,6 +266,7 @@ class Pools(ABC):
         self.turns = Turns()
         self._logged_s = float("-inf")
         self.addresses = Addresses(limits)
+        self.refusal_log = RefusalLog()
 
     def note_ended(self, account: Account, error: BusError) -> None:
         self.ended_count += 1

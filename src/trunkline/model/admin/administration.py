@@ -40,10 +40,8 @@ class Administration:
         self._applied = applied
         self._mutex = asyncio.Lock()
         self._edits: set[asyncio.Task[object]] = set()
-        # For the two callers that do not name their actor yet.
+        # For the one caller that does not name its actor yet.
         self.edit_slowly = self.by(Actor.server("config")).edit_slowly
-        over_amqp = self.by(Actor("unknown", None, "amqp"))
-        self.add_rule, self.remove_rule = over_amqp.add_rule, over_amqp.remove_rule
 
     def by(self, actor: Actor, *, temporary: bool = False) -> Editor:
         """The records of `temporary` entities are kept apart, since they come and go so often."""

@@ -152,32 +152,35 @@ class Draft:
         self._resolved[id(rule)] = rule
         return rule
 
-    def find_key(self, name: str) -> AuthorizationRule | None:
-        return next((key for key in self.keys if key.name.lower() == name.lower()), None)
+    def find_key(self, name: str, entity: str | None = None) -> AuthorizationRule | None:
+        """Here and below, a key is the namespace's unless an entity's path is given."""
+        return next((k for k in self._keys_of(entity) if k.name.lower() == name.lower()), None)
 
-    def require_key(self, name: str) -> AuthorizationRule:
-        key = self.find_key(name)
+    def require_key(self, name: str, entity: str | None = None) -> AuthorizationRule:
+        key = self.find_key(name, entity)
         if key is None:
-            raise BusError(Fault.NOT_FOUND, f"The namespace has no key named {name!r}.")
+            owner = "The namespace" if entity is None else f"'{entity}'"
+            raise BusError(Fault.NOT_FOUND, f"{owner} has no key named {name!r}.")
         return key
 
-    def put_key(self, key: AuthorizationRule) -> AuthorizationRule:
-        """Add a key of the namespace, or replace the one of its name."""
-        old = next((other for other in self.keys if other.name == key.name), None)
+    def put_key(self, key: AuthorizationRule, entity: str | None = None) -> AuthorizationRule:
+        """Add a key, or replace the one of its name."""
+        olds = self._keys_of(entity)
+        old = next((other for other in olds if other.name == key.name), None)
         key = _resolve_key(key, old)
         if old is not None:
             key = replace(key, created_ms=old.created_ms, modified_ms=old.modified_ms)
         if key != old:
             created_ms = old.created_ms if old else self._now_ms
             key = replace(key, created_ms=created_ms, modified_ms=self._now_ms)
-        keys = tuple({other.name.lower(): other for other in (*self.keys, key)}.values())
+        keys = tuple({other.name.lower(): other for other in (*olds, key)}.values())
         checks.check_keys(keys)
-        self._set_keys(keys)
-        return self.require_key(key.name)
+        self._set_keys(keys, entity)
+        return self.require_key(key.name, entity)
 
-    def remove_key(self, name: str) -> None:
-        old = self.require_key(name)
-        self._set_keys(tuple(key for key in self.keys if key is not old))
+    def remove_key(self, name: str, entity: str | None = None) -> None:
+        old = self.require_key(name, entity)
+        self._set_keys(tuple(key for key in self._keys_of(entity) if key is not old), entity)
 
     def check_targets(self, entity: Entity) -> None:
         """Only new targets must exist, so that losing a target does not block other updates."""
@@ -268,7 +271,16 @@ class Draft:
             resolved[name] = self.resolve_rule(rule, before.get(name))
         return tuple(resolved.values())
 
-    def _set_keys(self, keys: tuple[AuthorizationRule, ...]) -> None:
+    def _keys_of(self, entity: str | None) -> tuple[AuthorizationRule, ...]:
+        return self.keys if entity is None else self.require(entity).description.authorization_rules
+
+    def _set_keys(self, keys: tuple[AuthorizationRule, ...], entity: str | None) -> None:
+        if entity is not None:
+            old = self.require(entity)
+            description = replace(old.description, authorization_rules=keys)
+            checks.check_description(description)
+            self._write(replace(old, description=description))
+            return
         if _can_manage(self.keys) and not _can_manage(keys):
             raise BusError(
                 Fault.NOT_ALLOWED,
@@ -309,8 +321,12 @@ def _validate(rule: Rule) -> None:
 
 def _resolve_key(key: AuthorizationRule, old: AuthorizationRule | None) -> AuthorizationRule:
     """A secret that is left empty stays as it was, or is made at random."""
+    rate = key.messages_per_second
+    if rate is None and old is not None:  # no client of Azure's knows of it
+        rate = old.messages_per_second
     return replace(
         key,
+        messages_per_second=rate or None,
         # The .NET SDK cannot read a key that has Manage alone.
         rights=frozenset(Right) if Right.MANAGE in key.rights else key.rights,
         primary_key=key.primary_key or (old and old.primary_key) or new_key(),

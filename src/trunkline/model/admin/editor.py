@@ -60,13 +60,23 @@ class Editor:
     async def remove_rule(self, path: str, name: str) -> None:
         await self.edit(lambda draft: draft.remove_rule(path, name))
 
-    async def add_key(self, name: str, rights: Iterable[Right]) -> AuthorizationRule:
-        key = AuthorizationRule(name, frozenset(rights), new_key(), new_key())
+    async def add_key(
+        self,
+        name: str,
+        rights: Iterable[Right],
+        entity: str | None = None,
+        secrets: tuple[str, str] = ("", ""),
+        messages_per_second: int | None = None,
+    ) -> AuthorizationRule:
+        """A secret that is empty is made at random."""
+        key = AuthorizationRule(
+            name, frozenset(rights), *secrets, messages_per_second=messages_per_second
+        )
 
         def edits(draft: Draft) -> AuthorizationRule:
-            if existing := draft.find_key(name):
+            if existing := draft.find_key(name, entity):
                 raise BusError(Fault.ALREADY_EXISTS, f"The key '{existing.name}' already exists.")
-            return draft.put_key(key)
+            return draft.put_key(key, entity)
 
         return await self.edit(edits)
 
@@ -74,15 +84,18 @@ class Editor:
         """Add a key with given secrets, or replace the one of its name."""
         return await self.edit(lambda draft: draft.put_key(key))
 
-    async def rotate_key(self, name: str, revoke: bool = False) -> AuthorizationRule:
+    async def rotate_key(
+        self, name: str, revoke: bool = False, entity: str | None = None
+    ) -> AuthorizationRule:
         """Make a new primary. The old one lives on as the secondary, unless `revoke` is set."""
 
         def edits(draft: Draft) -> AuthorizationRule:
-            old = draft.require_key(name)
+            old = draft.require_key(name, entity)
             secondary = new_key() if revoke else old.primary_key
-            return draft.put_key(replace(old, primary_key=new_key(), secondary_key=secondary))
+            new = replace(old, primary_key=new_key(), secondary_key=secondary)
+            return draft.put_key(new, entity)
 
         return await self.edit(edits)
 
-    async def remove_key(self, name: str) -> None:
-        await self.edit(lambda draft: draft.remove_key(name))
+    async def remove_key(self, name: str, entity: str | None = None) -> None:
+        await self.edit(lambda draft: draft.remove_key(name, entity))

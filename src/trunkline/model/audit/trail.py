@@ -7,6 +7,7 @@ in memory, and is stored when the catalogue's database takes writes again.
 import asyncio
 import json
 import logging
+import time
 from collections import deque
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
@@ -36,6 +37,7 @@ class Trail:
         self._clock = clock
         self._unstored: deque[Record] = deque(maxlen=POSTPONED_MAX)
         self._storing: asyncio.Task[None] | None = None
+        self._append_began_s: float | None = None
         self._failure: BusError | None = None
         self._added_bytes = 0  # by this node, since it last trimmed
         self._trimmed_ms: int | None = None
@@ -103,7 +105,9 @@ class Trail:
 
     async def flush(self, wait_s: float = WAIT_S) -> None:
         """Tries to store what is waiting. It never raises, and the attempt outlives the wait."""
-        if self._unstored:
+        if self._append_began_s is not None:  # a database that hangs is waited for only once
+            wait_s -= time.monotonic() - self._append_began_s
+        if self._unstored and wait_s > 0:
             await asyncio.wait([self._store_soon()], timeout=wait_s)
 
     async def tend(self) -> None:
@@ -136,7 +140,9 @@ class Trail:
         try:
             while self._unstored or self._is_trim_due():
                 if records := list(self._unstored):
+                    self._append_began_s = time.monotonic()
                     await self._catalogue_store.trail.append(records)
+                    self._append_began_s = None
                     self._added_bytes += sum(len(record.text) for record in records)
                     stored = {record.id for record in records}
                     while self._unstored and self._unstored[0].id in stored:
@@ -144,6 +150,7 @@ class Trail:
                 if self._is_trim_due():
                     await self._trim()
         except BusError as error:
+            self._append_began_s = None
             if self._failure is None:
                 _log.warning("audit.postponed", extra={"reason": error.description})
             self._failure = error

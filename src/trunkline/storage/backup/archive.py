@@ -2,6 +2,7 @@
 
 ["namespace", {...}]     then one ["entity", row] for each entity
 ["store", index, {...}]  any number, with rows in the columns of `store.dump`
+["audit", [row, ...]]    any number
 ["body", key]            then ["chunk", bytes] up to an empty one
 """
 
@@ -13,6 +14,7 @@ import msgpack
 
 from trunkline.model.catalogue import Change
 from trunkline.model.records import Changes, LaneTotals
+from trunkline.model.trail_store import Record
 from trunkline.storage import catalogue_encoding as encoding
 from trunkline.storage.backup import parts
 from trunkline.storage.backup.blocks import BlockReader, BlockWriter
@@ -39,6 +41,9 @@ async def write_archive(source: parts.BackupStream, file: IO[bytes]) -> parts.To
         totals.count(part)
         if isinstance(part, parts.Portion):
             write("store", part.store, _tables(part.changes))
+            continue
+        if isinstance(part, parts.TrailPortion):
+            write("audit", part.records)
             continue
         write("body", part.key)
         async for chunk in part.chunks:
@@ -89,10 +94,12 @@ def _records(blocks: BlockReader, size: int, progress: parts.Progress) -> Record
         progress("bytes", blocks.position, size)
 
 
-async def _parts(records: Records) -> AsyncIterator[parts.Portion | parts.LargeBody]:
+async def _parts(records: Records) -> AsyncIterator[parts.Part]:
     for kind, *fields in records:
         if kind == "store":
             yield parts.Portion(fields[0], _changes(fields[1]))
+        elif kind == "audit":
+            yield parts.TrailPortion([Record(*row) for row in fields[0]])
         else:
             yield parts.LargeBody(fields[0], _chunks(records))
 

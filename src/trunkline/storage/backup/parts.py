@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from trunkline.model import lanes
 from trunkline.model.catalogue import Change, Identity
 from trunkline.model.records import Changes
+from trunkline.model.trail_store import Record
 
 Progress = Callable[[str, int, int], None]
 """Hears what is being counted, how many are done, and how many there are."""
@@ -41,12 +42,22 @@ class LargeBody:
 
 
 @dataclass(frozen=True)
+class TrailPortion:
+    """The next records of the audit trail."""
+
+    records: list[Record]
+
+
+Part = Portion | LargeBody | TrailPortion
+
+
+@dataclass(frozen=True)
 class BackupStream:
     identity: Identity
     catalogue: Change  # all of it
     credentials: Credentials
     taken_ms: int
-    parts: AsyncIterator[Portion | LargeBody]
+    parts: AsyncIterator[Part]
 
 
 @dataclass
@@ -56,11 +67,11 @@ class Totals:
     large_bodies: int = 0
     set_aside: int = 0  # among the messages
 
-    def count(self, part: Portion | LargeBody) -> None:
+    def count(self, part: Part) -> None:
         if isinstance(part, Portion):
             self.messages += sum(holds_messages(copy.lane) for copy in part.changes.added)
             self.set_aside += sum(lanes.is_set_aside(copy.lane) for copy in part.changes.added)
-        else:
+        elif isinstance(part, LargeBody):
             self.large_bodies += 1
 
 

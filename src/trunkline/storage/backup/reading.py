@@ -6,7 +6,7 @@ catalogue is read in that same pause.
 """
 
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
@@ -19,10 +19,12 @@ from trunkline.storage.backup.parts import (
     BackupError,
     BackupStream,
     Credentials,
-    LargeBody,
+    Part,
     Portion,
     Progress,
+    TrailPortion,
 )
+from trunkline.storage.backup.trail import read_trail
 from trunkline.storage.dump import Report, Snapshot
 from trunkline.storage.postgres import dump as postgres_dump
 from trunkline.storage.postgres.connection import Database
@@ -37,6 +39,7 @@ async def read_namespace(
     credentials: Credentials,
     progress: Progress,
     report: Report | None = None,
+    report_catalogue: Callable[[str], None] | None = None,
 ) -> AsyncIterator[BackupStream]:
     """With `report` it looks harder for damage, and leaves it out. Without, damage is an error."""
     catalogue = await _load(catalogue_store)
@@ -61,7 +64,8 @@ async def read_namespace(
         for file in files if report else ():
             file.check_structure()
             await large.renew()
-        parts = _parts(catalogue, snapshots, large, progress, report or _refuse)
+        trail = read_trail(catalogue_store.trail, taken_ms, report_catalogue)
+        parts = _parts(catalogue, trail, snapshots, large, progress, report or _refuse)
         yield BackupStream(catalogue.identity, _whole(catalogue), credentials, taken_ms, parts)
 
 
@@ -88,11 +92,15 @@ def _refuse(store: int, damage: str) -> None:
 
 async def _parts(
     catalogue: Catalogue,
+    trail: AsyncIterator[TrailPortion],
     snapshots: Sequence[Snapshot],
     large: HeldBodies,
     progress: Progress,
     report: Report,
-) -> AsyncIterator[Portion | LargeBody]:
+) -> AsyncIterator[Part]:
+    async for portion in trail:
+        yield portion
+        await large.renew()
     stores = [
         Contents(snapshot, catalogue, partial(report, index), large.include)
         for index, snapshot in enumerate(snapshots)

@@ -6,16 +6,20 @@ drop new messages as repeats. The large bodies move to the new incarnation's fol
 sweep looks and its predecessor's does not.
 """
 
+import time
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from trunkline.model.catalogue import Identity
+from trunkline.model.audit.records import Actor, new_record
+from trunkline.model.catalogue import Change, Identity
 from trunkline.model.records import Changes
+from trunkline.model.trail_store import Record
 from trunkline.payloads import AsyncPayloadStore, StoreUnavailable
-from trunkline.storage.backup.parts import BackupStream, LargeBody, Totals
+from trunkline.servicebus.message_json import time_text
+from trunkline.storage.backup.parts import BackupStream, LargeBody, Totals, TrailPortion
 from trunkline.storage.postgres import load as postgres_load
 from trunkline.storage.postgres.connection import Database
 from trunkline.storage.sqlite import files as sqlite_files
@@ -23,6 +27,7 @@ from trunkline.storage.sqlite.catalogue import SqliteCatalogueStore
 from trunkline.storage.sqlite.store import SqliteStore
 
 AddChanges = Callable[[int, Changes], Awaitable[None]]
+AddRecords = Callable[[Sequence[Record]], Awaitable[None]]
 
 
 async def restore_files(
@@ -30,13 +35,12 @@ async def restore_files(
 ) -> Totals:
     """The stores go beside the catalogue. After a failure, the caller removes the files."""
     identity = _reborn(source.identity)
-    async with _new_files(catalogue_path.parent, identity) as add:
-        totals = await _pour(source, identity.incarnation, add, payloads)
-    store = await SqliteCatalogueStore.open(catalogue_path)
-    try:
-        await store.create(identity, source.catalogue)
-    finally:
-        await store.close()
+    async with AsyncExitStack() as exits:
+        async with _new_files(catalogue_path.parent, identity) as add:
+            store = await SqliteCatalogueStore.open(catalogue_path)
+            exits.push_async_callback(store.close)
+            totals = await _pour(source, identity.incarnation, add, store.trail.append, payloads)
+        await store.create(identity, _restored(source))  # which makes the rest a namespace
     return totals
 
 
@@ -47,9 +51,16 @@ async def restore_databases(
     payloads: AsyncPayloadStore | None,
 ) -> Totals:
     identity = _reborn(source.identity)
-    loading = postgres_load.new_namespace(databases, identity, source.catalogue, shared, payloads)
-    async with loading as (add, payload_store):
-        return await _pour(source, identity.incarnation, add, payload_store)
+    loading = postgres_load.new_namespace(databases, identity, _restored(source), shared, payloads)
+    async with loading as (add, add_records, payload_store):
+        return await _pour(source, identity.incarnation, add, add_records, payload_store)
+
+
+def _restored(source: BackupStream) -> Change:
+    """The trail must show that it went back in time, with the keys and all the rest."""
+    now_ms, outcome = time.time_ns() // 1_000_000, {"as_it_was": time_text(source.taken_ms)}
+    record = new_record(now_ms, Actor.server("restore"), "namespace.restored", {}, outcome=outcome)
+    return replace(source.catalogue, records=(record,))
 
 
 def _reborn(identity: Identity) -> Identity:
@@ -69,7 +80,11 @@ async def _new_files(folder: Path, identity: Identity) -> AsyncIterator[AddChang
 
 
 async def _pour(
-    source: BackupStream, incarnation: str, add: AddChanges, payloads: AsyncPayloadStore
+    source: BackupStream,
+    incarnation: str,
+    add: AddChanges,
+    add_records: AddRecords,
+    payloads: AsyncPayloadStore,
 ) -> Totals:
     def moved(key: str) -> str:
         return f"{incarnation}/{key.rpartition('/')[2]}"
@@ -79,6 +94,9 @@ async def _pour(
     try:
         async for part in source.parts:
             totals.count(part)
+            if isinstance(part, TrailPortion):
+                await add_records(part.records)
+                continue
             if isinstance(part, LargeBody):
                 written.append(moved(part.key))
                 await payloads.put_async(written[-1], part.chunks)

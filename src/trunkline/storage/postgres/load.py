@@ -9,8 +9,10 @@ from contextlib import ExitStack, asynccontextmanager
 from trunkline.model.catalogue import Change, Identity
 from trunkline.model.records import Changes
 from trunkline.model.store import StoreError
+from trunkline.model.trail_store import Record
 from trunkline.payloads import AsyncPayloadStore
 from trunkline.storage.postgres import schema as schemas
+from trunkline.storage.postgres import trail
 from trunkline.storage.postgres.catalogue import create_catalogue
 from trunkline.storage.postgres.connection import Connection, Database
 from trunkline.storage.postgres.dump import CALL_TIMEOUT_S
@@ -28,8 +30,14 @@ async def new_namespace(
     catalogue: Change,
     shared: Mapping[str, bytes],
     payloads: AsyncPayloadStore | None,
-) -> AsyncIterator[tuple[Callable[[int, Changes], Awaitable[None]], AsyncPayloadStore]]:
-    """Gives the function that adds to a store, and `payloads` or else the first database's own."""
+) -> AsyncIterator[
+    tuple[
+        Callable[[int, Changes], Awaitable[None]],
+        Callable[[Sequence[Record]], Awaitable[None]],
+        AsyncPayloadStore,
+    ]
+]:
+    """Gives what adds to a store and to the audit trail, and `payloads` or the database's own."""
     if len(databases) > identity.store_count:
         raise StoreError(
             f"{len(databases)} databases are too many for {identity.store_count} stores."
@@ -48,7 +56,12 @@ async def new_namespace(
         async def add(index: int, changes: Changes) -> None:
             await _apply(dbs[index % len(dbs)], index, changes)
 
-        yield add, payloads
+        async def add_records(records: Sequence[Record]) -> None:
+            await dbs[0].script(f"SET LOCAL search_path = {schemas.CATALOGUE_SCHEMA}")
+            await trail.append(dbs[0], records)
+
+        await schemas.migrate(dbs[0], schemas.CATALOGUE_SCHEMA)
+        yield add, add_records, payloads
         await dbs[0].script(f"SET LOCAL search_path = {schemas.CATALOGUE_SCHEMA}")
         await create_catalogue(dbs[0], identity, catalogue)
         await dbs[0].rows(_ADD_SHARED, list(shared.items()))

@@ -143,7 +143,7 @@ class SqliteCatalogueStore:
         except (sqlite3.Error, UnicodeDecodeError) as error:
             # The driver's own words may quote a row, and so a key.
             reason = store_error(Path(self._path.name), error)
-            raise BusError(Fault.BUSY, f"The catalogue failed. {reason}") from None
+            raise BusError(Fault.BUSY, f"The catalogue failed. {reason}") from reason
 
     def _connect(self, on_damage: Callable[[str], None] | None) -> None:
         # It holds the keys. SQLite gives its journal files the same mode.

@@ -7,13 +7,15 @@ import pytest
 from tests.support.operator import ApiError, Operator
 from trunkline.gateway.http.operations.expiring import Expiring
 
+KEY_VERBS = "update", "rotate", "delete"
+
 
 def signed_in(server, **credentials):
     return Operator(server, Operator(server, "").post("login", **credentials)["authorization"])
 
 
 def new_key(api, name, right):
-    return api.call("PUT", f"keys/{name}?right={right}")["primary_key"]
+    return api.post("key", name=name, rights=[right])["primary_key"]
 
 
 def requests_for(queue):
@@ -32,6 +34,10 @@ def requests_for(queue):
         ("Manage", "PATCH", "entity", about),
         *[("Manage", method, "rule", rule) for method in ("POST", "PUT", "DELETE")],
         *[("Manage", "GET", path, {}) for path in ("map", "health", "federation")],
+        *[("Manage", "POST", path, {}) for path in ("audit", "keys")],
+        ("Manage", "POST", "keys", about),
+        ("Manage", "POST", "key", about | {"name": "k", "rights": ["Send"]}),
+        *[("Manage", "POST", f"key/{verb}", about | {"name": "k"}) for verb in KEY_VERBS],
         ("Manage", "DELETE", "entity", about),
     ]
 
@@ -55,7 +61,7 @@ def test_a_login_has_the_rights_of_its_key(server, api, name, right):
         assert is_refused == (right not in (needed, "Manage")), request
 
     assert ("levels" in shown, "settings" in shown) == (right != "Send", right == "Manage")
-    api.fetch("DELETE", f"keys/{name}")
+    api.post("key/delete", name=name)
 
 
 @pytest.mark.parametrize("authorization", ["", "Console wrong", "SharedAccessSignature sr=x"])
@@ -98,7 +104,7 @@ def test_a_login_ends_by_signing_out_and_with_its_key(server, api, name):
 
     leaving.call("DELETE", "login")
     assert [status_of(each, "GET", "login", {}) for each in (leaving, staying)] == [401, 200]
-    api.fetch("DELETE", f"keys/{name}")
+    api.post("key/delete", name=name)
 
     assert status_of(staying, "GET", "login", {}) == 401
     assert key not in server.log()
@@ -107,7 +113,8 @@ def test_a_login_ends_by_signing_out_and_with_its_key(server, api, name):
 def test_a_login_opens_no_other_protocol_and_makes_no_link(server):
     user = signed_in(server, secret=server.connection_string)
 
-    assert status_of(user, "GET", "keys", {}) == 401
+    assert status_of(user, "GET", "no-such-route", {}) == 401
+    assert status_of(user, "POST", "keys", {"secrets": True}) == 403
     assert status_of(user, "POST", "login/link", {}) == 400
 
 

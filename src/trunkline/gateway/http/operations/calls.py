@@ -17,6 +17,7 @@ from trunkline.gateway.auth import Grant, unauthorized
 from trunkline.gateway.http.operations.fields import Fields, once_each
 from trunkline.gateway.http.operations.logins import SCHEME, Logins
 from trunkline.gateway.http.web import actor_of, read_body, take_until_answered
+from trunkline.gateway.key_rates import KeyRates
 from trunkline.model.admin.editor import Editor
 from trunkline.model.admin.entity_checks import invalid
 from trunkline.model.audit.records import Actor
@@ -47,11 +48,15 @@ class Call:
     request: web.Request
     fields: Fields
     grant: Grant
+    rates: KeyRates
+
+    @property
+    def is_login(self) -> bool:
+        return self.request.headers["Authorization"].startswith(SCHEME)
 
     @property
     def actor(self) -> Actor:
-        is_login = self.request.headers["Authorization"].startswith(SCHEME)
-        return actor_of(self.request, self.grant, "console" if is_login else "http")
+        return actor_of(self.request, self.grant, "console" if self.is_login else "http")
 
     @property
     def editor(self) -> Editor:
@@ -91,7 +96,8 @@ Handler = Callable[[Call], Awaitable[Any]]
 class Api:
     """Makes routes. A handler returns a response, or what goes into one as JSON."""
 
-    def __init__(self, namespace: Namespace, logins: Logins) -> None:
+    def __init__(self, namespace: Namespace, logins: Logins, rates: KeyRates) -> None:
+        self._rates = rates
         self._namespace = namespace
         self._logins = logins
 
@@ -99,7 +105,7 @@ class Api:
         async def authenticated(request: web.Request, fields: Fields) -> Any:
             entity = parse_address(fields.text("entity") or "").path
             grant = await self._logins.grant(request.headers.get("Authorization"), entity)
-            result = await handler(Call(self._namespace, request, fields, grant))
+            result = await handler(Call(self._namespace, request, fields, grant, self._rates))
             if method == "GET":  # it changed nothing, so this is not too late
                 fields.finish()
             return result

@@ -1,7 +1,6 @@
 """Listing sessions, and breaking the lock on a message or a session."""
 
 import base64
-import logging
 from typing import Any
 
 from aiohttp import web
@@ -17,8 +16,6 @@ from trunkline.servicebus.message_json import time_text
 
 PAGE_DEFAULT = 50
 PAGE_MAX = 500
-
-_log = logging.getLogger(__name__)
 
 
 def routes(api: Api) -> list[web.RouteDef]:
@@ -66,15 +63,18 @@ async def _unlock(call: Call) -> None:
     sequence, session = call.fields.number("sequence_number"), call.fields.session("session")
     call.fields.finish()
     requests = EntityRequests(call.namespace, entity)
-    if session is not None and sequence is None:
-        _require_sessions(entity)
-        await requests.break_session_lock(session)
-    elif sequence is not None and session is None:
-        await requests.break_lock(sequence)
-    else:
+    if (sequence is None) == (session is None):
         raise invalid("Give either a 'sequence_number' or a 'session'.")
-    held = sequence if session is None else session
-    _log.info("lock.broken", extra={"entity": entity.path, "of": held, "by": call.grant.name})
+    if session is not None:
+        _require_sessions(entity)
+    asked = {"sequence_number": sequence} if session is None else {"session": session}
+    trail = call.namespace.administration.trail
+    # Urgent, since a purge leaves what is locked.
+    async with trail.operation(call.actor, "unlock", entity.path, asked, urgent=True):
+        if session is not None:
+            await requests.break_session_lock(session)
+        elif sequence is not None:
+            await requests.break_lock(sequence)
 
 
 def _require_sessions(entity: Entity) -> None:

@@ -1,7 +1,6 @@
 """The operations on stored messages: search, count, purge, redrive, export, and send."""
 
 import json
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -26,7 +25,7 @@ from trunkline.routing.scan_cursor import CURSOR_CHARS_MAX, ScanCursor
 from trunkline.servicebus.addresses import SubQueue
 from trunkline.servicebus.entities import Right
 from trunkline.servicebus.errors import BusError, Fault
-from trunkline.servicebus.message_json import bare_body, body_of
+from trunkline.servicebus.message_json import bare_body, body_of, time_text
 
 PAGE_DEFAULT = 50
 PAGE_MAX = 1000
@@ -34,7 +33,6 @@ SEQUENCES_MAX = 1000
 TEXT_LENGTH_MAX = 1024
 
 _SUB_QUEUES = {MessageState.DEAD: SubQueue.DEAD, MessageState.TRANSFER_DEAD: SubQueue.TRANSFER_DEAD}
-_log = logging.getLogger(__name__)
 
 
 def routes(api: Api) -> list[web.RouteDef]:
@@ -78,13 +76,17 @@ class _Job:
         return ScanCursor.parse(self._cursor, self.entity)
 
     async def change(
-        self, verb: str, make: scan.MakeCommand, pace: scan.ChunkLimit
+        self, name: str, make: scan.MakeCommand, pace: scan.ChunkLimit, **asked: Any
     ) -> dict[str, Any]:
+        """`name` and `asked` are for the audit trail. A purge may be all that can free a disk."""
         limit = self.call.fields.number("limit", 1) or LONG_MAX
-        outcome, cursor = await self.scan.advance(await self.cursor(), make, pace, limit)
-        if outcome.matched:
-            facts = {"entity": self.entity.path, "count": outcome.matched}
-            _log.info(f"messages.{verb}", extra=facts | {"by": self.call.grant.name})
+        cursor, trail = await self.cursor(), self.call.namespace.administration.trail
+        asked = _selection_json(self.selection) | asked
+        async with trail.operation(
+            self.call.actor, name, self.entity.path, asked, urgent=name == "purge"
+        ) as recorded:
+            outcome, cursor = await self.scan.advance(cursor, make, pace, limit)
+            recorded |= {"count": outcome.matched, "left": outcome.left}
         return _progress(outcome, cursor) | {"left": outcome.left}
 
 
@@ -106,7 +108,7 @@ async def _count(call: Call) -> dict[str, Any]:
     by_reason, count_only = call.fields.flag("by_reason"), call.fields.flag("count_only")
     cursor = await job.cursor()
     reads_content = by_reason or job.selection.reads_content()
-    takes_all = not reads_content and job.selection.sequences is None
+    takes_all = not by_reason and job.selection.takes_all()
     if takes_all and (count_only or job.has_no_others):
         outcome = ScanResult(examined=cursor.total, matched=cursor.total)
         cursor = replace(cursor, after=max(cursor.ends))
@@ -123,7 +125,7 @@ async def _count(call: Call) -> dict[str, Any]:
 async def _purge(call: Call) -> dict[str, Any]:
     job = await _Job.read(call, Right.MANAGE, [])
     pace = scan.READING if job.selection.reads_content() else scan.PURGING
-    return await job.change("purged", commands.Purge, pace)
+    return await job.change("purge", commands.Purge, pace)
 
 
 async def _redrive(call: Call) -> dict[str, Any]:
@@ -138,7 +140,10 @@ async def _redrive(call: Call) -> dict[str, Any]:
     edit = None if given is None else amendment(given)
     if edit and edit.body is not None and len(job.selection.sequences or ()) != 1:
         raise invalid("A new body is for one message. Name it by its sequence number.")
-    return await job.change("redriven", partial(commands.Redrive, amendment=edit), scan.REDRIVING)
+    make = partial(commands.Redrive, amendment=edit)
+    # Only which parts: what is put into a message stays out of the audit trail.
+    edits = [part for part, new in vars(edit).items() if new not in (None, {}, [])] if edit else []
+    return await job.change("redrive", make, scan.REDRIVING, edits=edits)
 
 
 async def _export(call: Call) -> web.StreamResponse:
@@ -176,6 +181,7 @@ async def _send(call: Call) -> dict[str, str]:
     SendRights(call.namespace.catalogue, entity, call.grant.if_allowed).check_entity()
     data = compose(call.fields.part("message") or Fields({}))
     call.fields.finish()
+    call.rates.admit(call.grant.if_allowed, entity.path, 1)
     message = await call.namespace.large_bodies.inspect(data)
     await EntityRequests(call.namespace, entity).send([message])
     return {"message_id": message.message_id}
@@ -192,11 +198,27 @@ def _selection(fields: Fields, default: Sequence[MessageState]) -> Selection:
         session=fields.text("session"),
         reason=fields.text("reason"),
         sequences=fields.numbers("sequence_numbers", SEQUENCES_MAX),
+        locked=fields.flag("locked"),
+        since_ms=fields.number("since_ms"),
+        until_ms=fields.number("until_ms"),
     )
     # It may come from a shell variable that was not set, and must not select every message.
     if selection.text == "" or selection.sql == "":
         raise invalid("The text or filter to look for is empty.")
     return selection
+
+
+def _selection_json(selection: Selection) -> dict[str, Any]:
+    """For the audit trail. The text to look for is a piece of a body, so only its length."""
+    times = {"since": selection.since_ms, "until": selection.until_ms}
+    shown = {
+        **{name: getattr(selection, name) for name in ("states", "sql", "session", "reason")},
+        **{name: time_text(ms) for name, ms in times.items() if ms is not None},
+        "sequence_numbers": selection.sequences,
+        "text_length": selection.text and len(selection.text),
+        "locked": selection.locked or None,
+    }
+    return {name: value for name, value in shown.items() if value is not None}
 
 
 def _progress(outcome: ScanResult, cursor: ScanCursor) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from aiohttp import web
 from trunkline.cluster.status import cluster_status
 from trunkline.console import pages
 from trunkline.gateway.amqp.server import AmqpGateway
-from trunkline.gateway.http.operations import entities, locks, messages, sign_in
+from trunkline.gateway.http.operations import audit, entities, keys, locks, messages, sign_in
 from trunkline.gateway.http.operations.calls import Api, Call
 from trunkline.gateway.http.operations.logins import Logins
 from trunkline.gateway.http.operations.monitor import Monitor
@@ -26,7 +26,7 @@ def routes(
 ) -> list[web.RouteDef]:
     namespace = gateway.namespace
     logins = Logins(gateway.authority)
-    api = Api(namespace, logins)
+    api = Api(namespace, logins, gateway.authority.rates)
     monitor, runners = Monitor(namespace), Runners()
     exits.callback(monitor.close)
 
@@ -45,6 +45,8 @@ def routes(
         *entities.routes(api),
         *messages.routes(api),
         *locks.routes(api),
+        *keys.routes(api),
+        *audit.routes(api),
         *runners.routes(api),
         api.route("GET", "cluster", cluster),
         api.route("GET", "health", health),
