@@ -106,6 +106,51 @@ def test_index_agrees_with_checking_each_filter(rng):
         ]
 
 
+def random_filter(rng, depth=0):
+    if depth < 2 and rng.random() < 0.5:
+        parts = [f"({random_filter(rng, depth + 1)})" for _ in range(rng.randrange(2, 4))]
+        return rng.choice([" AND ", " AND ", " OR "]).join(parts)
+    name = rng.choice(["a", "A", "b", "user.c", "sys.Label", "sys.SequenceNumber"])
+    numbers = ["0", "1", "-1", "7", "1.0", "1.5", "9007199254740993", "9007199254740992.0"]
+    constants = rng.choice([numbers, ["''", "'s'", "'st'", f"'{GUID}'"], ["TRUE", "NULL", "-'s'"]])
+    one, other = rng.choice(constants), rng.choice(constants)
+    pattern = rng.choice(["s%", "s_", "st", "%t", "1%", "s!%"])
+    indexed = [f"{name} = {one}", f"{one} = {name}", f"{name} IN ({one}, {other})"]
+    indexed += [f"{name} LIKE '{pattern}'"]
+    others = [f"{name} <> {one}", f"{name} < {one}", f"{name} NOT IN ({one})", f"{name} IS NULL"]
+    others += [f"NOT {name} = {one}", f"{name} NOT LIKE '{pattern}'", f"1 / {name} = 1", "a = b"]
+    others += [f"{name} LIKE '{pattern}' ESCAPE '!'", f"{name} IN (1, 's')", f"{name} LIKE b"]
+    return rng.choice(indexed if rng.random() < 0.75 else others)
+
+
+def test_indexed_and_plain_evaluation_agree_on_copies_failures_and_actions(rng):
+    def both(number):
+        text, action = random_filter(rng), rng.choice([None, "SET z = 1", "SET z = 1 / a"])
+        # Nothing under a NOT is looked up, so the second form runs on every message.
+        forms = (text, f"NOT NOT ({text})")
+        return [Rule(f"r{number}", SqlFilter(each), action and SqlAction(action)) for each in forms]
+
+    usual = [0, 1, amqp.Int(1), amqp.UInt(7), 1.0, 1.5, 2**53, 2**53 + 1, "s", "st", "s%", "s\nt"]
+    awkward = [*awkward_values(rng), amqp.Float(1.0), amqp.ULong(1), amqp.Char("s")]
+    routers, rules, kinds, saved = (Router({}), Router({})), {}, set(), 0
+    for _ in range(6):
+        for subscription in rng.sample(range(30), 15):
+            kept = rules.get(subscription, [])[rng.randrange(3) :]
+            rules[subscription] = [both(number) for number in range(rng.randrange(3))] + kept
+        for form, router in enumerate(routers):
+            router.update({key: [pair[form] for pair in pairs] for key, pairs in rules.items()})
+        for _ in range(60):
+            names = rng.sample(["a", "A", "b", "C"], rng.randrange(5))
+            user = {name: rng.choice(rng.choice([usual, usual, awkward])) for name in names}
+            seen = facts(user, subject=rng.choice([None, "s", "st"]))
+            indexed, plain = (router.route_from(seen, 0, 10**9) for router in routers)
+            assert repr(indexed.matches) == repr(plain.matches), user
+            kinds |= {each.failure and each.failure[0] for each in plain.matches}
+            saved += indexed.work < plain.work
+    assert kinds == {None, "FilterException", "RuleActionException"}
+    assert saved > 100
+
+
 def test_any_text_is_a_rule_or_is_refused(rng):
     words = "a sys . Label ( ) ( ) , ; = <> < + - * 1 1.5 'x' ' [ ] \" @p AND OR NOT IN LIKE ESCAPE"
     vocabulary = [*words.split(), "IS", "NULL", "EXISTS", "SET", "REMOVE", "p", "\n", "\0", "²"]

@@ -8,7 +8,8 @@ from tests.rules.support import GUID, NOW_MS, ONE_AND_A_HALF, facts, moment_with
 from trunkline.amqp.types import Int, Symbol, Timestamp
 from trunkline.rules.actions import ActionChanges
 from trunkline.rules.filters import compile_filter
-from trunkline.rules.router import Match, Router, cursor_at
+from trunkline.rules.router import Router, cursor_at
+from trunkline.rules.table import Match
 from trunkline.servicebus.rule_descriptions import (
     DEFAULT_RULE,
     BooleanFilter,
@@ -66,9 +67,10 @@ def test_failing_filter_affects_only_its_own_rule():
 )
 def test_unconditional(subscriptions, expected):
     router = Router(subscriptions)
-    assert router.unconditional == expected
-    if expected is not None:
-        assert router.route(facts()) == [Match(each) for each in expected]
+    if expected is None:
+        assert router.unconditional is None
+    else:
+        assert router.unconditional == router.route(facts()) == [Match(each) for each in expected]
 
 
 FIELDS = {
@@ -115,16 +117,16 @@ def test_correlation_property(wanted, sent, expected):
     assert not matches(facts())
 
 
-def calls_to_route(router, seen):
-    """Work counted in calls, since time would depend on the machine's load."""
+def cost_of_routing(router, seen):
+    """Counted in work and in calls, since time would depend on the machine's load."""
     router.route(seen)
     calls = []
     sys.setprofile(lambda *event: calls.append(None))
     try:
-        matches = router.route(seen)
+        routed = router.route_from(seen, 0, 10**9)
     finally:
         sys.setprofile(None)
-    return matches, len(calls)
+    return routed.matches, len(calls), routed.work
 
 
 @pytest.mark.parametrize(
@@ -133,17 +135,23 @@ def calls_to_route(router, seen):
         lambda n: CorrelationFilter(label=f"L{n}"),
         lambda n: CorrelationFilter(label="L1", properties={"row": n % 45, "column": n // 45}),
         lambda n: CorrelationFilter(properties={f"name{n}": True}),
+        lambda n: SqlFilter(f"row = {n}"),
+        lambda n: SqlFilter("@label = sys.Label", {"@label": f"L{n}"}),
+        lambda n: SqlFilter(f"row IN ({n}, -{n + 1}) OR name{n} = FALSE"),
+        lambda n: SqlFilter(f"path LIKE 'eu/{n}/%'"),
+        lambda n: SqlFilter(f"column >= 0 AND sys.Label = 'L1' AND row = {n} AND no IS NULL"),
     ],
-    ids=["by label", "grid", "a property each"],
+    ids=["by label", "grid", "a property each", "=", "parameter", "IN", "prefix", "AND"],
 )
 def test_subscriptions_that_do_not_match_cost_nothing(wanted):
-    seen = facts({"row": 1, "column": 0, "name1": True}, subject="L1")
+    seen = facts({"row": 1, "column": 0, "name1": True, "path": "eu/1/x"}, subject="L1")
     few, many = (
-        calls_to_route(Router({n: [Rule("r", wanted(n))] for n in range(count)}), seen)
+        cost_of_routing(Router({n: [Rule("r", wanted(n))] for n in range(count)}), seen)
         for count in (10, 2000)
     )
     assert few[0] == many[0] == [Match(1)]
     assert many[1] < 2 * few[1]
+    assert many[2] < 2 * few[2]
 
 
 def mixed(count):

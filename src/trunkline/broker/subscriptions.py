@@ -16,7 +16,7 @@ from trunkline.model.messages.incoming import TIME_MS_MAX, Incoming, is_valid_ke
 from trunkline.model.messages.partitioning import index_for
 from trunkline.model.records import Copy
 from trunkline.rules.actions import ActionChanges
-from trunkline.rules.router import Match
+from trunkline.rules.table import Match
 
 
 def add_to_subscription(

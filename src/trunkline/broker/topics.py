@@ -12,6 +12,7 @@ topic stores the message as a *publication*, and later steps fan it out. Invaria
 """
 
 from bisect import bisect_left
+from operator import attrgetter
 from typing import Final
 
 from trunkline.amqp.message import Message
@@ -27,7 +28,8 @@ from trunkline.model import lanes
 from trunkline.model.messages.incoming import Incoming
 from trunkline.model.records import Copy
 from trunkline.rules.facts import Facts
-from trunkline.rules.router import Match, Router, cursor_at, subscription_at
+from trunkline.rules.router import Router, cursor_at, subscription_at
+from trunkline.rules.table import Match
 from trunkline.servicebus.task_entities import is_skipped
 
 # Publications advance side by side, each by this much work at a time. A subscription then gets
@@ -36,6 +38,7 @@ _PIECE_WORK: Final = 1000
 _MATCH_WORK_MAX: Final = COPY_WORK + LANE_WORK
 _ABREAST_MAX: Final = 64
 _ABREAST_BYTES_MAX: Final = 256 << 10
+_SUBSCRIPTION: Final = attrgetter("subscription")
 _END: Final = 1 << 60  # a cursor that has passed every subscription
 _RULES_DAMAGED: Final = (
     "This is no message, but the rules that some waited with. It is damaged or missing, so they "
@@ -105,14 +108,15 @@ def route(
     """The matches from `cursor` on that `work` suffices to find and copy, and the next cursor."""
     everyone = router.unconditional
     if everyone is not None:
-        start = bisect_left(everyone, subscription_at(cursor))
+        start = bisect_left(everyone, subscription_at(cursor), key=_SUBSCRIPTION) if cursor else 0
         end = start + max(work // _MATCH_WORK_MAX, 1)
-        matches = [Match(subscription) for subscription in everyone[start:end]]
-        return matches, cursor_at(everyone[end]) if end < len(everyone) else None
+        resume = cursor_at(everyone[end].subscription) if end < len(everyone) else None
+        return everyone[start:end], resume
     decoded = Message.decode(message.data)
     property_bytes = len(message.data) - len(decoded.body)
     state.budget.charge_decoding(property_bytes)
-    ttl_ms = min(filter(None, (message.ttl_ms, topic.default_ttl_ms)), default=None)
+    own_ms, default_ms = message.ttl_ms, topic.default_ttl_ms
+    ttl_ms = min(own_ms or default_ms, default_ms or own_ms) or None
     facts = Facts(
         decoded, sequence, enqueued_ms, message.size, ttl_ms=ttl_ms, property_bytes=property_bytes
     )

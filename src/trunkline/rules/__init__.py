@@ -3,7 +3,7 @@
 syntax       the grammar; `expressions`, `filters` and `actions` turn its trees into closures
 facts        what a rule sees of a message
 values       .NET's types; `operators`, `conversion` and `like` compute with them
-correlation  the index of correlation filters
+conditions   what a filter asks of a message; `index` looks filters up by that
 costing      the most that a rule can cost, in the units of `work`
 table        a topic's compiled rules
 router       which subscriptions get which copies

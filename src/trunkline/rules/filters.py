@@ -1,11 +1,12 @@
 """One filter on its own, of any kind."""
 
 from collections.abc import Callable
-from typing import Final
+from typing import Any, Final
 
-from trunkline.rules.correlation import CorrelationIndex
+from trunkline.rules.conditions import Conditions, correlation_conditions, sql_conditions
 from trunkline.rules.expressions import Compiler, Predicate, compile_text
 from trunkline.rules.facts import Facts, View
+from trunkline.rules.index import FilterIndex
 from trunkline.servicebus.rule_descriptions import (
     BooleanFilter,
     CorrelationFilter,
@@ -26,18 +27,22 @@ def constant_result(wanted: Filter) -> bool | None:
     return None
 
 
-def compile_sql(wanted: SqlFilter) -> Predicate:
-    return compile_text("filter", Compiler.predicate, wanted.expression, wanted.parameters)
+def compile_sql(wanted: SqlFilter) -> tuple[Predicate, Conditions | None]:
+    return compile_text("filter", _with_conditions, wanted.expression, wanted.parameters)
+
+
+def _with_conditions(compiler: Compiler, tree: Any) -> tuple[Predicate, Conditions | None]:
+    return compiler.predicate(tree), sql_conditions(compiler, tree)
 
 
 def compile_filter(wanted: Filter) -> Callable[[Facts], bool]:
     """Raises BusError for an invalid filter. The result raises EvaluationError when it fails."""
     constant = constant_result(wanted)
     if isinstance(wanted, CorrelationFilter):
-        index: CorrelationIndex[int] = CorrelationIndex()
-        index.add(wanted, 0)
+        index: FilterIndex[int] = FilterIndex()
+        index.add(correlation_conditions(wanted), 0)
         return lambda facts: bool(index.matching(facts)[0])
     if isinstance(wanted, SqlFilter) and constant is None:
-        predicate = compile_sql(wanted)
+        predicate, _ = compile_sql(wanted)
         return lambda facts: predicate(View(facts)) is True
     return lambda facts: constant is True

@@ -4,17 +4,15 @@ A subscription gets one copy for each matching rule that has an action, one in a
 rules that have none, and one failed copy for each rule that fails on the message.
 """
 
-import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Final, NamedTuple
+from typing import Final
 
-from trunkline.rules.actions import ActionChanges, ActionView, compile_action
+from trunkline.rules.actions import ActionView, compile_action
 from trunkline.rules.costing import check_cost
 from trunkline.rules.errors import EvaluationError
 from trunkline.rules.facts import Facts, View
 from trunkline.rules.filters import compile_filter, constant_result
-from trunkline.rules.table import CompiledRule, RuleTable
+from trunkline.rules.table import CompiledRule, Match, RuleTable
 from trunkline.servicebus.rule_descriptions import Rule
 
 FILTER_FAILED: Final = "FilterException"
@@ -22,15 +20,6 @@ ACTION_FAILED: Final = "RuleActionException"
 
 _FAILURE_WORK: Final = 10
 _POSITIONS: Final = 1 << 20
-
-
-@dataclass(frozen=True)
-class Match:
-    """One copy. With a `failure` (reason, description) it is to be dead-lettered or dropped."""
-
-    subscription: int
-    changes: ActionChanges | None = None
-    failure: tuple[str, str] | None = None
 
 
 def validate(rule: Rule) -> None:
@@ -41,24 +30,24 @@ def validate(rule: Rule) -> None:
     check_cost(rule)
 
 
-class Routed(NamedTuple):
+class Routed:
     """A part of a message's routing. `resume` is the `start` of the next, or None at the end."""
 
-    matches: list[Match]
-    work: int
-    resume: int | None
+    def __init__(self, matches: list[Match], work: int, resume: int | None) -> None:
+        self.matches = matches
+        self.work = work
+        self.resume = resume
 
 
 class Router:
     """Routes by the valid rules of one topic, given by subscription id.
 
-    `unconditional` lists the subscriptions that get a plain copy of every message, ascending, if no
-    rule has to see the message. Otherwise it is None.
+    `unconditional` has the copies of every message, if no rule has to see it. Otherwise it is None.
     """
 
     def __init__(self, subscriptions: Mapping[int, Sequence[Rule]]) -> None:
         self._table = RuleTable()
-        self.unconditional: list[int] | None = None
+        self.unconditional: list[Match] | None = None
         self.update(subscriptions)
 
     def update(self, subscriptions: Mapping[int, Sequence[Rule]]) -> None:
@@ -68,15 +57,15 @@ class Router:
 
     def route(self, facts: Facts) -> list[Match]:
         """All the copies at once, whatever that costs."""
-        return self.route_from(facts, 0, math.inf).matches
+        return self.route_from(facts, 0, 1 << 60).matches
 
-    def route_from(self, facts: Facts, start: int, budget: float) -> Routed:
+    def route_from(self, facts: Facts, start: int, budget: int) -> Routed:
         """The copies from the cursor `start` on, in order of subscription id and then of rule.
 
         Stops between two rules once `budget` is spent. Each call progresses: it runs one rule at
         least, or it compiles rules, and then `resume` may be `start` again.
         """
-        work = self._table.build(budget)
+        work = 0 if self._table.is_built else self._table.build(budget)
         if not self._table.is_built:
             return Routed([], work, start)
         subscription = subscription_at(start)
@@ -86,16 +75,16 @@ class Router:
         # Every call repeats `candidates`, so it does at least as much other work as `searched`.
         budget = max(budget, work + 2 * searched)
         began = work = work + searched
-        view = View(facts)
+        view, property_bytes = View(facts), facts.property_bytes
         matches: list[Match] = []
-        for rule in candidates:
+        while rule := candidates.next():
             is_next = rule.subscription != subscription
             if is_next:
                 subscription, has_plain_copy = rule.subscription, 0
             if work >= budget and work > began and rule.position < _POSITIONS:
                 within = 0 if is_next else 2 * rule.position + has_plain_copy
                 return Routed(matches, work, cursor_at(subscription) + within)
-            work += rule.cost.at(facts.property_bytes)
+            work += rule.work(property_bytes)
             try:
                 if rule.predicate is not None and rule.predicate(view) is not True:
                     continue
@@ -107,7 +96,7 @@ class Router:
                 matches.append(_act(rule, facts))
             elif not has_plain_copy:
                 has_plain_copy = 1
-                matches.append(Match(subscription))
+                matches.append(rule.plain_match)
         return Routed(matches, work, None)
 
 
@@ -134,7 +123,7 @@ def _act(rule: CompiledRule, facts: Facts) -> Match:
     return Match(rule.subscription, draft.changes)
 
 
-def _unconditional(subscriptions: Mapping[int, Sequence[Rule]]) -> list[int] | None:
+def _unconditional(subscriptions: Mapping[int, Sequence[Rule]]) -> list[Match] | None:
     receivers: dict[int, None] = {}
     for subscription, rules in subscriptions.items():
         for rule in rules:
@@ -143,7 +132,7 @@ def _unconditional(subscriptions: Mapping[int, Sequence[Rule]]) -> list[int] | N
                 return None
             if result:
                 receivers[subscription] = None
-    return sorted(receivers)
+    return [Match(subscription) for subscription in sorted(receivers)]
 
 
 def _failed(subscription: int, draft: ActionView, reason: str, error: EvaluationError) -> Match:

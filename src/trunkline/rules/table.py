@@ -1,22 +1,31 @@
 """A topic's rules in compiled form. The table follows their changes one rule at a time."""
 
-from bisect import bisect_left, insort
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from heapq import merge
-from itertools import chain
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from operator import attrgetter
 from typing import Final
 
-from trunkline.rules.actions import Statement, compile_action
-from trunkline.rules.correlation import CorrelationIndex
+from trunkline.rules.actions import ActionChanges, Statement, compile_action
+from trunkline.rules.conditions import Conditions, correlation_conditions
 from trunkline.rules.costing import rule_cost
 from trunkline.rules.expressions import Predicate
 from trunkline.rules.facts import Facts
 from trunkline.rules.filters import compile_sql, constant_result
+from trunkline.rules.index import FilterIndex
 from trunkline.servicebus.rule_descriptions import CorrelationFilter, Rule, SqlFilter
 
 _PARSE_WORK_PER_CHAR: Final = 5
-_POSITION: Final = attrgetter("position")
+_ORDER: Final = attrgetter("order")
+
+
+@dataclass(frozen=True)
+class Match:
+    """One copy. With a `failure` (reason, description) it is to be dead-lettered or dropped."""
+
+    subscription: int
+    changes: ActionChanges | None = None
+    failure: tuple[str, str] | None = None
 
 
 class CompiledRule:
@@ -24,16 +33,43 @@ class CompiledRule:
         self.subscription = subscription
         self.rule = rule
         self.position = 0  # among its subscription's rules
+        self.order = 0  # among all rules
+        self.plain_match = Match(subscription)
         self.predicate: Predicate | None = None
+        self.conditions: Conditions | None = None  # if it is in the index
         self.statements: list[Statement] = []
         self.parsed_chars = 0
-        if isinstance(rule.filter, SqlFilter) and constant_result(rule.filter) is None:
-            self.predicate = compile_sql(rule.filter)
+        if isinstance(rule.filter, CorrelationFilter):
+            self.conditions = correlation_conditions(rule.filter)
+        elif isinstance(rule.filter, SqlFilter) and constant_result(rule.filter) is None:
+            self.predicate, self.conditions = compile_sql(rule.filter)
             self.parsed_chars += len(rule.filter.expression)
         if rule.action is not None:
             self.statements = compile_action(rule.action)
             self.parsed_chars += len(rule.action.expression)
-        self.cost = rule_cost(rule)
+        self._cost = rule_cost(rule)
+        self._fixed_work = 0 if self._cost.per_kb else self._cost.fixed
+
+    def work(self, property_bytes: int) -> int:
+        return self._fixed_work or self._cost.at(property_bytes)
+
+
+class Candidates:
+    """Two ordered lists of rules, each from a place on, as one."""
+
+    def __init__(self, found: list[CompiledRule], rest: list[CompiledRule], start: int) -> None:
+        self._found, self._rest = found, rest
+        self._in_found = bisect_left(found, start, key=_ORDER) if start else 0
+        self._in_rest = bisect_left(rest, start, key=_ORDER) if start else 0
+
+    def next(self) -> CompiledRule | None:
+        rule = self._found[self._in_found] if self._in_found < len(self._found) else None
+        other = self._rest[self._in_rest] if self._in_rest < len(self._rest) else None
+        if other is None or (rule is not None and rule.order < other.order):
+            self._in_found += 1
+            return rule
+        self._in_rest += 1
+        return other
 
 
 class RuleTable:
@@ -42,9 +78,8 @@ class RuleTable:
         self._stale: dict[int, None] = {}  # subscriptions whose compiled rules are out of date
         self._building: Iterator[int] | None = None
         self._compiled: dict[int, list[CompiledRule]] = {}
-        self._index: CorrelationIndex[CompiledRule] = CorrelationIndex()
-        self._unindexed: dict[int, list[CompiledRule]] = {}
-        self._unindexed_ids: list[int] = []  # the keys of `_unindexed`, ascending
+        self._index: FilterIndex[CompiledRule] = FilterIndex()
+        self._unindexed: list[CompiledRule] = []  # in order
 
     @property
     def is_built(self) -> bool:
@@ -59,7 +94,7 @@ class RuleTable:
         if self._stale and self._building is None:
             self._building = self._rebuild()
 
-    def build(self, budget: float) -> int:
+    def build(self, budget: int) -> int:
         """Compiles until the table is built or `budget` is spent. Returns the work."""
         work = 0
         for step in self._building or ():
@@ -69,31 +104,14 @@ class RuleTable:
         self._building = None
         return work
 
-    def candidates(
-        self, facts: Facts, start: int, position: int
-    ) -> tuple[Iterator[CompiledRule], int]:
+    def candidates(self, facts: Facts, subscription: int, position: int) -> tuple[Candidates, int]:
         """The rules that may match, from this subscription and position on, and the work so far."""
         found, work = self._index.matching(facts)
-        ids = self._unindexed_ids[bisect_left(self._unindexed_ids, start) :]
-        indexed: dict[int, list[CompiledRule]] = {}
-        for rule in found:
-            if rule.subscription >= start:
-                indexed.setdefault(rule.subscription, []).append(rule)
-        if indexed:
-            ids = sorted(indexed.keys() | ids)
-
-        def rules_of(subscription: int) -> Iterable[CompiledRule]:
-            rules: Iterable[CompiledRule] = self._unindexed.get(subscription, ())
-            if subscription == start and position:
-                rules = _from(self._unindexed.get(subscription, []), position)
-            if subscription not in indexed:
-                return rules
-            matching = sorted(indexed[subscription], key=_POSITION)
-            if subscription == start and position:
-                return merge(rules, _from(matching, position), key=_POSITION)
-            return merge(rules, matching, key=_POSITION) if rules else matching
-
-        return chain.from_iterable(map(rules_of, ids)), work + len(found) // 2 + len(ids) // 64
+        rules = list(found)
+        if len(rules) > 1:
+            rules.sort(key=_ORDER)
+        start = _order_of(subscription, position)
+        return Candidates(rules, self._unindexed, start), work + len(rules) // 2
 
     def _rebuild(self) -> Iterator[int]:
         while self._stale:
@@ -112,31 +130,25 @@ class RuleTable:
                     each = CompiledRule(subscription, rule)
                     work = self._add(each)
                 each.position = len(compiled)
+                each.order = _order_of(subscription, each.position)
                 compiled.append(each)
             yield work
         for each in old.values():
             yield self._remove(each)
         if compiled:
             self._compiled[subscription] = compiled
-        if self._unindexed.pop(subscription, None):
-            del self._unindexed_ids[bisect_left(self._unindexed_ids, subscription)]
-        rest = [each for each in compiled if not isinstance(each.rule.filter, CorrelationFilter)]
-        if rest:
-            self._unindexed[subscription] = rest
-            insort(self._unindexed_ids, subscription)
+        first = bisect_left(self._unindexed, _order_of(subscription, 0), key=_ORDER)
+        end = bisect_left(self._unindexed, _order_of(subscription + 1, 0), key=_ORDER)
+        self._unindexed[first:end] = [each for each in compiled if each.conditions is None]
         yield 3
 
     def _add(self, rule: CompiledRule) -> int:
         work = 5 + _PARSE_WORK_PER_CHAR * rule.parsed_chars
-        if isinstance(rule.rule.filter, CorrelationFilter):
-            work += self._index.add(rule.rule.filter, rule)
-        return work
+        return work if rule.conditions is None else work + self._index.add(rule.conditions, rule)
 
     def _remove(self, rule: CompiledRule) -> int:
-        if isinstance(rule.rule.filter, CorrelationFilter):
-            return self._index.remove(rule.rule.filter, rule)
-        return 1
+        return 1 if rule.conditions is None else self._index.remove(rule.conditions, rule)
 
 
-def _from(rules: list[CompiledRule], position: int) -> Iterable[CompiledRule]:
-    return map(rules.__getitem__, range(bisect_left(rules, position, key=_POSITION), len(rules)))
+def _order_of(subscription: int, position: int) -> int:
+    return subscription << 28 | position
