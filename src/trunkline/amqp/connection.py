@@ -18,6 +18,7 @@ from typing import Any, Final, Protocol
 from trunkline.amqp import errors, frames
 from trunkline.amqp.cursor import Cursor
 from trunkline.amqp.decoder import decode, uint32_at
+from trunkline.amqp.delivery import Delivery
 from trunkline.amqp.errors import AmqpError, DecodeError
 from trunkline.amqp.fields import Fields, descriptor_code
 from trunkline.amqp.limits import Limits
@@ -144,6 +145,13 @@ class Connection(ConnectionBase):
         self._reading_pauses -= 1
         if self._reading_pauses == 0:
             self._set_listening(True)
+
+    def links(self) -> list[Link]:
+        return [link for session in self._by_channel.values() for link in session.links()]
+
+    def deliveries(self) -> list[Delivery]:
+        """Those that we sent and the peer has not settled. The links of some may have ended."""
+        return [each for session in self._by_channel.values() for each in session.deliveries()]
 
     def standing_bytes(self) -> int:
         """The memory of its sessions, links and unsettled deliveries."""

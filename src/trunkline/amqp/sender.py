@@ -203,6 +203,10 @@ class Sender(Link):
         if deliveries and self.handler is not None:
             self.handler.on_dispositions(self, deliveries, state, settled)
 
+    def unwritten(self) -> list[Delivery]:
+        """The unsettled deliveries that wait for room, and so have no id yet."""
+        return [each.delivery for each in self._queue if each.delivery.id < 0 and not each.settled]
+
     def write_queued(self) -> bool:
         """Writes what there is room for, and says whether there is room for more."""
         session = self.session

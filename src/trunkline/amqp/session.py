@@ -4,6 +4,7 @@ from typing import Any, Final
 
 from trunkline.amqp import frames
 from trunkline.amqp.cursor import Cursor
+from trunkline.amqp.delivery import Delivery
 from trunkline.amqp.errors import (
     HANDLE_IN_USE,
     NOT_IMPLEMENTED,
@@ -52,6 +53,16 @@ class Session(SessionBase):
 
     # The connection calls the rest.
 
+    def links(self) -> list[Link]:
+        return [link for link in self._by_handle.values() if link.stage != ENDED]
+
+    def deliveries(self) -> list[Delivery]:
+        found = list(self._unsettled.values())
+        for link in self._by_handle.values():
+            if isinstance(link, Sender):
+                found += link.unwritten()
+        return found
+
     def send_begin(self, remote_channel: int | None) -> None:
         handle_max = self.connection.limits.links_max
         self.send(Begin(remote_channel, 0, INCOMING_WINDOW, SERIAL_HALF - 1, handle_max).encode())
@@ -68,6 +79,7 @@ class Session(SessionBase):
         self.connection.link_bytes -= sum(self._link_bytes.values())
         self._link_bytes = {}
         self._orphans = 0
+        self._abandon(list(self._unsettled.values()))
         self._unsettled = {}
         self.proposed = {}
         self._by_handle = {}

@@ -1,5 +1,6 @@
 """What a link uses of its session (2.5) and its connection, whose modules import the links."""
 
+from collections.abc import Callable
 from typing import Any, Final
 
 from trunkline.amqp import frames
@@ -32,6 +33,8 @@ class ConnectionBase:
         self.partial_bytes = 0
         self.unsettled_count = 0
         self.unsettled_max: int = limits.unsettled_max
+        # Hears of unsettled deliveries whose link has ended, when they leave `deliveries`.
+        self.on_abandoned: Callable[[list[Delivery]], None] | None = None
 
     @property
     def closed(self) -> bool:
@@ -124,9 +127,14 @@ class SessionBase:
         self._orphans += count
         if self._orphans * 16 > len(self._unsettled):
             self._orphans = 0
+            self._abandon([held for held in self._unsettled.values() if held.link.stage == ENDED])
             self._unsettled = {
                 key: held for key, held in self._unsettled.items() if held.link.stage != ENDED
             }
+
+    def _abandon(self, deliveries: list[Delivery]) -> None:
+        if deliveries and self.connection.on_abandoned is not None:
+            self.connection.on_abandoned(deliveries)
 
     def forget_proposals(self, link: Link) -> None:
         self.proposed = {key: held for key, held in self.proposed.items() if held is not link}

@@ -17,6 +17,7 @@ from trunkline.model.operations import SetAsideDamaged
 from trunkline.model.records import Copy
 from trunkline.payloads import AsyncPayloadStore
 from trunkline.routing.dispatchers import Dispatchers
+from trunkline.routing.holders import Holders
 from trunkline.routing.locality import IsLocal, Locality
 from trunkline.routing.nodes import Nodes
 from trunkline.routing.placement import Placement
@@ -52,6 +53,7 @@ class Namespace:
         self._locality = Locality(catalogue, ports, is_local) if is_local else None
         self.placement = Placement(ports, random, self.watchdog.is_hanging, self._locality)
         catalogue.watch(self.placement.note_change)
+        self.holders = Holders()
         self.large_bodies = LargeBodies(payload_store, catalogue.incarnation)
 
     def find(self, path: str) -> Entity:

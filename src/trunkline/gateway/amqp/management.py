@@ -8,6 +8,7 @@ from trunkline.amqp.message import Message
 from trunkline.amqp.types import Array, Int, Symbol, Timestamp
 from trunkline.gateway import refusals
 from trunkline.gateway.amqp.arguments import Arguments
+from trunkline.gateway.amqp.describing import holder_of
 from trunkline.gateway.amqp.outcomes import properties_of
 from trunkline.gateway.amqp.peer import Peer
 from trunkline.gateway.amqp.replies import LargeMessage, Reply, StoredBody
@@ -172,6 +173,7 @@ class _Call:
         deliveries = await self._requests.take_deferred(sequences, consume, self._lock_if_needed())
         items: list[dict[str, Any]] = [{"message": data} for data in await self._whole(deliveries)]
         if not consume:
+            self._namespace.holders.note([each.token for each in deliveries], holder_of(self._peer))
             for item, delivery in zip(items, deliveries, strict=True):
                 item["lock-token"] = UUID(bytes_le=delivery.token)
         return {"messages": items}

@@ -51,6 +51,10 @@ class OutgoingLink:
         self._unwatch: Callable[[], object] | None = None
         self._download: Download | None = None
 
+    @property
+    def session_lock(self) -> SessionLock | None:
+        return self._lock
+
     def follow(self) -> None:
         self._link.handler = self
         self._peer.follow(self.entity, self)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import secrets
 from collections.abc import Coroutine
 from functools import partial
 from time import perf_counter
@@ -40,6 +41,10 @@ class Peer:
         account: Account,
         links_by_entity: dict[int, set[EntityLink]],
     ) -> None:
+        self.opened_ms: int = namespace.clock.now_ms()
+        self.id: str = f"{self.opened_ms // 1000:08x}{secrets.token_hex(4)}"  # so they sort by age
+        self.protocol = "amqp"  # or amqps, ws or wss
+        self.port: int | None = None  # the client's
         self.namespace = namespace
         self.authority = authority
         self.connection = connection

@@ -16,6 +16,7 @@ from trunkline.gateway import auth, refusals
 from trunkline.gateway.amqp.attaching import Attacher
 from trunkline.gateway.amqp.errors import amqp_error
 from trunkline.gateway.amqp.peer import EntityLink, Peer
+from trunkline.gateway.amqp.roster import Roster
 from trunkline.gateway.auth import Authority
 from trunkline.gateway.memory.accounts import Account
 from trunkline.gateway.memory.client_memory import ClientMemory
@@ -47,11 +48,14 @@ class AmqpGateway:
         self.clients: dict[Client, None] = {}
         self.links_by_entity: dict[int, set[EntityLink]] = {}
         self.memory = memory or ClientMemory()
+        self._roster = Roster(namespace)
+        authority.rates.share_with(namespace.nodes)
         self._unwatch = namespace.catalogue.watch(self._catalogue_changed)
 
     def protocol(self) -> AmqpProtocol:
         client = Client(self)
         self.clients[client] = None
+        self._roster.add(client.peer, client.protocol)
         client.protocol.lost.add_done_callback(lambda _: self.clients.pop(client))
         return client.protocol
 
@@ -133,7 +137,11 @@ class Client:
             meter.say_goodbye = self._say_goodbye
             self.protocol.share_server(account.turns.call, self._recount)
         self.peer.account = account
-        self.peer.guard.address = (transport.get_extra_info("peername") or [None])[0]
+        self.peer.guard.log_refusal = account.log_refusal
+        peer_name = transport.get_extra_info("peername") or (None, None)
+        self.peer.guard.address, self.peer.port = peer_name[:2]
+        carrier = "amqp" if meter in (None, transport) else "ws"
+        self.peer.protocol = carrier + "s" * (transport.get_extra_info("sslcontext") is not None)
         account.on_pause = self._pause
 
     def _pause(self, paused: bool) -> None:

@@ -26,6 +26,7 @@ from trunkline.model.messages.rendering import ReceivedMessage, deliver
 from trunkline.model.refusals import check_receiver, message_lock_lost, sessions_required
 from trunkline.routing.dispatch import Dispatcher, Item, Waiter, ignore_failure
 from trunkline.routing.entity_requests import EntityRequests
+from trunkline.routing.holders import TEXT_CHARS_MAX, Holder
 from trunkline.routing.namespace import Namespace
 from trunkline.routing.sending import batch_bytes_max
 from trunkline.routing.sweeper import RELEASE_GRACE_MS
@@ -140,6 +141,7 @@ class _Call:
         delivery = await self._wait(dispatcher, wait_ms)
         if delivery is None:
             return web.Response(status=204)
+        self._namespace.holders.note([delivery.token], self._holder())
         token = uuid.UUID(bytes_le=delivery.token)
         location = str(messages / str(delivery.sequence) / str(token))
         try:
@@ -170,6 +172,7 @@ class _Call:
 
     async def complete(self) -> web.Response:
         await self._requests.settle([self._token()], Verdict.COMPLETE)
+        self._namespace.holders.forget([self._token()])
         return web.Response()
 
     async def unlock(self) -> web.Response:
@@ -180,6 +183,12 @@ class _Call:
         [until_ms] = await self._requests.renew([self._token()])
         properties = {"LockedUntilUtc": http_messages.http_date(until_ms)}
         return web.Response(headers={"BrokerProperties": json.dumps(properties)})
+
+    def _holder(self) -> Holder:
+        request = self._request
+        agent = request.headers.get("User-Agent", "")[:TEXT_CHARS_MAX]
+        who = self._grant.principal[:TEXT_CHARS_MAX]
+        return {"protocol": request.scheme, "address": request.remote, "who": who, "sdk": agent}
 
     def _wait_ms(self) -> int:
         check_receiver(self._entity, self._address.sub_queue)

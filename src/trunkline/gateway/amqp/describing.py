@@ -1,0 +1,113 @@
+"""A connection and its links, as an operator sees them. Most of it is the client's own word."""
+
+from typing import Any
+
+from trunkline.amqp.link import Link
+from trunkline.amqp.sender import Sender
+from trunkline.amqp.termini import Source, Target
+from trunkline.gateway.amqp.outgoing_link import OutgoingLink
+from trunkline.gateway.amqp.peer import Peer
+from trunkline.model.commands import SessionLock
+from trunkline.routing.holders import TEXT_CHARS_MAX, Holder, sequence_numbers
+from trunkline.servicebus.addresses import parse_address
+from trunkline.servicebus.management import CBS_NODE
+from trunkline.servicebus.message_json import time_text
+
+SEQUENCES_LISTED = 10  # of what a link holds
+
+# Where an application's identifier for a sender or receiver arrives. Java's SDK has these link
+# properties. Those below make it the address of their own end of the link. Python's, like JMS and
+# most plain AMQP clients, makes it the id of the connection's container.
+_IDENTIFIER_PROPERTIES = ("com.microsoft:client-identifier", "com.microsoft:receiver-name")
+_NAME_THEIR_END = ("azsdk-net-", "azsdk-js-")
+
+
+def holder_of(peer: Peer, link: Link | None = None) -> Holder:
+    hello = peer.connection.remote_open
+    product, version = (_said(peer, name) for name in ("product", "version"))
+    return {
+        "connection": peer.id,
+        "protocol": peer.protocol,
+        "address": peer.guard.address,
+        "who": ", ".join(peer.guard.principals) or None,
+        "sdk": " ".join(filter(None, (product, version))) or None,
+        "client_id": (link and _identifier(peer, link)) or _text(hello and hello.container_id),
+    }
+
+
+def entity_links(peer: Peer) -> list[Link]:
+    """A link that waits for a session is one, though its attach has no answer yet."""
+    return [link for link in peer.connection.links() if link.address not in (None, CBS_NODE)]
+
+
+def session_lock_of(link: Link) -> SessionLock | None:
+    handler = link.handler if isinstance(link, Sender) else None
+    return handler.session_lock if isinstance(handler, OutgoingLink) else None
+
+
+def connection_json(peer: Peer, links_max: int) -> dict[str, Any]:
+    links = entity_links(peer)
+    links.sort(key=lambda link: (_is_management(link), -link.unsettled_count))
+    held: dict[Link, list[bytes]] = {link: [] for link in links}
+    for delivery in peer.connection.deliveries():
+        if delivery.link in held:
+            held[delivery.link].append(delivery.tag)
+    receivers = [link for link in links if not (link.is_receiver or _is_management(link))]
+    facts = holder_of(peer, links[0] if links else None)
+    return {
+        "id": facts.pop("connection"),
+        **facts,
+        "port": peer.port,
+        "user_agent": _said(peer, "user-agent"),
+        "opened_time": time_text(peer.opened_ms),
+        "age_s": max(peer.namespace.clock.now_ms() - peer.opened_ms, 0) // 1000,
+        "link_count": len(links),
+        "credit": sum(link.credit for link in receivers),
+        "unsettled": sum(len(held[link]) for link in receivers),
+        "sessions": len(peer.sessions),
+        "links": [_link_json(peer, link, held[link]) for link in links[:links_max]],
+    }
+
+
+def _link_json(peer: Peer, link: Link, tokens: list[bytes]) -> dict[str, Any]:
+    """The role is the client's."""
+    role = "management" if _is_management(link) else "sender" if link.is_receiver else "receiver"
+    shown: dict[str, Any] = {
+        "entity": parse_address(link.address or "").node,
+        "role": role,
+        "name": _text(link.name),
+        "client_id": holder_of(peer, link)["client_id"],
+        "credit": link.credit,
+    }
+    if role != "receiver":
+        return shown
+    lock = session_lock_of(link)
+    return shown | {
+        "unsettled": len(tokens),
+        "sequence_numbers": sequence_numbers(tokens[:SEQUENCES_LISTED]),
+        "session_id": lock.session if lock else None,
+    }
+
+
+def _is_management(link: Link) -> bool:
+    return parse_address(link.address or "").management
+
+
+def _identifier(peer: Peer, link: Link) -> str | None:
+    for name in _IDENTIFIER_PROPERTIES:
+        if stated := _text(link.remote.properties.get(name)):
+            return stated
+    own_end = link.remote.source if link.is_receiver else link.remote.target
+    names_it = any(mark in (_said(peer, "user-agent") or "") for mark in _NAME_THEIR_END)
+    return _text(own_end.address) if names_it and isinstance(own_end, Source | Target) else None
+
+
+def _said(peer: Peer, name: str) -> str | None:
+    hello = peer.connection.remote_open
+    return _text(hello.properties.get(name)) if hello else None
+
+
+def _text(value: object) -> str | None:
+    if isinstance(value, bytes):
+        value = value[:TEXT_CHARS_MAX].decode(errors="replace")
+    return str(value[:TEXT_CHARS_MAX]) or None if isinstance(value, str) else None
