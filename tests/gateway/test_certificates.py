@@ -6,7 +6,8 @@ import time
 import pytest
 
 from tests.gateway.doorway import doorway
-from trunkline.gateway.certificates import CertificateAuthority, certificate_name
+from trunkline.gateway.certificates import CertificateAuthority
+from trunkline.gateway.host_names import certificate_name
 from trunkline.gateway.tls_identity import TlsIdentity
 from trunkline.server.certificates import ensure_authority, save_authority
 from trunkline.server.folder import AUTHORITY_FILE

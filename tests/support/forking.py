@@ -23,8 +23,11 @@ from trunkline.cli.main import COMMANDS, main
 _PRELOAD = [
     __name__,
     "tests.claims.crashing",
+    "trunkline.cli.app",
     "trunkline.federation.runner",
+    "trunkline.gateway.tls_identity",
     "trunkline.server.config.toml",
+    "trunkline.server.http_side",
     "trunkline.server.process",
     *(command.partition(":")[0] for command in COMMANDS.values()),
 ]

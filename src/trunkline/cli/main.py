@@ -1,21 +1,17 @@
-"""The `trunkline` command. It imports only the subcommand that runs, to start quickly."""
+"""The `trunkline` command: its table of subcommands, and how one fails."""
 
+import gc
 import os
 import sys
-from importlib import import_module
-from importlib.machinery import EXTENSION_SUFFIXES
-from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING
 
-import typer
-from typer.core import TyperGroup
-
-import trunkline
-from trunkline.cli.display import tell
 from trunkline.server.errors import UserError
 from trunkline.server.signals import interrupt_when_asked_to_stop
 from trunkline.servicebus.errors import BusError
 from trunkline.servicebus.redaction import without_secrets
+
+if TYPE_CHECKING:
+    from typer import Typer
 
 # Each names a function, or a Typer with commands of its own. Help lists them in this order.
 COMMANDS = {
@@ -51,64 +47,35 @@ COMMANDS = {
 def main() -> None:
     interrupt_when_asked_to_stop()
     try:
-        build_app(sys.argv[1] if len(sys.argv) > 1 else "")(prog_name="trunkline")
+        _run(sys.argv[1:])
+    except KeyboardInterrupt:
+        sys.exit(130)  # as Typer does
     except Exception as error:
         # A traceback may show a connection string, so it is printed only when asked for.
         if os.environ.get("TRUNKLINE_TRACEBACK"):
             raise
+        from trunkline.cli.display import tell
+
         tell("trunkline: " + " ".join(without_secrets(_describe(error)).splitlines()))
         sys.exit(1)
 
 
-def build_app(first_argument: str = "") -> typer.Typer:
-    app = typer.Typer(
-        cls=_Discreet, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
-    )
-    app.callback()(_options)
-    wanted = [first_argument] if first_argument in COMMANDS else list(COMMANDS)
-    for name in [] if first_argument == "--version" else wanted:
-        module, _, attribute = COMMANDS[name].partition(":")
-        command = getattr(import_module(module), attribute)
-        if isinstance(command, typer.Typer):
-            app.add_typer(command, name=name, no_args_is_help=True)
-        else:
-            app.command(name)(command)
-    return app
+def build_app(first_argument: str = "") -> "Typer":
+    from trunkline.cli.app import typer_app
+
+    return typer_app(COMMANDS, first_argument)
 
 
-class _Discreet(TyperGroup):
-    """Typer prints a usage error itself, and quotes the argument that was wrong."""
+def _run(arguments: list[str]) -> None:
+    first_argument = arguments[0] if arguments else ""
+    if first_argument == "serve":
+        gc.disable()  # until it is ready: what a start makes is kept, so collecting it is in vain
+        from trunkline.cli import quick_serve
 
-    def invoke(self, ctx: Any) -> Any:
-        try:
-            return super().invoke(ctx)
-        except typer.TyperException as error:
-            error.message = without_secrets(error.message)
-            raise
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        engine = Path(trunkline.__file__).with_name("amqp")
-        compiled = any(engine.glob(f"*{EXTENSION_SUFFIXES[0]}"))
-        typer.echo(f"trunkline {version('trunkline')} ({'compiled' if compiled else 'plain'})")
-        raise typer.Exit
-
-
-def _options(
-    version: Annotated[
-        bool,
-        typer.Option(
-            "--version",
-            callback=_print_version,
-            is_eager=True,
-            help="Show the version, and whether it runs compiled or as plain Python.",
-        ),
-    ] = False,
-) -> None:
-    """A Service Bus that you run yourself. Start with `trunkline serve`."""
+        if (options := quick_serve.read_options(arguments[1:])) is not None:
+            quick_serve.run(options)
+            return
+    build_app(first_argument)(prog_name="trunkline")
 
 
 def _describe(error: BaseException) -> str:

@@ -3,8 +3,10 @@
 Getting in:
 
     ports, listener             the sockets, and telling protocols apart by their first bytes
+    late                        what loads when a connection first needs it: TLS and HTTP
     tls                         TLS over a connection whose first bytes were already read
     tls_identity, certificates  the certificate that is shown, and the authority that issues it
+    host_names                  the names that a certificate can be for
     plain_text                  refusing a remote client that has no TLS
     memory/                     the memory that clients may hold, and the limits for each address
     meter, http_framing         holding each connection to those limits, and to its turn

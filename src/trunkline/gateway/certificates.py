@@ -5,8 +5,8 @@ server's names, and only for TLS servers: whoever steals its key cannot pose as 
 """
 
 import ipaddress
-import re
 import secrets
+import sys
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Self
@@ -16,24 +16,11 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-LOCAL_NAMES = ("localhost", "127.0.0.1", "::1")
+from trunkline.gateway.host_names import LOCAL_NAMES, certificate_name
+
 _AUTHORITY_LIFE = timedelta(days=20 * 365)
 _SERVER_LIFE = timedelta(days=90)
 _CLOCK_SKEW = timedelta(days=2)
-_DNS_NAME = re.compile(r"(?=.{1,253}$)(?!-)[a-z0-9_-]{1,63}(\.(?!-)[a-z0-9_-]{1,63})*")
-
-
-def certificate_name(text: str) -> str:
-    """A host name or IP address as a certificate spells it. Raises ValueError for any other."""
-    try:
-        return str(ipaddress.ip_address(text.strip("[]")))
-    except ValueError:
-        name = text.lower().removesuffix(".")
-    if not _DNS_NAME.fullmatch(name):
-        raise ValueError(
-            f"{text!r} is not a host name or an IP address. Give no scheme, port or wildcard."
-        )
-    return name
 
 
 class CertificateAuthority:
@@ -165,3 +152,8 @@ def _key_pem(key: ec.EllipticCurvePrivateKey) -> bytes:
         serialization.PrivateFormat.PKCS8,
         serialization.NoEncryption(),
     )
+
+
+if __name__ == "__main__":  # see `server.certificates`
+    made = CertificateAuthority.create(sys.argv[1:])
+    sys.stdout.buffer.write(" ".join(made.names).encode() + b"\n" + made.private_pem)

@@ -3,12 +3,14 @@
 Left alone it reads ahead, and keeps up to 32 requests with 128 headers of 33 KiB each.
 """
 
-from aiohttp import web
+from typing import TYPE_CHECKING
 
 from trunkline.gateway import refusals
 from trunkline.gateway.meter import Meter
-from trunkline.servicebus.atom import error_document
 from trunkline.servicebus.errors import BusError
+
+if TYPE_CHECKING:
+    from aiohttp import web
 
 BODY_BUFFER_BYTES = 32 * 1024  # the parser pauses at twice this
 _END_OF_HEAD = b"\r\n\r\n"
@@ -33,7 +35,7 @@ class HttpFraming:
         self._may_upgrade = False
         meter.framing, meter.say_goodbye = self, self._say_goodbye
 
-    def begin(self, request: web.BaseRequest) -> None:
+    def begin(self, request: "web.BaseRequest") -> None:
         self.finish(self._request)
         self.account.count(_REQUEST_BYTES - self._request_bytes)
         self._request, self._request_bytes = request, _REQUEST_BYTES + self._head_bytes
@@ -53,7 +55,7 @@ class HttpFraming:
         self._working_bytes += size
         self.account.count(size)
 
-    def finish(self, request: web.BaseRequest | None) -> None:
+    def finish(self, request: "web.BaseRequest | None") -> None:
         if request is self._request:
             self.count(-self._working_bytes)
             self._may_upgrade = False
@@ -110,6 +112,8 @@ class HttpFraming:
         request = self._request
         answered = request is not None and request.writer.output_size > 0
         if not answered or (self._head_bytes and not self._working_bytes):
+            from trunkline.servicebus.atom import error_document  # loaded with the routes
+
             refusals.count(error.fault)
             body = error_document(error.fault.status, error.description).encode()
             head = (

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 from typing import cast
 
 from trunkline.gateway.http_framing import HttpFraming
+from trunkline.gateway.late import Late
 from trunkline.gateway.memory.accounts import Account
 from trunkline.gateway.memory.client_memory import ClientMemory
 from trunkline.gateway.meter import Meter
@@ -141,12 +142,15 @@ class _Sniffer(asyncio.Protocol):
         transport, account = self._transport, self._account
         if account.closed or transport.is_closing():
             return
+        is_http = not (self._opens_tls() or self._seen.startswith(_AMQP))
+        if (is_http or self._opens_tls()) and self._waits_for_loading(is_http):
+            return
         successor: asyncio.Protocol
         if self._opens_tls():
             successor = TlsLayer(self._listener._tls_context(), inner=self)
         else:
             successor = Meter(account, self._protocol())
-            if not self._seen.startswith(_AMQP):
+            if is_http:
                 HttpFraming(successor)
         seen, self._seen, self._waits = self._seen, b"", False
         account.count(-len(seen))
@@ -156,6 +160,18 @@ class _Sniffer(asyncio.Protocol):
         if self._refusal and not seen.startswith(_AMQP) and isinstance(successor, Meter):
             account.end(self._refusal, gently=True)
         successor.data_received(seen)
+
+    def _waits_for_loading(self, is_http: bool) -> bool:
+        listener = self._listener
+        needed = listener._http if is_http else listener._tls_context
+        if not isinstance(needed, Late) or needed.is_loaded:
+            return False
+        self._waits = True
+        self._socket.pause_reading()
+        needed.load().add_done_callback(
+            lambda _: self._hand_over() if needed.is_loaded else listener._drop(self._socket)
+        )
+        return True
 
     def _protocol(self) -> asyncio.Protocol:
         listener, socket = self._listener, self._socket

@@ -6,7 +6,6 @@
 import os
 from typing import Any
 from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 from trunkline.payloads.folder import FolderStore
 from trunkline.payloads.store import (
@@ -55,6 +54,8 @@ def open_store(location: StoreLike, **options: Any) -> PayloadStore:
             return open_cloud_store(url, options)
         if url.netloc not in ("", "localhost"):
             raise ValueError(f"{location} names a host: a folder's URL starts with file:///")
+        from urllib.request import url2pathname  # which brings a whole HTTP client
+
         location = url2pathname(url.path)
     if options:
         raise ValueError(f"only S3 and Azure URLs take options: {', '.join(options)}")

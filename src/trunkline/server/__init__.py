@@ -2,6 +2,7 @@
 
     process, welcome        `serve` as a process: its environment, limits and what it prints
     node                    `run_node`: a namespace behind its gateway. Start reading here
+    http_side, running      its HTTP routes, which load at their first use; its parts
     listening, modes        its sockets; whether it is real, the emulator or for tests
     local, cluster_opening  a namespace in SQLite or in PostgreSQL. `opening` is what they share
     config/                 the settings, and the files that declare entities

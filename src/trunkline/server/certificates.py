@@ -1,27 +1,56 @@
-"""The certificate authority's files in the data folder."""
+"""The certificate authority's files in the data folder.
 
-from collections.abc import Iterable
+The library that reads and makes them would be a quarter of an idle server's memory, which never
+comes back. So a start reads the authority's names from a file of their own, and has a new authority
+made by another process.
+"""
+
+import hashlib
+import os
+import subprocess
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from trunkline.gateway.certificates import LOCAL_NAMES, CertificateAuthority, certificate_name
+from trunkline.gateway.host_names import LOCAL_NAMES, certificate_name
 from trunkline.server.errors import UserError
-from trunkline.server.folder import AUTHORITY_FILE, CA_FILE, write_file
+from trunkline.server.folder import AUTHORITY_FILE, CA_FILE, CA_NAMES_FILE, write_file
+
+if TYPE_CHECKING:
+    from trunkline.gateway.certificates import CertificateAuthority
+
+_MAKER = "trunkline.gateway.certificates"
+_CERTIFICATE = b"-----BEGIN CERTIFICATE-----"
 
 
 def ensure_authority(folder: Path, names: Iterable[str]) -> None:
     """Make the folder's authority, for these names, unless it has one."""
-    exists = (folder / AUTHORITY_FILE).exists()
-    save_authority(folder, load_authority(folder) if exists else CertificateAuthority.create(names))
+    if (folder / AUTHORITY_FILE).exists():
+        _names_of_authority(folder)
+    elif _MAKER in sys.modules:  # there is nothing left to save
+        save_authority(folder, sys.modules[_MAKER].CertificateAuthority.create(names))
+    else:
+        env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        command = [sys.executable, "-P", "-m", _MAKER, *names]
+        made = subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True)
+        if made.returncode:
+            reason = made.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise UserError(f"Cannot make a certificate authority: {reason or made.returncode}")
+        all_names, _, private_pem = made.stdout.partition(b"\n")
+        write_file(folder / AUTHORITY_FILE, private_pem)
+        _save_public(folder, private_pem, all_names.decode().split())
 
 
-def save_authority(folder: Path, authority: CertificateAuthority) -> None:
+def save_authority(folder: Path, authority: "CertificateAuthority") -> None:
     write_file(folder / AUTHORITY_FILE, authority.private_pem)
-    write_file(folder / CA_FILE, authority.public_pem, mode=0o644)
+    _save_public(folder, authority.private_pem, authority.names)
 
 
 def require_names(folder: Path, names: Iterable[str]) -> list[str]:
     """All the names of the folder's authority, which must include these."""
-    known = load_authority(folder).names
+    known = _names_of_authority(folder)
     if missing := [name for name in names if name not in known]:
         flags = " ".join(
             f"--hostname {name}" for name in [*known, *missing] if name not in LOCAL_NAMES
@@ -40,7 +69,9 @@ def checked_names(names: Iterable[str]) -> list[str]:
         raise UserError(str(error)) from None
 
 
-def load_authority(folder: Path) -> CertificateAuthority:
+def load_authority(folder: Path) -> "CertificateAuthority":
+    from trunkline.gateway.certificates import CertificateAuthority
+
     try:
         return CertificateAuthority.load((folder / AUTHORITY_FILE).read_bytes())
     except ValueError:
@@ -48,3 +79,26 @@ def load_authority(folder: Path) -> CertificateAuthority:
             f"{folder / AUTHORITY_FILE} is damaged. Restore it, or make a new one with "
             "`trunkline reissue-certificates --hostname NAME`."
         ) from None
+
+
+def _names_of_authority(folder: Path) -> list[str]:
+    """If any of the files has changed, the authority is read, and the others are made again."""
+    with suppress(FileNotFoundError, ValueError):
+        digest, *names = (folder / CA_NAMES_FILE).read_text("ascii").split()
+        pems = [(folder / name).read_bytes() for name in (AUTHORITY_FILE, CA_FILE)]
+        if digest == _digest(pems, names):
+            return names
+    authority = load_authority(folder)
+    _save_public(folder, authority.private_pem, authority.names)
+    return authority.names
+
+
+def _save_public(folder: Path, private_pem: bytes, names: Sequence[str]) -> None:
+    public_pem = private_pem[private_pem.index(_CERTIFICATE) :]
+    write_file(folder / CA_FILE, public_pem, mode=0o644)
+    lines = [_digest([private_pem, public_pem], names), *names, ""]
+    write_file(folder / CA_NAMES_FILE, "\n".join(lines).encode())
+
+
+def _digest(pems: Sequence[bytes], names: Sequence[str]) -> str:
+    return hashlib.sha256(b"\0".join([*pems, *map(str.encode, names)])).hexdigest()

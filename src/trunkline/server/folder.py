@@ -23,6 +23,7 @@ PAYLOADS_URL_FILE = "payloads.url"  # that other place
 CONNECTION_STRING_FILE = "connection-string"  # written once the server is ready
 AUTHORITY_FILE = "ca-private.pem"  # the certificate authority's key and certificate
 CA_FILE = "ca.pem"  # the certificate alone, for clients
+CA_NAMES_FILE = "ca-names"  # a digest of those two, and the names that they vouch for
 GIVEN_KEY_FILE = "given-key.sha256"  # a digest of each TRUNKLINE_KEY that was ever applied
 # A folder with one of these serves that purpose alone.
 CLUSTER_MARK = "cluster"

@@ -4,6 +4,7 @@ import asyncio
 import shutil
 import sqlite3
 from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
@@ -49,7 +50,8 @@ async def open_local(opening: Opening) -> AsyncIterator[Opened]:
         )
     async with AsyncExitStack() as exits:
         reserve = await exits.enter_async_context(disk_reserve(folder))
-        ensure_authority(folder, opening.certificate_names)
+        threads = exits.enter_context(ThreadPoolExecutor(1, "authority"))  # beside the stores
+        authority = threads.submit(ensure_authority, folder, opening.certificate_names)
         store = await SqliteCatalogueStore.open(folder / CATALOGUE_FILE, reserve=reserve)
         exits.push_async_callback(store.close)
         if await store.identity() is None and sqlite_files.store_path(folder, 0).exists():
@@ -67,6 +69,8 @@ async def open_local(opening: Opening) -> AsyncIterator[Opened]:
             )
         )
         await _apply_given_key(opening, namespace)
+        authority.result()
+        threads.shutdown()
         yield Opened(namespace)
 
 

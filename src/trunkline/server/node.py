@@ -7,37 +7,33 @@ Leaving the block stops it in the reverse order: no new connections, then the op
 stores last, so that whatever was promised to a client is on disk.
 """
 
+import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, replace
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, closing
+from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from pathlib import Path
+from ssl import SSLContext
 from typing import TYPE_CHECKING
-
-from aiohttp import web as aioweb
 
 from trunkline.gateway.amqp.server import AmqpGateway
 from trunkline.gateway.auth import Authority, Issuer
-from trunkline.gateway.http import administration as admin_api
-from trunkline.gateway.http import metrics, web, websocket_upgrade
-from trunkline.gateway.http import runtime as runtime_api
-from trunkline.gateway.http.operations import routes as console_routes
+from trunkline.gateway.http.operations.monitor import Monitor
+from trunkline.gateway.late import Late
 from trunkline.gateway.listener import PlainTextRule, PortListener, ProtocolFactory, is_loopback
 from trunkline.gateway.memory.client_memory import ClientMemory
 from trunkline.gateway.memory.limits import MIB, MemoryLimits
-from trunkline.gateway.tls_identity import TlsIdentity
 from trunkline.model.catalogue import Entity
 from trunkline.model.clock import Clock
-from trunkline.relay.server.front import Relay
 from trunkline.routing.namespace import Namespace
 from trunkline.server.certificates import checked_names, require_names
 from trunkline.server.config.settings import LimitSettings, OidcSettings, Settings
 from trunkline.server.errors import UserError
 from trunkline.server.folder import (
     AUTHORITY_FILE,
-    CA_FILE,
     CONNECTION_STRING_FILE,
     DataFolder,
     data_folder,
@@ -47,48 +43,15 @@ from trunkline.server.listening import implied_names, listening_addresses, open_
 from trunkline.server.local import open_local
 from trunkline.server.modes import Mode
 from trunkline.server.opening import Opened, Opener, Opening
-from trunkline.servicebus.connection_string import ROOT_KEY_NAME, ConnectionString
-from trunkline.servicebus.entities import Right
+from trunkline.server.running import Node
+from trunkline.servicebus.connection_string import ConnectionString
 
 if TYPE_CHECKING:
-    from trunkline.cluster.node import ClusterNode
     from trunkline.testing.kit import Kit
 
 _WRITE_PATIENCE_S = 0.1
 
 _log = logging.getLogger(__name__)
-
-
-@dataclass
-class Node:
-    settings: Settings
-    folder: Path
-    addresses: list[str]
-    ports: list[int]
-    certificate_names: list[str]
-    namespace: Namespace
-    cluster: "ClusterNode | None"
-    authority: Authority
-    gateway: AmqpGateway
-    exits: AsyncExitStack  # for a part that has something to close when the node stops
-
-    @property
-    def ca_file(self) -> Path:
-        return self.folder / CA_FILE
-
-    @property
-    def connection(self) -> ConnectionString:
-        """For this machine, with the root key or, if that is gone, another that may manage."""
-        managing = [key for key in self.namespace.catalogue.keys if Right.MANAGE in key.rights]
-        key = min(managing, key=lambda key: key.name != ROOT_KEY_NAME, default=None)
-        local = {"127.0.0.1", "0.0.0.0"} & set(self.addresses)
-        return ConnectionString(
-            "localhost" if local else self.addresses[0],
-            self.ports[0],
-            key_name=key.name if key else None,
-            key=key.primary_key if key else None,
-            plain_text=True,
-        )
 
 
 def open_namespace(opening: Opening) -> AbstractAsyncContextManager[Opened]:
@@ -98,20 +61,6 @@ def open_namespace(opening: Opening) -> AbstractAsyncContextManager[Opened]:
     from trunkline.server.cluster_opening import open_cluster  # most servers never need it
 
     return open_cluster(opening)
-
-
-def routes(node: Node, amqp: ProtocolFactory) -> list[aioweb.RouteDef]:
-    """The first match wins, and the administration API matches everything."""
-    relay = Relay(node.namespace, node.cluster, node.authority, node.exits)
-    return [
-        *websocket_upgrade.routes(amqp),
-        *metrics.routes(node.gateway, node.cluster),
-        *console_routes.routes(node.gateway, node.cluster, node.exits),
-        *relay.routes(
-            *runtime_api.routes(node.namespace, node.authority),
-            *admin_api.routes(node.namespace, node.authority, relay.listener_count),
-        ),
-    ]
 
 
 @asynccontextmanager
@@ -141,7 +90,9 @@ async def run_node(
             opening = replace(opening, clock=kit.clock, make_broker=kit.make_port)
         namespace, cluster = await exits.enter_async_context(opener(opening))
         names = require_names(folder.path, [] if settings.tls_cert else hostnames)
-        identity = _tls_identity(folder.path, settings)
+        tls = Late(partial(asyncio.to_thread, _tls_contexts, folder.path, settings))
+        if settings.tls_cert or settings.tls_key:
+            await tls.load_now()
         if prepare:
             await prepare(namespace)
 
@@ -160,20 +111,25 @@ async def run_node(
             cluster,
             authority,
             gateway,
-            exits,
+            exits.enter_context(closing(Monitor(namespace))),
+            await exits.enter_async_context(AsyncExitStack()),
         )
         amqp = kit.traced(gateway.protocol) if kit else gateway.protocol
-        controls = kit.routes(gateway, prepare) if kit else []
-        app = web.build_app(
-            [*controls, *routes(node, amqp)],
-            plain_text_from,
-            namespace.trouble,
-            namespace.degradation,
-        )
-        http = await exits.enter_async_context(web.serving(app))
+
+        async def load_http() -> ProtocolFactory:
+            await asyncio.to_thread(import_module, "trunkline.server.http_side")
+            from trunkline.server.http_side import serve_http
+
+            controls = kit.routes(gateway, prepare) if kit else []
+            http = await serve_http(node, amqp, plain_text_from, controls)
+            return kit.traced(http) if kit else http
+
+        http = Late(load_http)
+        exits.push_async_callback(http.finish_loading)
+        if cluster or kit:  # other nodes ask it about relays and logins, and tests may reset it
+            await http.load_now()
         exits.push_async_callback(gateway.close)  # before HTTP, which carries its WebSockets
-        http = kit.traced(http) if kit else http
-        listener = PortListener(amqp, http, identity.context, plain_text_from, gateway.memory)
+        listener = PortListener(amqp, http, tls, plain_text_from, gateway.memory)
         exits.callback(listener.close)
         await listener.start(sockets)
 
@@ -217,13 +173,15 @@ def _follow_keys(
         wait([writer.submit(record, node.connection)], _WRITE_PATIENCE_S)
 
 
-def _tls_identity(folder: Path, settings: Settings) -> TlsIdentity:
+def _tls_contexts(folder: Path, settings: Settings) -> Callable[[], SSLContext]:
+    from trunkline.gateway.tls_identity import TlsIdentity
+
     certificate, key = settings.tls_cert, settings.tls_key
     if key and not certificate:
         raise UserError("--tls-key needs --tls-cert.")
     try:
         own_files = (certificate, key or certificate) if certificate else None
-        return TlsIdentity(folder / AUTHORITY_FILE, own_files)
+        return TlsIdentity(folder / AUTHORITY_FILE, own_files).context
     except ValueError as error:
         raise UserError(str(error)) from None
 

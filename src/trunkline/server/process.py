@@ -44,6 +44,8 @@ def run_process(
     testing: bool = False,
     until_eof: bool = False,
 ) -> None:
+    if config_file or emulator_file:
+        gc.enable()  # a large file makes garbage
     configs = [read_config(config_file)] if config_file else []
     settings = configs[0].settings if configs else Settings()
     if testing:  # the file may be a real server's, used here for its entities
@@ -98,6 +100,7 @@ async def _serve(settings: Settings, mode: Mode, configs: Sequence[Config]) -> N
             ready = True
             gc.freeze()  # the collector need never again look at what starting made
             gc.set_threshold(_YOUNG_OBJECTS_MAX)
+            gc.enable()
             fields = {"addresses": node.addresses, "ports": node.ports, "data": str(node.folder)}
             _log.info("server.ready", extra=fields)
             if settings.log_format == "text" or sys.stdout.isatty():

@@ -6,10 +6,10 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from trunkline.gateway.certificates import LOCAL_NAMES
+from trunkline.gateway.host_names import LOCAL_NAMES
 from trunkline.gateway.listener import is_loopback
 from trunkline.server.folder import data_folder
-from trunkline.server.node import Node
+from trunkline.server.running import Node
 from trunkline.servicebus.connection_string import AMQPS_PORT
 
 # Testcontainers waits for these very words.

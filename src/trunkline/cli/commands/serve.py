@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from trunkline.cli import quick_serve
 from trunkline.cli.commands.options import DataOption, HostnamesOption
 from trunkline.server.config.settings import (
     DATABASE_SIZE_MB_MIN,
@@ -91,7 +92,7 @@ def serve(
         list[str] | None,
         typer.Option(
             metavar="URL",
-            envvar="TRUNKLINE_STORE",
+            envvar=quick_serve.STORE_VARIABLE,
             help="Be a node of the cluster in this postgresql:// database. Repeat it to spread "
             "the stores over more servers, in the same order on every node.",
         ),
@@ -129,24 +130,4 @@ def serve(
 
     The root key is made at random on first start, or taken from TRUNKLINE_KEY.
     """
-    from trunkline.server.process import run_process  # --help does not need the server
-
-    flags = {
-        "data": data,
-        "ports": ports,
-        "host": host,
-        "hostnames": hostnames,
-        "allow_plain_text": allow_plain_text,
-        "stores": stores,
-        "partitions": partitions,
-        "payloads": payloads,
-        "store": store,
-        "database_size_mb": database_size_mb,
-        "peer_port": peer_port,
-        "advertise": advertise,
-        "tls_cert": tls_cert,
-        "tls_key": tls_key,
-        "log_format": log_format,
-        "log_level": log_level,
-    }
-    run_process(flags, config, emulator, testing=testing, until_eof=until_eof)
+    quick_serve.run(locals())

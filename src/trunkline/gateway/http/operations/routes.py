@@ -1,6 +1,5 @@
 """The console's routes, put together."""
 
-from contextlib import AsyncExitStack
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -22,13 +21,12 @@ if TYPE_CHECKING:
 
 
 def routes(
-    gateway: AmqpGateway, node: "ClusterNode | None", exits: AsyncExitStack
+    gateway: AmqpGateway, node: "ClusterNode | None", monitor: Monitor
 ) -> list[web.RouteDef]:
     namespace = gateway.namespace
     logins = Logins(gateway.authority)
     api = Api(namespace, logins, gateway.authority.rates)
-    monitor, runners = Monitor(namespace), Runners()
-    exits.callback(monitor.close)
+    runners = Runners()
 
     async def cluster(call: Call) -> dict[str, Any]:
         call.require("", Right.MANAGE)
