@@ -27,7 +27,7 @@ ALWAYS = Rule("always", SqlFilter("missing IS NULL"))
 
 @pytest.fixture(autouse=True)
 def small_steps(monkeypatch):
-    monkeypatch.setattr(broker, "STEP_WORK", 40)
+    monkeypatch.setattr(broker, "STEP_WORK", 200)
     monkeypatch.setattr(broker, "FAN_OUT_WAIT_MS_MAX", 3_600_000)
 
 
