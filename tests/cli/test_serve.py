@@ -215,7 +215,7 @@ def test_settings_come_from_a_file_and_flags_win(data, tmp_path):
     with Server(data, "--config", config) as server:
         assert shakes_hands(server, "own.example.com", tmp_path / "public.pem")
         assert requests.get(f"{server.url}/orders", headers={"Authorization": server.token()}).ok
-    assert json.loads(server.log().splitlines()[0])["event"] == "server.ready"
+    assert "server.ready" in [json.loads(line)["event"] for line in server.log().splitlines()[:3]]
     assert not (tmp_path / "elsewhere").exists()
     assert "not a PEM certificate" in refusal(
         "serve", "--data", data, "--port", 0, "--tls-cert", tmp_path / "public.pem"

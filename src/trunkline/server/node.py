@@ -89,6 +89,8 @@ async def run_node(
         if kit:  # tokens keep the real clock, or each advance would expire them
             opening = replace(opening, clock=kit.clock, make_broker=kit.make_port)
         namespace, cluster = await exits.enter_async_context(opener(opening))
+        trail = namespace.administration.trail
+        trail.keep_days, trail.bytes_max = settings.audit.keep_days, settings.audit.size_mb * MIB
         names = require_names(folder.path, [] if settings.tls_cert else hostnames)
         tls = Late(partial(asyncio.to_thread, _tls_contexts, folder.path, settings))
         if settings.tls_cert or settings.tls_key:

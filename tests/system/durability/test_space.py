@@ -13,6 +13,7 @@ from tests.support.waiting import eventually
 from tests.system.durability.promises import Promises, server_on
 from tests.system.durability.test_failing_disk import until_accepted, until_refused
 from trunkline.remote.links import check
+from trunkline.servicebus.entities import Right
 from trunkline.servicebus.errors import Fault
 from trunkline.storage.sqlite import files
 from trunkline.storage.sqlite.store import SqliteStore
@@ -74,3 +75,27 @@ async def test_a_disk_that_is_kept_full_is_drained_without_a_restart_or_a_lost_l
             await until_accepted(promises, client, "plain")
         assert await promises.broken_at([drained, drained, disk.now()], tmp_path) == []
     assert "disk.reserve_released" in server.log() and "store.failed" not in server.log()
+
+
+@pytest.mark.servers
+async def test_the_audit_trail_stops_no_purge_or_revocation_on_a_full_disk(disk):
+    async def actions():
+        pages = [page async for page in client.keys.pages("audit", {}, page=200)]
+        return [each["action"] for page in pages for each in page["records"]]
+
+    promises = Promises(disk)
+    with server_on(disk) as server:
+        async with connected(server.connection_string) as client:
+            await promises.create(client)
+            await client.keys.add_key("leaked", [Right.SEND])
+            await promises.send(client, "plain", *map(str, range(150)))
+            capacity = disk.used()
+            for _ in range(150):  # many requests, each with two records
+                disk.set_capacity(capacity := min(capacity, disk.used()))
+                request = {"entity": "plain", "states": ["active"], "limit": 1}
+                assert (await client.keys.ask("purge", request))["matched"] == 1
+            await client.keys.remove_key("leaked")
+            disk.set_capacity(None)
+            recorded = await actions()
+    assert (recorded.count("purge.done"), recorded.count("key.deleted")) == (150, 1)
+    assert "audit.postponed" in server.log()

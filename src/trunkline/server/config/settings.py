@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
 from trunkline.gateway.memory.limits import MIB, MemoryLimits
+from trunkline.model.audit.trail import KEEP_DAYS_DEFAULT, SIZE_MB_DEFAULT
 from trunkline.servicebus.entities import Right
 
 STORES_DEFAULT = 4
@@ -54,6 +55,18 @@ class LimitSettings(_Table):
 
 
 @dataclass(frozen=True)
+class AuditSettings(_Table):
+    keep_days: int = KEEP_DAYS_DEFAULT
+    size_mb: int = SIZE_MB_DEFAULT
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.keep_days <= 36_500:
+            raise ValueError("keep_days is from 1 to 36500.")
+        if not 1 <= self.size_mb <= 1024:
+            raise ValueError("size_mb is from 1 to 1024.")
+
+
+@dataclass(frozen=True)
 class Settings(_Table):
     data: Path | None = None
     host: str | None = None
@@ -73,6 +86,7 @@ class Settings(_Table):
     log_level: LogLevel = "info"
     oidc: OidcSettings | None = None
     limits: LimitSettings = LimitSettings()
+    audit: AuditSettings = AuditSettings()
 
     def __post_init__(self) -> None:
         if not all(0 <= port <= 65535 for port in (*self.ports, self.peer_port or 0)):

@@ -104,12 +104,12 @@ class SqliteCatalogueStore:
     async def upgrade(self) -> None:
         """Before a server writes to it. Earlier releases refuse it from then on."""
 
-        def upgrade(db: sqlite3.Connection) -> None:
-            trail.create_table(db)
-            if user_version(db) < encoding.FORMAT_VERSION:
-                db.execute(_MARK_FORMAT)
+        def upgrade() -> None:
+            trail.create_table(self._db)
+            if user_version(self._db) < encoding.FORMAT_VERSION:
+                self._db.execute(_MARK_FORMAT)
 
-        await self._in_transaction("IMMEDIATE", upgrade)
+        await self._run(lambda: self._transact("IMMEDIATE", upgrade))
 
     async def create(self, identity: Identity, first: Change) -> Identity:
         def create() -> Identity:
@@ -133,13 +133,14 @@ class SqliteCatalogueStore:
         self._thread.shutdown(wait=False)
 
     async def _in_transaction(self, mode: str, work: Callable[[sqlite3.Connection], T]) -> T:
-        return await self._run(lambda: self._transact(mode, lambda: work(self._db)))
+        """For the trail, which leaves the disk's reserve to the purge that it records."""
+        return await self._run(lambda: self._transact(mode, lambda: work(self._db)), spend=False)
 
-    async def _run(self, work: Callable[[], T]) -> T:
+    async def _run(self, work: Callable[[], T], spend: bool = True) -> T:
         """On a full disk too: deleting an entity is a way to make room."""
-        loop = asyncio.get_running_loop()
+        loop, reserve = asyncio.get_running_loop(), self._reserve if spend else None
         try:
-            return await loop.run_in_executor(self._thread, with_reserve, self._reserve, work)
+            return await loop.run_in_executor(self._thread, with_reserve, reserve, work)
         except (sqlite3.Error, UnicodeDecodeError) as error:
             # The driver's own words may quote a row, and so a key.
             reason = store_error(Path(self._path.name), error)
@@ -154,6 +155,8 @@ class SqliteCatalogueStore:
             encoding.check_format(user_version(self._db), self._path)
             make_durable(self._db)
             settle_journal(self._db)
+            # A short journal is soon written over, and then records take no more of a full disk.
+            self._db.execute("PRAGMA wal_autocheckpoint = 128")
             self._transact("IMMEDIATE", self._create_schema)
             if not self._transact("DEFERRED", self._is_whole):
                 (on_damage or self._refuse)("An entity, rule or key is altered or missing.")
