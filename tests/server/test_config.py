@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from trunkline import rules
 from trunkline.model.admin import pacing
 from trunkline.server.config.file import read_config, read_emulator_config
 from trunkline.server.config.settings import Settings
@@ -185,11 +184,10 @@ async def test_the_emulators_file(node, apply):
         ('"Sql"', '"SqlFilter"', r"Rules\[0\].Properties.FilterType: expected one of Sql, Corr"),
         ('"Sql"', '"Correlation"', "needs a CorrelationFilter"),
         ('"FilterType": "Sql",', "", "FilterType: is required"),
-        ("LockDuration", "LockDuraton", r"Queues\[0\].Properties: .*Did you mean LockDuration"),
         ('"Label"', '"Subject"', "CorrelationFilter: unknown field 'Subject'"),
         ("PT45S", "PT6M", r"Queues\[0\] \('inbox'\): LockDuration must be"),
-        ('"Name": "plain"', '"Name": "a", "name": "b"', "'name' is given twice"),
-        ('"Name": "plain"', '"Name": "a", "Name": "b"', "Duplicate key"),
+        ('"To": ""', '"To": "a", "to": ""', "'to' is given twice"),
+        ('"priority": 2', '"priority": 2, "priority": 3', "a name is given twice"),
         ('"PT45S",', '"PT45S"', "line 13"),
     ],
 )
@@ -222,7 +220,7 @@ async def test_a_large_file_lets_other_work_run(node, apply, monkeypatch):
             await asyncio.sleep(0)
 
     checked = []
-    monkeypatch.setattr(rules, "validate", checked.append)
+    monkeypatch.setattr("trunkline.model.admin.draft.validate", checked.append)
     task = asyncio.create_task(other_work())
     await apply(
         "".join(f"topics.t.subscriptions.s.rules.r{n}.filter = 'a={n}'\n" for n in range(50))

@@ -81,7 +81,7 @@ def test_atom(setting, kind):
 def test_toml(setting, kind, tmp_path):
     value, file = unusual(setting), tmp_path / "bus.toml"
     file.write_text(f"[{TOML_TABLES[kind]}]\n{setting.name} = {json.dumps(setting.spell(value))}")
-    assert getattr(read_config(file).declarations[-1].description, setting.field) == value
+    assert read_config(file).declarations[-1].stated[setting.field] == value
 
 
 @each_setting(is_typed)
@@ -94,7 +94,7 @@ def test_the_emulators_file(setting, kind, tmp_path):
         Kind.SUBSCRIPTION: {"Topics": [{"Name": "t", "Subscriptions": entities}]},
     }[kind]
     file.write_text(json.dumps({"UserConfig": {"Namespaces": [namespace]}}))
-    assert getattr(read_emulator_config(file).declarations[-1].description, setting.field) == value
+    assert read_emulator_config(file).declarations[-1].stated[setting.field] == value
 
 
 @each_setting(is_typed)

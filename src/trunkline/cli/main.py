@@ -19,6 +19,8 @@ COMMANDS = {
     "connection-string": "trunkline.cli.commands.connection_string:connection_string",
     "queue": "trunkline.cli.commands.entities:queue",
     "topic": "trunkline.cli.commands.entities:topic",
+    "apply": "trunkline.cli.commands.apply:apply",
+    "export": "trunkline.cli.commands.apply:export",
     "send": "trunkline.cli.commands.send:send",
     "receive": "trunkline.cli.commands.receive:receive",
     "peek": "trunkline.cli.commands.receive:peek",

@@ -9,5 +9,6 @@ which wraps Microsoft's SDK instead.
     operations         `$management`: peek, renew, settle, session state
     requests, tokens   request and reply over two links, and `$cbs` on top of that
     administration     HTTP: entities and rules. `operator` adds Trunkline's own routes
+    topology           all of a namespace's entities, and plans; on Azure by `topology_steps`
     errors, backoff    whether a failed request can have taken effect, and when to try again
 """

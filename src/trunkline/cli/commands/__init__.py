@@ -4,6 +4,7 @@
     serve, federate, relay
     connection_string, keys, certificates
     entities, rules                         entity_options, rule_options
+    apply                                   manifest_files
     send, receive                           message_output, message_files
     operations, locks                       message_output, walk_bar
     audit, connections

@@ -3,26 +3,20 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
 
-from trunkline.server.config import fields
 from trunkline.server.errors import UserError
 from trunkline.servicebus import entities
 from trunkline.servicebus.atom import EntityReport
 from trunkline.servicebus.entities import EntityDescription, Kind, settings_of
+from trunkline.servicebus.errors import BusError
 from trunkline.servicebus.message_json import time_text
 from trunkline.servicebus.settings import Setting, Type
+from trunkline.topology import fields
 
 F = TypeVar("F", bound=Callable[..., None])
-
-_MODELS: dict[Kind, type[fields.Properties]] = {
-    Kind.QUEUE: fields.QueueProperties,
-    Kind.TOPIC: fields.TopicProperties,
-    Kind.SUBSCRIPTION: fields.SubscriptionProperties,
-}
 
 
 def with_settings(kind: Kind) -> Callable[[F], F]:
@@ -39,9 +33,11 @@ def with_settings(kind: Kind) -> Callable[[F], F]:
 
 
 def new_description(kind: Kind, path: str, settings: dict[str, Any]) -> EntityDescription:
-    given = fields.validate(
-        _MODELS[kind], settings, Path(path), lambda place: _flag(str(place[0])) if place else ""
-    )
+    model = fields.ENTITY_FIELDS[kind]
+    try:
+        given = fields.validate(model, settings, lambda at: _flag(str(at[0])) if at else "")
+    except BusError as error:
+        raise UserError(f"{path}: {error}") from None
     return entities.new_description(kind, given.stated())
 
 

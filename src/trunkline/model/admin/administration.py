@@ -40,8 +40,6 @@ class Administration:
         self._applied = applied
         self._mutex = asyncio.Lock()
         self._edits: set[asyncio.Task[object]] = set()
-        # For the one caller that does not name its actor yet.
-        self.edit_slowly = self.by(Actor.server("config")).edit_slowly
 
     def by(self, actor: Actor, *, temporary: bool = False) -> Editor:
         """The records of `temporary` entities are kept apart, since they come and go so often."""

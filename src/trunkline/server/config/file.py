@@ -2,55 +2,82 @@
 
 import hashlib
 import json
-from collections.abc import Callable
-from dataclasses import replace
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from trunkline.server.config.declarations import Config
 from trunkline.server.errors import UserError
+from trunkline.servicebus.errors import BusError
+from trunkline.topology.declarations import Manifest, mistake
 
 TOML_BYTES_MAX = 16 * 1024 * 1024
 EMULATOR_BYTES_MAX = 1024 * 1024
 
+_log = logging.getLogger(__name__)
+
 
 def read_config(path: Path) -> Config:
+    with reading(path):
+        return parse_config(path, read_bytes(path, TOML_BYTES_MAX))
+
+
+def parse_config(path: Path, content: bytes) -> Config:
     import tomllib
 
-    from trunkline.server.config.toml import to_config
+    from trunkline.server.config import toml
 
-    document = _read_document(path, tomllib.loads, TOML_BYTES_MAX)
-    config = to_config(path, document)
+    document = tomllib.loads(decoded(content))
+    settings, manifest = toml.read(document)
     shared = {name: table for name, table in document.items() if name.lower() != "server"}
     digest = hashlib.sha256(json.dumps(shared, sort_keys=True, default=str).encode()).hexdigest()
-    return replace(config, digest=digest, modified_ms=path.stat().st_mtime_ns // 1_000_000)
+    modified_ms = path.stat().st_mtime_ns // 1_000_000
+    return Config(path, manifest, settings.relative_to(path.parent), digest, modified_ms)
 
 
 def read_emulator_config(path: Path) -> Config:
-    import json5  # the official sample has comments
-
-    from trunkline.server.config.emulator_json import to_config
-
-    def parse(text: str) -> object:
-        if not text.strip():
-            raise ValueError("the file is empty.")
-        return json5.loads(text, allow_duplicate_keys=False)
-
-    return to_config(path, _read_document(path, parse, EMULATOR_BYTES_MAX))
+    with reading(path):
+        manifest = parse_emulator_config(read_bytes(path, EMULATOR_BYTES_MAX))
+    for remark in manifest.remarks:
+        _log.warning("config.ignored", extra={"file": str(path), "reason": remark})
+    return Config(path, manifest)
 
 
-def _read_document(path: Path, parse: Callable[[str], Any], bytes_max: int) -> Any:
+def parse_emulator_config(content: bytes) -> Manifest:
+    from trunkline.topology import emulator_json
+
+    check_size(content, EMULATOR_BYTES_MAX)
+    return emulator_json.read(decoded(content, "replace"))  # as .NET reads a file
+
+
+def read_bytes(path: Path, bytes_max: int) -> bytes:
+    with path.open("rb") as file:
+        content = file.read(bytes_max + 1)
+    check_size(content, bytes_max)
+    return content
+
+
+def check_size(content: bytes, bytes_max: int) -> None:
+    if len(content) > bytes_max:
+        raise mistake(f"the file is larger than {bytes_max // 2**20} MB.")
+
+
+def decoded(content: bytes, errors: str = "strict") -> str:
+    """UTF-8, or the UTF-16 in which Windows PowerShell saves a command's output."""
+    return content.decode(json.detect_encoding(content), errors)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Whatever goes wrong with a file becomes one line that names it."""
     try:
-        with path.open("rb") as file:
-            content = file.read(bytes_max + 1)
-        if len(content) > bytes_max:
-            raise UserError(f"{path}: the file is larger than {bytes_max // 2**20} MB.")
-        return parse(content.decode("utf-8-sig"))
+        yield
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise UserError(f"{path}: the file is not UTF-8. Save it as UTF-8.") from None
     except RecursionError:
         raise UserError(f"{path}: the file is nested too deeply.") from None
-    except ValueError as error:
-        raise UserError(f"{path}: {str(error).replace('<string>:', 'line ')}") from None
+    except (BusError, ValueError) as error:
+        raise UserError(f"{path}: {error}") from None

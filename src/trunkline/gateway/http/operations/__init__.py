@@ -7,6 +7,7 @@ through `calls`, and reads its arguments with `fields`.
     sign_in   signing in and out                      logins
     overview  totals, lists and the map               monitor, topology, entity_json
     entities  editing entities and rules              entity_json, composing
+    applying  `trunkline apply` and `export`
     messages  search, purge, redrive, export, send    message_forms, composing, large_export
     locks     listing sessions, and breaking locks
     runners   what federation runners report

@@ -16,7 +16,7 @@ from trunkline.gateway import refusals
 from trunkline.gateway.auth import Grant, unauthorized
 from trunkline.gateway.http.operations.fields import Fields, once_each
 from trunkline.gateway.http.operations.logins import SCHEME, Logins
-from trunkline.gateway.http.web import actor_of, read_body, take_until_answered
+from trunkline.gateway.http.web import BODY_BYTES_MAX, actor_of, read_body, take_until_answered
 from trunkline.gateway.key_rates import KeyRates
 from trunkline.model.admin.editor import Editor
 from trunkline.model.admin.entity_checks import invalid
@@ -101,7 +101,9 @@ class Api:
         self._namespace = namespace
         self._logins = logins
 
-    def route(self, method: str, path: str, handler: Handler) -> web.RouteDef:
+    def route(
+        self, method: str, path: str, handler: Handler, bytes_max: int = BODY_BYTES_MAX
+    ) -> web.RouteDef:
         async def authenticated(request: web.Request, fields: Fields) -> Any:
             entity = parse_address(fields.text("entity") or "").path
             grant = await self._logins.grant(request.headers.get("Authorization"), entity)
@@ -110,7 +112,7 @@ class Api:
                 fields.finish()
             return result
 
-        return open_route(method, path, authenticated, self._sign_in_early)
+        return open_route(method, path, authenticated, self._sign_in_early, bytes_max)
 
     async def _sign_in_early(self, request: web.Request) -> None:
         """The body names the entity, but a stranger has too little memory for a long one."""
@@ -125,6 +127,7 @@ def open_route(
     path: str,
     handler: Callable[[web.Request, Fields], Awaitable[Any]],
     before_reading: Callable[[web.Request], Awaitable[None]] | None = None,
+    bytes_max: int = BODY_BYTES_MAX,
 ) -> web.RouteDef:
     async def handle(request: web.Request) -> web.StreamResponse:
         try:
@@ -132,7 +135,7 @@ def open_route(
                 raise ForbiddenError(Fault.UNAUTHORIZED, "Requests from other sites are refused.")
             if before_reading is not None:
                 await before_reading(request)
-            result = await handler(request, await _read(request))
+            result = await handler(request, await _read(request, bytes_max))
         except BusError as error:
             refusals.count(error.fault)
             status = 403 if isinstance(error, ForbiddenError) else error.fault.status
@@ -142,7 +145,7 @@ def open_route(
     return web.route(method, f"{ROOT}/{path}", handle)
 
 
-async def _read(request: web.Request) -> Fields:
+async def _read(request: web.Request, bytes_max: int) -> Fields:
     query = once_each(list(request.query.items()))
     query.pop("api-version", None)  # a client of Azure's APIs adds it to every request
     if request.method in ("GET", "DELETE"):
@@ -153,7 +156,7 @@ async def _read(request: web.Request) -> Fields:
         raise invalid(f"The fields of a {request.method} go in its body, not in a query.")
     if request.content_type != "application/json":
         raise invalid("The request's Content-Type must be application/json.")
-    body = await read_body(request)
+    body = await read_body(request, bytes_max)
     take_until_answered(request, _VALUE_BYTES * sum(map(body.count, (b",", b"[", b"{"))))
     return Fields.parse(body)
 

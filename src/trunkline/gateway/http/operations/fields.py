@@ -97,6 +97,10 @@ class Fields:
             raise self._wrong(name, "a list of objects")
         return [Fields(value, f"{self._where}{name}.") for value in values]
 
+    def documents(self, name: str, count_max: int) -> list[Any]:
+        """A list that another reader checks."""
+        return self._list(name, count_max) or []
+
     def fraction(self, name: str) -> float | None:
         value: float | None = self._get(name, int | float, "a number")
         return value

@@ -8,7 +8,15 @@ from aiohttp import web
 from trunkline.cluster.status import cluster_status
 from trunkline.console import pages
 from trunkline.gateway.amqp.server import AmqpGateway
-from trunkline.gateway.http.operations import audit, entities, keys, locks, messages, sign_in
+from trunkline.gateway.http.operations import (
+    applying,
+    audit,
+    entities,
+    keys,
+    locks,
+    messages,
+    sign_in,
+)
 from trunkline.gateway.http.operations.calls import Api, Call
 from trunkline.gateway.http.operations.logins import Logins
 from trunkline.gateway.http.operations.monitor import Monitor
@@ -41,6 +49,7 @@ def routes(
         *sign_in.routes(api, logins),
         *Views(monitor, runners, lambda: len(gateway.clients)).routes(api),
         *entities.routes(api),
+        *applying.routes(api),
         *messages.routes(api),
         *locks.routes(api),
         *keys.routes(api),
