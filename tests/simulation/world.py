@@ -22,8 +22,8 @@ from trunkline.broker import loop as broker
 
 FAULTS_S = 7
 PROGRESS_S = 400  # a clock that has jumped can put a stored time this far ahead
-# A run may have a machine so slow that a step's budget pays for only a dozen copies.
-SLOW_STEP_WORK = 60
+# A run may have a machine so slow that a step's budget pays for only a few subscriptions.
+SLOW_STEP_WORK = 150
 _STEP_S = 0.01  # for a whole budget, on either machine
 _COPY_WORK = 5
 _UNREADABLE = b"\x00\x53\x70\xff"
@@ -159,7 +159,7 @@ class World:
 
     def _charge_step(self, added, removed):
         """By the rows that reach the store, whatever the broker itself has counted."""
-        if added > self.step_work + 30:
+        if added > 3 * self.step_work // _COPY_WORK:
             error = Broken("bounded steps", f"one step made {added} copies")
             self.loop.outside.call_at(0, _raise, error)
         if self.step_work == SLOW_STEP_WORK and added + removed:
