@@ -44,7 +44,8 @@ EXPRESSIONS = [
     [uriComponent('a b/é~'), uriComponentToString('a%20b'), uri('https://a.example/b/c', 'd')]
     union([1, 2, 2], [3, 1])
     union({ a: { b: 1, l: [1] }, c: 1 }, { a: { d: 2, l: [2] }, C: 2 })
-    union({ a: 1 }, { a: null })
+    [union({ a: 1 }, { a: null }), union({ a: { b: 1 } }, { a: { b: null }, c: null })]
+    shallowMerge([{ a: 1, b: 1 }, { a: null }])
     shallowMerge([{ a: { b: 1 } }, { a: { d: 2 } }])
     [intersection([1, 2, 2, 3], [3, 2]), intersection({ a: 1, b: 2 }, { a: 1, b: 3 })]
     [items({ b: 1, a: 2, C: 3 }), objectKeys({ b: 1, a: 2, C: 3 })]

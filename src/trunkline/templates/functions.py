@@ -262,15 +262,17 @@ def _union(budget: Budget, first: Any, *more: Any) -> Any:
 
 
 def _merged(budget: Budget, objects: list[Any], deep: bool) -> dict[str, Any]:
-    """A name keeps its first spelling."""
+    """A name takes its last spelling. In a deep merge, null replaces nothing."""
     merged: dict[str, tuple[str, Any]] = {}
     for each in objects:
         budget.spend(1 + len(expect(each, dict)))
         for name, value in each.items():
-            spelt, former = merged.get(name.lower(), (name, None))
+            if deep and value is None and name.lower() in merged:
+                continue
+            _, former = (merged.pop if deep else merged.get)(name.lower(), (name, None))
             if deep and isinstance(former, dict) and isinstance(value, dict):
                 value = _merged(budget, [former, value], deep)
-            merged[name.lower()] = spelt, value
+            merged[name.lower()] = name, value
     return dict(merged.values())
 
 
