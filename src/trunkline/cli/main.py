@@ -30,6 +30,7 @@ COMMANDS = {
     "message": "trunkline.cli.commands.operations:message",
     "sessions": "trunkline.cli.commands.locks:sessions",
     "unlock": "trunkline.cli.commands.locks:unlock",
+    "connection": "trunkline.cli.commands.connections:app",
     "audit": "trunkline.cli.commands.audit:audit",
     "console": "trunkline.cli.commands.console:console",
     "metrics-token": "trunkline.cli.commands.console:metrics_token",

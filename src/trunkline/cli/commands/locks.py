@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from trunkline.cli.commands import options
+from trunkline.cli.commands.message_output import holder_text
 from trunkline.cli.display import Table, json_lines, print_result, tell, write
 from trunkline.cli.target import find_target
 from trunkline.remote.operator import Json, RemoteOperator
@@ -21,7 +22,7 @@ def sessions(
     ca_file: options.CaFileOption = None,
 ) -> None:
     """List the sessions that have messages, a state or a lock."""
-    table = Table("SESSION", "ACTIVE", "OLDEST", "LOCKED_UNTIL", "RETRY_AT", "STATE")
+    table = Table("SESSION", "ACTIVE", "OLDEST", "LOCKED_UNTIL", "RETRY_AT", "HOLDER", "STATE")
 
     async def run(operator: RemoteOperator) -> None:
         request = {"entity": entity, "session": session}
@@ -64,5 +65,6 @@ def _row(facts: Json) -> list[object]:
         facts["session_id"],
         f"{facts['active']}{'+' * facts['more_active']}",
         *map(facts.get, ("oldest_time", "locked_until", "retry_time")),
+        holder_text(facts),
         f"{state}..." if facts.get("state_cut") else state,
     ]

@@ -45,10 +45,12 @@ def _bare_body(message: Received, separator: bytes) -> bytes:
 
 
 class SearchView:
-    def __init__(self, as_json: bool, as_csv: bool) -> None:
+    def __init__(self, as_json: bool, as_csv: bool, locked: bool = False) -> None:
         self._as_json = as_json
         self._needs_heading = as_csv
-        self._table = Table("SEQUENCE", "STATE", "ENQUEUED", "ID", "SESSION", "REASON", "BODY")
+        self._locked = locked
+        why = ("LOCKED_UNTIL", "HOLDER") if locked else ("REASON",)
+        self._table = Table("SEQUENCE", "STATE", "ENQUEUED", "ID", "SESSION", *why, "BODY")
 
     def render(self, reply: dict[str, Any]) -> str:
         if "csv" in reply:
@@ -57,21 +59,38 @@ class SearchView:
             return printable_lines(text.replace("\r\n", "\n")) if sys.stdout.isatty() else text
         if self._as_json:
             return json_lines(reply["messages"])
-        rows = [*map(_search_row, reply["messages"])]
+        rows = [_search_row(record, self._locked) for record in reply["messages"]]
         return self._table.lines(rows) if rows else ""
 
 
-def _search_row(record: dict[str, Any]) -> list[object]:
+def holder_text(record: dict[str, Any]) -> str | None:
+    """Of a locked message or session. None if it is free, or the key may not be told."""
+    if not (holder := record.get("holder")):
+        return "unknown" if "holder" in record else None
+    text = f"{holder['who']} at {holder['address']}"
+    if "connection" not in holder:
+        return f"{text} over HTTP"
+    ended = "" if holder["connected"] else ", which has ended"
+    return f"{text}, client {holder['client_id']}, connection {holder['connection']}{ended}"
+
+
+def _search_row(record: dict[str, Any], locked: bool) -> list[object]:
     body = f"({record['size']:,} bytes)"
     if "body_omitted" not in record:
         key, body = body_of(record)
         body = f"base64:{body}" if key.endswith("base64") else body
         body = f"{body}..." if "body_cut" in record else body
+    reason = record.get("set_aside_reason") or record.get("properties", {}).get(DEAD_LETTER_REASON)
+    holder = holder_text(record)
     held = "locked" if "locked_until" in record else "retrying" if "retry_time" in record else ""
     return [
         record["sequence_number"],
         f"{record['state']},{held}".removesuffix(","),
         *map(record.get, ("enqueued_time", "message_id", "session_id")),
-        record.get("set_aside_reason") or record.get("properties", {}).get(DEAD_LETTER_REASON),
+        *(
+            [record.get("locked_until"), holder]
+            if locked
+            else [reason or (holder and f"held by {holder}")]
+        ),
         body,
     ]

@@ -89,7 +89,7 @@ def search(
         _print_count(tally, by_reason, as_json)
         return
     limit = count or (None if everything else 50)
-    view = SearchView(as_json, as_csv)
+    view = SearchView(as_json, as_csv, locked)
     request |= {"csv": as_csv, "preview": None if as_json or as_csv else _PREVIEW}
 
     async def run(operator: RemoteOperator) -> tuple[int, bool]:

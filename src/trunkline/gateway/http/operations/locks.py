@@ -6,6 +6,7 @@ from typing import Any
 from aiohttp import web
 
 from trunkline.gateway.http.operations.calls import Api, Call
+from trunkline.gateway.http.operations.connections import add_holders
 from trunkline.model.admin.entity_checks import invalid
 from trunkline.model.catalogue import Entity
 from trunkline.model.operations import SESSION_MESSAGES_COUNTED, SessionFacts
@@ -31,8 +32,11 @@ async def _sessions(call: Call) -> dict[str, Any]:
     requests = EntityRequests(call.namespace, entity)
     ids = [only] if only is not None else await requests.find_sessions(after, limit + 1)
     described = await requests.describe_sessions(ids[:limit])
+    described.sort(key=lambda each: each.id)
+    shown = [_session_json(each) for each in described]
+    await add_holders(call, entity, shown, [each.owner for each in described])
     return {
-        "sessions": [_session_json(each) for each in sorted(described, key=lambda each: each.id)],
+        "sessions": shown,
         "cursor": ids[limit - 1] if len(ids) > limit else None,
     }
 

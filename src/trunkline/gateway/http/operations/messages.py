@@ -11,6 +11,7 @@ from aiohttp import web
 from trunkline.gateway.http.operations import large_export, message_forms
 from trunkline.gateway.http.operations.calls import HEADERS, Api, Call
 from trunkline.gateway.http.operations.composing import amendment, compose
+from trunkline.gateway.http.operations.connections import add_holders
 from trunkline.gateway.http.operations.fields import LONG_MAX, Fields
 from trunkline.gateway.http.web import stream_body
 from trunkline.gateway.send_rights import SendRights
@@ -98,6 +99,7 @@ async def _search(call: Call) -> dict[str, Any]:
         await job.cursor(), commands.Search, scan.READING, limit
     )
     records = [message_forms.preview_json(found, preview) for found in outcome.found]
+    await add_holders(call, job.entity, records, [found.lock_token for found in outcome.found])
     shown = {"csv": message_forms.csv_parts(records)} if as_csv else {"messages": records}
     return _progress(outcome, cursor) | shown
 

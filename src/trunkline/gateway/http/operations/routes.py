@@ -11,6 +11,7 @@ from trunkline.gateway.amqp.server import AmqpGateway
 from trunkline.gateway.http.operations import (
     applying,
     audit,
+    connections,
     entities,
     keys,
     locks,
@@ -52,6 +53,7 @@ def routes(
         *applying.routes(api),
         *messages.routes(api),
         *locks.routes(api),
+        *connections.routes(api),
         *keys.routes(api),
         *audit.routes(api),
         *runners.routes(api),
