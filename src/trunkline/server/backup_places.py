@@ -12,7 +12,7 @@ from trunkline.cluster.payloads import (
     shared_payloads,
 )
 from trunkline.gateway.certificates import CertificateAuthority
-from trunkline.model.catalogue import Catalogue, CatalogueStore, Identity
+from trunkline.model.catalogue import Catalogue, CatalogueStore
 from trunkline.payloads import AsyncPayloadStore, open_store
 from trunkline.payloads.folder import sync_folder
 from trunkline.server.certificates import load_authority, save_authority
@@ -39,8 +39,9 @@ from trunkline.storage.backup.reading import read_namespace
 from trunkline.storage.dump import Report
 from trunkline.storage.postgres import dump as postgres_dump
 from trunkline.storage.postgres.catalogue import PostgresCatalogueStore
-from trunkline.storage.postgres.connection import CALL_TIMEOUT_S, Database
-from trunkline.storage.postgres.namespace import ensure_stores, store_groups
+from trunkline.storage.postgres.connection import Database
+from trunkline.storage.postgres.leases import has_owners
+from trunkline.storage.postgres.namespace import ensure_stores
 from trunkline.storage.postgres.payloads import PostgresPayloads
 from trunkline.storage.sqlite.catalogue import SqliteCatalogueStore
 
@@ -90,13 +91,11 @@ def require_namespace(folder: Path) -> Path:
     return folder
 
 
-async def require_no_nodes(place: Settings, identity: Identity) -> None:
+async def require_no_nodes(place: Settings) -> None:
     """Does for a cluster what its lock does for a data folder."""
-    for group in store_groups(databases_at(place.store), identity):
-        leases = await group.open_leases(CALL_TIMEOUT_S)
-        with closing(leases):
-            if any((await leases.membership()).owners.values()):
-                raise UserError(f"A node is serving from {group.name}. Stop all nodes first.")
+    for database in databases_at(place.store):
+        if await has_owners(database):
+            raise UserError(f"A node is serving from {database.name}. Stop all nodes first.")
 
 
 async def restore_folder(source: BackupStream, place: Settings) -> Totals:

@@ -9,10 +9,11 @@ from contextlib import closing
 
 import pytest
 
-from tests.storage.backup.sample import serving
+from tests.storage.backup.sample import message, queue, serving
 from tests.storage.backup.tools import back_up, damage_in, restore
 from tests.storage.records import changes, copy
 from tests.support.postgres import Postgres, program
+from tests.support.server import run_trunkline
 from tests.system.durability.keep_formats import FORMATS
 from trunkline.model import lanes
 from trunkline.model.records import LaneTotals
@@ -91,7 +92,7 @@ async def test_a_backup_carries_the_last_lanes_of_a_partition(released, tmp_path
 @pytest.mark.servers
 async def test_upgraded_schemas_are_like_new_ones_and_too_new_for_the_release(released, tmp_path):
     def formats(url):
-        schemas = ["catalogue", *(f"store_{index}" for index in range(4))]
+        schemas = ["catalogue", "leases", *(f"store_{index}" for index in range(4))]
         sql = ";".join(f"SELECT max(number) FROM trunkline_{each}.migrations" for each in schemas)
         return list(map(int, postgres.sql(sql, url.rpartition("/")[2]).split()))
 
@@ -105,11 +106,23 @@ async def test_upgraded_schemas_are_like_new_ones_and_too_new_for_the_release(re
         subprocess.run(load, check=True, stdout=subprocess.DEVNULL)
         place = {"store": (old,), "payloads": str(released / "cluster/payloads")}
         await back_up(tmp_path / "file", **place)
-        assert formats(old) == [1] * 5
+        salvage = ("--salvage", tmp_path / "salvaged", "--payloads", place["payloads"])
+        run_trunkline("check", "--store", old, *salvage, check=True)
+        assert formats(old) == [1] * 6
         async with serving(tmp_path / "old", **place) as client:
             while not all(port.available for port in client.node.namespace.ports):
                 await asyncio.sleep(0.05)
-        async with serving(tmp_path / "new", store=(new,)):
+        async with serving(tmp_path / "new", store=(new,), payloads=str(tmp_path / "bodies")):
             pass
         assert formats(old) == formats(new) and min(formats(new)) > 1
         assert schemas(old) == schemas(new)
+
+        # The release left no trace of a cluster's having no --payloads.
+        bare = postgres.new_database()
+        subprocess.run([*load[:-1], bare], check=True, stdout=subprocess.DEVNULL)
+        forget = "DELETE FROM trunkline_catalogue.shared WHERE name = 'payload-proof'"
+        postgres.sql(forget, bare.rpartition("/")[2])
+        async with serving(tmp_path / "bare", store=(bare,)) as client:
+            await client.admin.create("scans", queue(max_message_size_kb=4096))
+            await client.send("scans", message("scan", body := bytes(range(256)) * 8192))
+            assert body in (await client.peek("scans"))[0].message.body

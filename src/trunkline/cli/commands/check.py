@@ -70,7 +70,7 @@ async def _check(
 ) -> Totals:
     async with open_source(place, progress, findings.in_store, findings.in_catalogue) as source:
         if salvage:
-            await require_no_nodes(place, source.identity)
+            await require_no_nodes(place)
             return await restore_folder(source, Settings(data=salvage, payloads=place.payloads))
         totals = Totals(len(source.catalogue.entities))
         async for part in source.parts:

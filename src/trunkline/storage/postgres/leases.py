@@ -6,6 +6,7 @@ All ends are judged by the server's clock, so the nodes' clocks need not agree.
 import logging
 import time
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Self
 
@@ -43,6 +44,12 @@ _FORGET_NODES = "DELETE FROM nodes WHERE expires_at < clock_timestamp() - interv
 _SURELY_KEPT_S = 3000  # a node's row, after its last renewal
 
 _log = logging.getLogger(__name__)
+
+
+async def has_owners(database: Database) -> bool:
+    """Whether a node holds one of its stores. Unlike opening the leases, this upgrades nothing."""
+    with closing(await database.connect(schemas.LEASES_SCHEMA)) as db:
+        return any(row[1] for row in await db.rows(_OWNERS))
 
 
 @dataclass(frozen=True)
