@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable
+from contextlib import suppress
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -14,6 +15,7 @@ from trunkline.storage.postgres.url import Host, Url
 T = TypeVar("T")
 
 CALL_TIMEOUT_S = 15.0
+_ASK_AGAIN_S = 0.4
 
 # Given at connection, so they win over the defaults of the server, the database and the role.
 _SESSION = {
@@ -55,20 +57,25 @@ class Database:
         self, schema: str, timeout_s: float = CALL_TIMEOUT_S, **settings: str
     ) -> "Connection":
         """`timeout_s` is for each call on the connection."""
-        reasons = []
+        reasons: dict[Host, str] = {}
         # The server does not notice that a caller has given up waiting for a lock. Behind a commit
         # that waits for its standby, our next tries would soon use up all its connections.
         settings = {"lock_timeout": f"{round(timeout_s * 1000) + 1000}ms"} | settings
+        settings = _SESSION | settings | {"search_path": schema}
+        declined: list[Host] = []
         # One by one: the driver would spend its whole time-out on a first host that is silent.
         for host in self._hosts:
             try:
-                raw = await self._connect(host, _SESSION | settings | {"search_path": schema})
+                found, raw = await self._connect_to_one(host, declined, settings)
             except Exception as error:
-                reasons.append(self._why_not(error))
+                reasons[host] = self._why_not(error)
+                if not isinstance(error, TimeoutError):
+                    declined.append(host)
             else:
-                self._hosts = sorted(self._hosts, key=host.__ne__)
-                return Connection(self, host, raw, timeout_s)
-        raise StoreError(f"Cannot connect to PostgreSQL at {self.name}: {'; '.join(reasons)}.")
+                self._hosts = sorted(self._hosts, key=found.__ne__)
+                return Connection(self, found, raw, timeout_s)
+        why = "; ".join(reasons[host] for host in sorted(reasons, key=self._url.named.index))
+        raise StoreError(f"Cannot connect to PostgreSQL at {self.name}: {why}.")
 
     def prefers(self, host: Host) -> bool:
         return host == self._hosts[0]
@@ -76,6 +83,25 @@ class Database:
     def distrust(self, host: Host) -> None:
         """Try that host last. A primary whose standby has replaced it connects, and then hangs."""
         self._hosts = sorted(self._hosts, key=host.__eq__)
+
+    async def _connect_to_one(
+        self, host: Host, declined: list[Host], settings: dict[str, str]
+    ) -> tuple[Host, Any]:
+        """While `host` is silent, those that have declined are asked again: one may be promoted."""
+        if not declined:
+            return host, await self._connect(host, settings)
+        trying = asyncio.create_task(self._connect(host, settings))
+        try:
+            while not (await asyncio.wait([trying], timeout=_ASK_AGAIN_S))[0]:
+                for other in declined:
+                    with suppress(Exception):
+                        raw = await self._connect(other, settings)
+                        _abandon(trying)
+                        return other, raw
+        except BaseException:
+            _abandon(trying)
+            raise
+        return host, trying.result()
 
     async def _connect(self, host: Host, settings: dict[str, str]) -> Any:
         raw = await self._driver.connect(**self._url.arguments(host, settings))
@@ -174,6 +200,11 @@ class Connection:
         if self._missed_standby:
             raise self.error("a commit was cancelled before its standby had it")
         return result
+
+
+def _abandon(trying: asyncio.Task[Any]) -> None:
+    if not (trying.cancel() or trying.cancelled() or trying.exception()):
+        trying.result().terminate()
 
 
 def _reason(error: Exception) -> str:

@@ -67,7 +67,7 @@ async def _keep_tidy(payloads: PostgresPayloads) -> None:
             shrinks = database.room.is_near_limit() and now_s() >= resumes_s
             if not (shrinks or await payloads.rows(_UNWANTED)):
                 continue
-            with closing(await database.connect(PAYLOADS_SCHEMA, _VACUUM_TIMEOUT_S)) as db:
+            with closing(await database.connect(PAYLOADS_SCHEMA)) as db:
                 if not await db.value(_ALONE):
                     continue
                 while await db.value(_FREE):
@@ -85,6 +85,7 @@ async def _shrink(db: Connection) -> bool:
     # Vacuum does not shorten a file by less than a sixteenth, or a thousand pages.
     if pages - needed <= _PAGES_PER_MOVE + min(pages // 16, 1000):
         return True
+    db.timeout_s = _VACUUM_TIMEOUT_S
     await db.script("VACUUM (TRUNCATE false) pieces")
     for end in range(pages, needed + _PAGES_PER_MOVE, -_PAGES_PER_MOVE):
         start = end - _PAGES_PER_MOVE

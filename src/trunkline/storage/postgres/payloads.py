@@ -12,6 +12,7 @@ from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import closing, suppress
 from typing import Any
 
+from trunkline.model.leases import Protection
 from trunkline.model.store import StoreError
 from trunkline.payloads import PayloadMissing, Stored, StoreUnavailable
 from trunkline.payloads.store import CHUNK_BYTES, checked_key
@@ -135,6 +136,9 @@ class PostgresPayloads:
             self._idle.pop().close()
 
     async def rows(self, sql: str, *values: Any) -> list[Any]:
+        # Each write that is given up would keep one of the server's connections meanwhile.
+        if self.database.condition.protection is Protection.WAITING:
+            raise StoreUnavailable(f"PostgreSQL at {self.database.name} waits for its standby.")
         try:
             # Callers must not queue up behind a server that is silent.
             async with asyncio.timeout(CALL_TIMEOUT_S):

@@ -90,7 +90,8 @@ class Url:
         merged = environment | (_from_service(service) if service else {}) | given
         self._values = {name: _checked(name, value) for name, value in merged.items() if value}
         self._trust_system()
-        self.hosts = _hosts(self._values)
+        self.named = _hosts(self._values)
+        self.hosts = list(self.named)  # in the order to try them
         self.name = f"{','.join(map(_shown, self.hosts))}/{self._values.get('dbname', '')}"
         if self._values.get("load_balance_hosts") == "random":
             shuffle(self.hosts)
