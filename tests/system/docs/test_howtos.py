@@ -5,6 +5,8 @@ import contextlib
 import json
 import re
 import sqlite3
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -23,6 +25,7 @@ from tests.support.postgres import USER, Postgres
 from tests.support.server import Server
 from tests.support.waiting import DEADLINE_S, wait_until
 from tests.system.docs.terminal import Terminal
+from tests.system.sites.machines import isolated
 from trunkline.amqp.message import Message, data_body
 from trunkline.client import Outbox
 
@@ -335,3 +338,11 @@ def test_reach_a_service_behind_a_firewall(page, terminal, eu, us):
         wait_until(lambda: listeners(eu))
         printed = caller.python(page.block("python", "Caller"))
     assert printed.splitlines() == ["GET /stock: 0 bytes", "POST /sales: 9 bytes"]
+
+
+@pytest.mark.servers
+@pytest.mark.timeout(900)
+def test_run_a_cluster_over_two_sites(tmp_path):
+    """The trial checks that it has run all the page's code. Its logs are in `tmp_path`."""
+    trial = [sys.executable, "-u", "-m", "tests.system.sites.trial", tmp_path]
+    assert subprocess.run(isolated(trial), cwd=ROOT).returncode == 0
