@@ -1,6 +1,6 @@
 """The Service Bus dialect that servers and clients share. No I/O.
 
-Names and access   addresses, connection_string, sas, errors, redaction
+Names and access   addresses, connection_string, sas, errors, field_errors, redaction
 Over AMQP          annotations, management, dotnet_values, rule_encoding
 Descriptions       entities (with the table of their `settings`), rule_descriptions
 As XML             atom, with atom_entities, atom_rules and atom_xml beneath it

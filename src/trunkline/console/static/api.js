@@ -1,37 +1,76 @@
 // The JSON API. The login is kept for this origin alone, and sent in a header.
 
 const STORED = "trunkline.login";
+const SLOW_MS = 4000;
+const SILENT_MS = 15_000; // after which a request is given up
+const CHANGES_NOTHING = ["search", "count", "export", "sessions", "rule/try", "login"];
 
-export const signedOut = new EventTarget();
+/** "login": this tab's login has ended or was replaced. "slow": whether a reply is overdue. */
+export const events = new EventTarget();
+const announce = (name, detail) => events.dispatchEvent(new CustomEvent(name, { detail }));
 
+// A tab acts only with the login whose name it shows, whatever another tab has stored since.
+let login = localStorage.getItem(STORED);
+const overdue = new Set();
+
+/** With `field`, one value was refused, and `problem` says why in words that follow its label. */
 export class ApiError extends Error {
-  constructor(message, status) {
-    super(message);
-    this.status = status;
+  constructor({ error, code, field, problem }, status, changes) {
+    // No reply, or one that a proxy or an overloaded server gives, tells nothing of the outcome.
+    const passing = status === 0 || status === 408 || (status >= 500 && status !== 501);
+    const uncertain = passing && changes;
+    super(uncertain ? `${error} It may have been done all the same: check first.` : error);
+    Object.assign(this, { status, code, field, problem, passing, uncertain, reason: error });
   }
 }
 
-export const hasLogin = () => localStorage.getItem(STORED) !== null;
+export const hasLogin = () => login !== null;
 
 export async function signIn(credentials) {
-  localStorage.setItem(STORED, (await call("POST", "login", credentials)).authorization);
+  const { authorization } = await call("POST", "login", credentials);
+  localStorage.setItem(STORED, (login = authorization));
 }
 
 export async function signOut() {
-  await call("DELETE", "login").finally(() => localStorage.removeItem(STORED));
+  await call("DELETE", "login").finally(() => forget(login));
 }
+
+function forget(ended) {
+  if (localStorage.getItem(STORED) === ended) localStorage.removeItem(STORED);
+  login = localStorage.getItem(STORED);
+}
+
+addEventListener("storage", () => {
+  if (localStorage.getItem(STORED) === login) return;
+  login = localStorage.getItem(STORED);
+  announce("login", login === null ? "You have signed out in another tab." : undefined);
+});
 
 export const get = (path, fields, signal) => call("GET", path, fields, signal);
 export const post = (path, fields, signal) => call("POST", path, fields, signal);
 
-export async function call(method, path, fields, signal) {
-  return parse(await (await request(method, path, fields, signal)).text());
+/** A POST that only reads, so that nothing is in doubt when its reply is lost. */
+export async function read(path, fields, signal) {
+  return parse(await exchange("POST", path, fields, { signal, changes: false }));
 }
 
-export async function request(method, path, fields = {}, signal) {
-  const url = new URL(`../${path}`, document.baseURI);
-  const options = { method, signal, credentials: "omit", headers: {} };
-  if (hasLogin()) options.headers.Authorization = localStorage.getItem(STORED);
+export async function call(method, path, fields, signal) {
+  const changes = method !== "GET" && !CHANGES_NOTHING.includes(path);
+  return parse(await exchange(method, path, fields, { signal, changes }));
+}
+
+/** The reply to a POST, as a Blob. */
+export const download = (path, fields, signal) =>
+  exchange("POST", path, fields, { signal, changes: false, form: "blob" });
+
+async function exchange(method, path, fields = {}, { signal, changes, form = "text" }) {
+  const [url, used, patience] = [new URL(`../${path}`, document.baseURI), login, waitPatiently()];
+  const options = {
+    method,
+    signal: signal ? AbortSignal.any([signal, patience.signal]) : patience.signal,
+    credentials: "omit",
+    headers: used === null ? {} : { Authorization: used },
+  };
   if (method === "GET" || method === "DELETE") {
     for (const [name, value] of Object.entries(fields)) {
       if (value) url.searchParams.set(name, value);
@@ -40,16 +79,43 @@ export async function request(method, path, fields = {}, signal) {
     options.headers["Content-Type"] = "application/json";
     options.body = stringify(fields);
   }
-  const response = await fetch(url, options).catch((error) => {
-    throw signal?.aborted ? error : new ApiError("The server does not answer.", 0);
-  });
-  if (response.ok) return response;
-  const { error } = await response.json().catch(() => ({}));
-  if (response.status === 401 && !(method === "POST" && path === "login")) {
-    localStorage.removeItem(STORED);
-    signedOut.dispatchEvent(new CustomEvent("out", { detail: error }));
+  let status, refusal;
+  try {
+    const response = await fetch(url, options);
+    if (response.ok) return await new Response(response.body.pipeThrough(patience.meter))[form]();
+    [status, refusal] = [response.status, await response.json().catch(() => null)];
+  } catch {
+    signal?.throwIfAborted();
+    throw new ApiError({ error: "The server does not answer." }, 0, changes);
+  } finally {
+    patience.end();
   }
-  throw new ApiError(error ?? `The server answered with ${response.status}.`, response.status);
+  if (!refusal?.error) refusal = { error: `The server answered with ${status}.` };
+  if (status === 401 && used === login && !(method === "POST" && path === "login")) {
+    forget(used);
+    announce("login", refusal.error);
+  }
+  throw new ApiError(refusal, status, changes);
+}
+
+/** Times the server's silence. A long reply is no silence while it passes through `meter`. */
+function waitPatiently() {
+  const giveUp = new AbortController();
+  let timers = [];
+  function end() {
+    timers.forEach(clearTimeout);
+    if (overdue.delete(giveUp)) announce("slow", overdue.size > 0);
+  }
+  function begin() {
+    end();
+    timers = [
+      setTimeout(() => overdue.add(giveUp) && announce("slow", true), SLOW_MS),
+      setTimeout(() => giveUp.abort(), SILENT_MS),
+    ];
+  }
+  const transform = (chunk, stream) => (begin(), stream.enqueue(chunk));
+  begin();
+  return { signal: giveUp.signal, meter: new TransformStream({ transform }), end };
 }
 
 /** The replies of a search, count, purge or redrive, until it ends or `limit` have matched. */

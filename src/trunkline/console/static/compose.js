@@ -2,8 +2,8 @@
 
 import { parse, post } from "./api.js";
 import { h } from "./dom.js";
-import { asText, parseDuration } from "./format.js";
-import { ask, button, code, field, input, select, toast } from "./widgets.js";
+import { asText } from "./format.js";
+import { ask, button, code, durationIn, field, input, select, toast } from "./widgets.js";
 
 const TYPES = { string: "Text", number: "Number", boolean: "True or false" };
 
@@ -19,7 +19,7 @@ export function propertyRows(initial = {}, legend = "Properties") {
     const text = input(asText(value), { placeholder: "Value", "aria-label": "Property value" });
     const remove = () => readers.delete(row) && (row.remove(), adder.focus());
     const row = h(
-      "",
+      ".property-row",
       key,
       type,
       text,
@@ -95,13 +95,13 @@ export function sendDialog(entity, sent) {
   ];
 
   return ask(`Send to ${entity.path}`, content, "Send", async () => {
-    const delayMs = parseDuration(delay.value, "Deliver after");
+    const delayMs = durationIn(delay);
     const message = {
       ...usual.read(),
       ...rare.read(),
       body: body.value,
       properties: properties.read(),
-      ttl_ms: parseDuration(ttl.value, "Time to live"),
+      ttl_ms: durationIn(ttl),
       scheduled_ms: delayMs && entity.now_ms + delayMs,
     };
     await post("send", { entity: entity.path, message });

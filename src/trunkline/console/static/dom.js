@@ -38,18 +38,36 @@ export function put(parent, ...children) {
   parent.replaceChildren(...nodes(children));
 }
 
-/** Like `put`, but changes only what differs, so that a refresh keeps focus and selection. */
+/**
+ * Like `put`, but changes only what differs, so that a refresh keeps focus and selection.
+ * An element with a key stays with that key wherever it moves, and is never reused for another.
+ */
 export function patch(parent, ...children) {
-  const wanted = nodes(children);
-  wanted.forEach((next, index) => {
-    const old = parent.childNodes[index];
-    if (!old) parent.append(next);
-    else if (old.nodeName !== next.nodeName) old.replaceWith(next);
-    else if (old.nodeType === Node.TEXT_NODE) {
-      if (old.data !== next.data) old.data = next.data;
-    } else if (old !== next) adopt(old, next);
+  const focused = document.activeElement;
+  const olds = Map.groupBy(parent.childNodes, keyOf);
+  const wanted = nodes(children).map((next) => {
+    const old = olds.get(keyOf(next))?.shift();
+    if (!old) return next;
+    if (old.nodeType !== Node.TEXT_NODE) old === next || adopt(old, next);
+    else if (old.data !== next.data) old.data = next.data;
+    return old;
   });
-  while (parent.childNodes.length > wanted.length) parent.lastChild.remove();
+  const kept = new Set(wanted);
+  for (const old of [...parent.childNodes]) if (!kept.has(old)) old.remove();
+  let place = parent.firstChild;
+  for (const node of wanted) {
+    if (node === place) place = place.nextSibling;
+    else parent.insertBefore(node, place);
+  }
+  if (focused !== document.activeElement && parent.contains(focused)) {
+    focused.focus({ preventScroll: true }); // moving it took the focus away
+  }
+}
+
+function keyOf(node) {
+  const own = (element) => element?.getAttribute?.("data-key") ?? element?.getAttribute?.("href");
+  const first = node.nodeName === "TR" ? node.querySelector("[data-key], [href]") : null;
+  return `${node.nodeName} ${own(node) ?? own(first) ?? ""}`;
 }
 
 function adopt(old, next) {

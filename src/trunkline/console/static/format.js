@@ -41,12 +41,11 @@ export const age = (ms) =>
     .slice(0, 2)
     .join(" ") || "0s";
 
-export function parseDuration(text, label) {
+/** Null if the text is empty, and NaN if it is no duration. */
+export function parseDuration(text) {
   const span = /(\d+(?:\.\d+)?) *(ms|s|m|h|d) */gi;
   if (text.trim() === "") return null;
-  if (text.trim().replace(span, "")) {
-    throw new Error(`${label}: write a duration such as 30s or 1h30m.`);
-  }
+  if (text.trim().replace(span, "")) return NaN;
   const spans = [...text.matchAll(span)];
   return Math.round(spans.reduce((sum, [, n, unit]) => sum + n * UNITS_MS[unit.toLowerCase()], 0));
 }

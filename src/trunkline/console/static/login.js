@@ -4,7 +4,12 @@ import { field, form, input } from "./widgets.js";
 
 export function loginPage(complaint, signedIn) {
   const name = input("RootManageSharedAccessKey", { autocomplete: "username" });
-  const secret = input("", { type: "password", required: true, autocomplete: "current-password" });
+  const secret = input("", {
+    name: "secret",
+    type: "password",
+    required: true,
+    autocomplete: "current-password",
+  });
   const fields = [
     field("Key name", name),
     field("Key", secret, "Or paste a whole connection string, or a token."),

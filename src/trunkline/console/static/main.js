@@ -9,7 +9,7 @@ import { jump } from "./jump.js";
 import { loginPage } from "./login.js";
 import { mapPage } from "./map.js";
 import { overviewPage } from "./overview.js";
-import { button, empty, href } from "./widgets.js";
+import { button, empty, href, pause, place, toast, trouble } from "./widgets.js";
 
 const THEME = "trunkline.theme";
 const PAGES = {
@@ -25,21 +25,32 @@ let user = null;
 let leaving = new AbortController();
 
 async function start(complaint) {
-  leave();
-  user = null;
+  const signal = leave();
   const link = location.hash.match(/^#link=(.+)/)?.[1];
-  try {
-    if (link) {
-      history.replaceState(null, "", "#/");
-      await api.signIn({ link });
-    }
-    if (api.hasLogin()) user = await api.get("login");
-  } catch (error) {
-    complaint = error.message;
+  user = null;
+  if (link) {
+    history.replaceState(null, "", "#/");
+    complaint = await api.signIn({ link }).catch((error) => error.message);
   }
+  while (api.hasLogin() && !user) {
+    try {
+      user = await api.get("login", {}, signal);
+    } catch (error) {
+      if (signal.aborted) return; // also if the login has ended, which starts again
+      put(app, h("main.login", empty(error.message, "Trying again.")));
+      await pause();
+    }
+  }
+  if (signal.aborted) return;
   put(app, user ? frame() : loginPage(complaint, start));
-  if (user) await route();
-  else app.querySelector("[type=password]").focus();
+  if (!user) return app.querySelector("[type=password]").focus();
+  if (link && complaint) toast(`${complaint} You are still signed in as ${user.name}.`, "warn");
+  await route();
+}
+
+async function signOut() {
+  sessionStorage.clear();
+  await api.signOut().finally(start);
 }
 
 function leave() {
@@ -53,7 +64,6 @@ function frame() {
   const links = Object.entries(PAGES)
     .filter(([, page]) => page.title && (!page.manages || user.rights.includes("Manage")))
     .map(([name, page]) => h("a", { href: href(name) }, icon(page.symbol), page.title));
-  const signOut = () => api.signOut().finally(start);
   return h(
     ".frame",
     button("Skip to the content", () => app.querySelector("h1")?.focus(), { look: "skip" }),
@@ -70,7 +80,7 @@ function frame() {
       h("nav", { "aria-label": "Pages" }, links),
       h(
         ".account",
-        h(".who", h("strong", user.namespace), h("small", { title: user.name }, user.name)),
+        h(".who", h("strong", user.namespace), h("small", user.name)),
         button("Switch the theme", switchTheme, { symbol: "theme", quiet: true }),
         button("Sign out", signOut, { symbol: "out", quiet: true }),
       ),
@@ -81,26 +91,30 @@ function frame() {
 
 async function route() {
   const signal = leave();
-  const [name, query] = location.hash.replace(/^#\/?/, "").split("?");
+  const { page: name, fields } = place();
   const page = Object.hasOwn(PAGES, name) ? PAGES[name] : PAGES[""];
-  const fields = Object.fromEntries(new URLSearchParams(query));
   const fromTab = document.activeElement?.closest(".tabs");
+  const main = app.querySelector("main");
   document.title = `${page.title ?? fields.path} · Trunkline`;
-  document.querySelector("#trouble").textContent = "";
   for (const link of app.querySelectorAll(".side nav a")) {
     link.ariaCurrent = link.hash === href(page.under ?? name) ? "page" : null;
   }
-  let content;
-  try {
-    content = await page.show({ fields, signal, user, reload: route });
-  } catch (error) {
-    content = empty("This page cannot be shown", error.message);
+  while (!signal.aborted) {
+    try {
+      const content = await page.show({ fields, signal, user, reload: route });
+      if (signal.aborted) return;
+      put(main, content);
+      main.querySelector(fromTab ? ".tabs [aria-current]" : "h1")?.focus({ preventScroll: true });
+      if (!fromTab) scrollTo(0, 0);
+      return;
+    } catch (error) {
+      if (signal.aborted) return;
+      const again = error.passing && " Trying again.";
+      put(main, empty("This page cannot be shown", error.message, again));
+      if (!again) return;
+      await pause();
+    }
   }
-  if (signal.aborted) return;
-  const main = app.querySelector("main");
-  put(main, content);
-  main.querySelector(fromTab ? ".tabs [aria-current]" : "h1")?.focus({ preventScroll: true });
-  if (!fromTab) scrollTo(0, 0);
 }
 
 function switchTheme() {
@@ -124,5 +138,8 @@ addEventListener("keydown", (event) => {
     jump();
   }
 });
-api.signedOut.addEventListener("out", (event) => user && start(event.detail));
+api.events.addEventListener("login", (event) => start(event.detail));
+api.events.addEventListener("slow", ({ detail: isSlow }) =>
+  trouble("slow", isSlow && "The server is not answering. This page may be out of date."),
+);
 start();

@@ -1,6 +1,6 @@
 // One message: all that is known of it, and what can be done with it.
 
-import { post, request } from "./api.js";
+import { download, post } from "./api.js";
 import { bodyView } from "./bodies.js";
 import { editFields } from "./compose.js";
 import { h } from "./dom.js";
@@ -109,14 +109,9 @@ function actions(page, one, message, changed) {
     });
     await then(done, `Message ${number} is deleted.`);
   };
-  const download = (format, suffix) => async () => {
-    const response = await request("POST", "export", {
-      entity,
-      states,
-      sequence_number: number,
-      format,
-    });
-    save(`${entity}-${number}.${suffix}`, await response.blob());
+  const fetchAs = (format, suffix) => async () => {
+    const request = { entity, states, sequence_number: number, format };
+    save(`${entity}-${number}.${suffix}`, await download("export", request));
   };
   const session = page.entity.requires_session && !message.state.endsWith("lettered");
   const held = session ? { session: message.session_id } : { sequence_number: number };
@@ -134,9 +129,9 @@ function actions(page, one, message, changed) {
       button("Break the lock", async () => (await breakLock(entity, held)) && changed(), {
         symbol: "unlock",
       }),
-    button("JSON", download("json", "json"), { symbol: "download" }),
-    button("Body", download("body", "bin"), { symbol: "download" }),
-    message.state === "set-aside" && button("AMQP", download("amqp", "amqp"), { symbol: "download" }),
+    button("JSON", fetchAs("json", "json"), { symbol: "download" }),
+    button("Body", fetchAs("body", "bin"), { symbol: "download" }),
+    message.state === "set-aside" && button("AMQP", fetchAs("amqp", "amqp"), { symbol: "download" }),
     manages &&
       button("Delete this message", remove, { symbol: "trash", look: "wary", quiet: true }),
   ];

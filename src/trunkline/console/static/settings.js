@@ -2,7 +2,7 @@
 
 import { call, get, post } from "./api.js";
 import { h, put } from "./dom.js";
-import { counted, duration, number, parseDuration } from "./format.js";
+import { counted, duration, number } from "./format.js";
 import * as w from "./widgets.js";
 
 const STATUSES = {
@@ -40,7 +40,7 @@ function settingFields(form, values, exists) {
     readers.push(() => {
       const value = stateOf(element);
       if (value === atFirst) return [];
-      if (isDuration(setting)) return [[name, value === empty ? null : parseDuration(value, label)]];
+      if (isDuration(setting)) return [[name, value === empty ? null : w.durationIn(element)]];
       return [[name, value === "" ? null : value]];
     });
     return w.field(label, element, range ? `${help} Takes ${range}.` : help);

@@ -26,6 +26,7 @@ from trunkline.routing.namespace import Namespace
 from trunkline.servicebus.addresses import Address, SubQueue, parse_address
 from trunkline.servicebus.entities import Right
 from trunkline.servicebus.errors import BusError, Fault
+from trunkline.servicebus.field_errors import FieldError
 
 _SHORT_BODY_BYTES = 8 * 1024
 _VALUE_BYTES = 48  # of memory, for each value of a JSON document, however short it is
@@ -139,7 +140,10 @@ def open_route(
         except BusError as error:
             refusals.count(error.fault)
             status = 403 if isinstance(error, ForbiddenError) else error.fault.status
-            return _json({"error": error.description, "code": error.fault.name}, status)
+            refusal = {"error": error.description, "code": error.fault.name}
+            if isinstance(error, FieldError):
+                refusal |= {"field": error.field, "problem": error.problem}
+            return _json(refusal, status)
         return result if isinstance(result, web.StreamResponse) else _json(result)
 
     return web.route(method, f"{ROOT}/{path}", handle)

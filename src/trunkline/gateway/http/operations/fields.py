@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from trunkline.model.admin.entity_checks import invalid
 from trunkline.model.messages.incoming import check_key
+from trunkline.servicebus.field_errors import FieldError, blaming
 
 LONG_MAX = 2**63 - 1
 
@@ -45,6 +46,13 @@ class Fields:
         for part in self._parts:
             part.finish()
 
+    def path(self, name: str) -> str:
+        """A field's name from the top of the request, such as `message.subject`."""
+        return self._where + name
+
+    def refusal(self, name: str, problem: str) -> FieldError:
+        return FieldError(self.path(name), problem)
+
     def text(self, name: str, length_max: int = 4096) -> str | None:
         value: str | None = self._get(name, str, "text")
         if value is not None and len(value) > length_max:
@@ -54,7 +62,8 @@ class Fields:
     def session(self, name: str) -> str | None:
         """No session has an id that this refuses, and PostgreSQL could not even look for it."""
         value = self.text(name)
-        check_key("session id", value)
+        with blaming(self.path(name)):
+            check_key("session id", value)
         return value
 
     def required(self, name: str, length_max: int = 4096) -> str:
@@ -137,11 +146,13 @@ class Fields:
         if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 20:
             value = int(value)
         if type(value) is not int or not least <= value <= most:
-            raise self._wrong(name, f"a whole number from {least} to {most}")
+            is_open = most == LONG_MAX and not (type(value) is int and value > most)
+            extent = f", {least} or more" if is_open else f" from {least} to {most}"
+            raise self._wrong(name, f"a whole number{extent}")
         return value
 
     def _wrong(self, name: str, in_words: str) -> Exception:
-        return invalid(f"'{self._where}{name}' must be {in_words}.")
+        return self.refusal(name, f"must be {in_words}.")
 
 
 def once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
