@@ -8,11 +8,14 @@ Memory       state, with queues and window; write_batch gathers one commit's cha
 Sending      send, quota, duplicates, scheduling, enqueueing
 Topics       topics (the fan-out), topic_rules (the rules that it uses), subscriptions (each copy)
 Receiving    receive, message_locks, settle, deferral, browsing (peeks and counts)
+Selectors    selecting (the search), cursors (how far each has got)
 Sessions     session_locks, sessions (their state, and lists of them)
 Failing      expiry, dead_letters, set_aside
 Forwarding   forwarding (and send-via), forwarder, forwarding_target
 Standbys     completions (a completion feed, and retiring)
 Positions    eras at the source, checkpoints at the target
 Background   timers when time passes, reconciling when the catalogue changes
-Other        transactions, large_bodies, operations/ (an operator's commands)
+Holds        holds (the table), holding (its commands)
+Other        transactions, spanning (those over several stores), large_bodies,
+             operations/ (an operator's commands)
 """

@@ -1,11 +1,13 @@
-"""Looking at a store without taking anything: peeks and counts."""
+"""Looking at a store without taking anything: peeks, browsers and counts."""
 
 from trunkline.broker.budget import Postponed, first_within
+from trunkline.broker.receive import render
+from trunkline.broker.selecting import Search
 from trunkline.broker.set_aside import set_aside_after, with_bodies
 from trunkline.broker.state import State
 from trunkline.model import lanes
 from trunkline.model.catalogue import Entity
-from trunkline.model.commands import Count, Offer, Peek, Touch, Uses
+from trunkline.model.commands import Browse, Browsed, Count, Offer, Peek, Touch, Uses
 from trunkline.model.messages.rendering import ReceivedMessage, show
 from trunkline.servicebus.entities import EntityCounts, Kind
 
@@ -31,6 +33,14 @@ async def peek(state: State, command: Peek) -> Offer[ReceivedMessage]:
     if fitting and not shown:
         raise Postponed(None)  # an empty reply would say that there are no more
     return Offer(shown, len(fitting) < len(copies))
+
+
+async def browse(state: State, command: Browse) -> Browsed:
+    queue = state.open_queue(command.queue)
+    search = Search(state, queue, command.selector, command.count, with_locked=True)
+    last, is_done = await search.run(command.after)
+    queue.wanted = queue.wanted or is_done
+    return Browsed(render(state, queue, search.found, 0), last, not is_done)
 
 
 async def count(state: State, command: Count) -> list[EntityCounts]:

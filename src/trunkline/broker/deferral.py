@@ -25,7 +25,9 @@ DEFERRED_BYTES_MAX = 32 << 20
 def defer(state: State, queue: Queue, copy: Copy) -> None:
     """Defer a copy that was just unlocked. As on Azure, that delivery counts."""
     copy.deliveries += queue.is_main
-    if is_delivered_too_often(queue, copy):
+    if lanes.state_of(copy.lane) == lanes.ACTIVE and is_expired(state, queue, copy):
+        expire(state, queue, copy)  # JMS disposes of an expired message so, and never asks for it
+    elif is_delivered_too_often(queue, copy):
         dead_letter_for_delivery_count(state, queue, copy)
     else:
         move(state, copy, queue, lanes.DEFERRED)

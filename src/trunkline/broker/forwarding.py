@@ -16,6 +16,7 @@ from typing import Final
 
 from trunkline.broker.budget import first_within
 from trunkline.broker.dead_letters import TARGET_MISSING, dead_letter_into, too_many_hops
+from trunkline.broker.enqueueing import waiting_copy
 from trunkline.broker.eras import eras_of, publication_of
 from trunkline.broker.lifecycle import note_departure
 from trunkline.broker.queues import Partition, Queue
@@ -25,8 +26,14 @@ from trunkline.broker.state import State
 from trunkline.broker.window import Window
 from trunkline.model import lanes
 from trunkline.model.catalogue import Entity
-from trunkline.model.commands import AckTransfers, ReadTransfers, TransferMessage, TransfersReady
-from trunkline.model.messages.copies import as_incoming, new_copy
+from trunkline.model.commands import (
+    AckTransfers,
+    ReadTransfers,
+    TransferMessage,
+    TransfersDone,
+    TransfersReady,
+)
+from trunkline.model.messages.copies import as_incoming
 from trunkline.model.messages.edits import Edits, Itinerary
 from trunkline.model.messages.incoming import Incoming
 from trunkline.model.messages.partitioning import index_for, is_partitioned, key_of
@@ -42,7 +49,7 @@ def send_via(state: State, via: Partition, destination: int, messages: list[Inco
     state.note_use(via)
     fallback = state.queue(via.queue_id(lanes.TRANSFER_DEAD))
     for message in messages:
-        copy = new_copy(message, 0, state.batch.add_body(message.data), state.now_ms)
+        copy = waiting_copy(state, message, 0)
         start_transfer(state, copy, state.catalogue.get(destination), fallback, message)
 
 
@@ -197,6 +204,8 @@ async def ack_transfers(state: State, command: AckTransfers) -> None:
     eras = await eras_of(state, lanes.partition_of(lane))
     # If this store has gone back since, other messages may have these numbers now.
     positions = [position for position in command.positions if eras.of(position) == command.era]
+    if positions and positions[0] <= state.awaited_transfers.get(command.target_store, 0):
+        state.events.append(TransfersDone(command.target_store, positions[-1]))
     for copy in await state.batch.copies_at(lane, positions):
         edits = Edits.decode(copy.edits)
         itinerary = _itinerary_of(edits)

@@ -11,7 +11,7 @@ from collections import deque
 from typing import Any, Final
 
 from trunkline.broker.budget import COPY_WORK
-from trunkline.model.commands import Command, Send, Settle, Take, Verdict, partition_for
+from trunkline.model.commands import Command, Send, Settle, Take, Verdict, partition_for, searches
 
 # A completion that nobody waits for may wait this long to share another command's commit.
 UNAWAITED_DELAY_S: Final = 0.005
@@ -73,7 +73,7 @@ class Inbox:
         self._count += 1
         self._waiting += 1
         pending = Pending(command, future, self._count)
-        if isinstance(command, Take) and not self._barriers:
+        if isinstance(command, Take) and not self._barriers and command.selector is None:
             self._early.append(pending)
             self.wakeup.set()
             return
@@ -238,4 +238,4 @@ def _messages_in(command: Command[Any]) -> int:
 def _may_be_overtaken(command: Command[Any]) -> bool:
     if isinstance(command, Settle):
         return command.verdict is Verdict.COMPLETE
-    return isinstance(command, Send)
+    return isinstance(command, Send) or searches(command)

@@ -36,6 +36,7 @@ locked       deferred     deferred; or unlocked, if it was deferred        defer
 locked       dead letter  dead-lettered, delivered too often, or expired   settle, dead_letters
                           unlocked, if it was a dead letter                message_locks
 locked       gone         completed, or found expired when it is unlocked  settle, expiry
+                          completed in a transaction that spans stores     spanning
 waiting      active       its retry delay ends                             timers
 deferred     locked       received by its sequence number                  deferral
 deferred     dead letter  found expired when it is asked for               expiry
@@ -85,6 +86,8 @@ def make_available(state: State, queue: Queue, copy: Copy) -> None:
         state.forwarding[queue.id] = None
     if not queue.has_sessions:
         queue.window.add(copy)
+        if state.cursors.queues:
+            state.cursors.note_available(queue.id, copy.sequence)
     elif session := queue.session_of(copy):
         session.window.add(copy)
         state.announce_session(queue, session)

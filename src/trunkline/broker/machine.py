@@ -15,6 +15,7 @@ from trunkline.broker import (
     eras,
     forwarding,
     forwarding_target,
+    holding,
     large_bodies,
     message_locks,
     receive,
@@ -24,6 +25,7 @@ from trunkline.broker import (
     session_locks,
     sessions,
     settle,
+    spanning,
     timers,
     topics,
     transactions,
@@ -32,7 +34,8 @@ from trunkline.broker.budget import Postponed
 from trunkline.broker.inbox import Inbox, Pending
 from trunkline.broker.operations import measuring, redriving, scanning
 from trunkline.broker.state import State
-from trunkline.model import commands, operations
+from trunkline.model import commands, holds, operations
+from trunkline.model import spanning as spanning_commands
 from trunkline.model.catalogue import Entity
 from trunkline.servicebus.errors import BusError
 
@@ -62,6 +65,15 @@ HANDLERS: dict[type, Callable[[State, Any], Awaitable[Any]]] = {
     commands.SetSessionState: sessions.set_session_state,
     commands.ListSessions: sessions.list_sessions,
     commands.Transact: transactions.transact,
+    spanning_commands.Prepare: spanning.prepare,
+    spanning_commands.Commit: spanning.commit,
+    spanning_commands.Decide: spanning.decide,
+    spanning_commands.Finish: spanning.finish,
+    spanning_commands.Forget: spanning.forget,
+    holds.TakeHold: holding.take_hold,
+    holds.ReleaseHold: holding.release_hold,
+    holds.RenewHolds: holding.renew_holds,
+    commands.Browse: browsing.browse,
     commands.Peek: browsing.peek,
     commands.Count: browsing.count,
     commands.Touch: browsing.touch,
@@ -98,6 +110,8 @@ async def step(state: State, now_ms: int, changed: list[Entity], inbox: Inbox, w
     began = budget.spent
     for entity in changed:
         reconciling.reconcile(state, entity)
+    if state.next_doubt_ms <= now_ms:
+        await spanning.report_doubts(state)
     if state.timers and state.timers[0][0] <= now_ms:
         budget.grant(work // 2)
         timers.run_lock_timers(state)

@@ -28,6 +28,7 @@ _RETRY_DELAY_MS_MAX: Final = 24 * 3_600_000
 # to a queue that has fewer than `LOCKS_ASSURED`.
 LOCKS_MAX: Final = 50_000
 LOCKS_ASSURED: Final = 1000
+PREPARED: Final = b"prepared"  # the token of a copy that only `spanning` may unlock
 
 
 def lock(
@@ -106,6 +107,9 @@ async def break_lock(state: State, command: BreakLock) -> None:
     for sub_queue in (lanes.MAIN, lanes.DEAD, lanes.TRANSFER_DEAD):
         queue = state.queue(lanes.queue_id(command.partition, sub_queue))
         if copy := queue.locks.get(command.sequence):
+            if copy.token == PREPARED:
+                text = f"Message {copy.sequence} waits for the outcome of a transaction."
+                raise BusError(Fault.NOT_ALLOWED, text)
             if queue.has_sessions:
                 raise BusError(
                     Fault.NOT_ALLOWED,

@@ -6,6 +6,7 @@ from trunkline.broker.expiry import expire, is_expired
 from trunkline.broker.lifecycle import delete_copy, place
 from trunkline.broker.message_locks import enter_term, lock, locks_left
 from trunkline.broker.queues import Queue, Session
+from trunkline.broker.selecting import select_matching
 from trunkline.broker.session_locks import session_of_receiver
 from trunkline.broker.set_aside import set_aside_after, with_bodies
 from trunkline.broker.state import State
@@ -31,7 +32,7 @@ async def take(state: State, command: Take) -> Offer[ReceivedMessage]:
         else:
             session.wanted = True
         return Offer([], False)
-    copies, more = await _next(state, queue, session, count)
+    copies, more = await _next(state, queue, session, count, command.selector)
     deliveries = render(state, queue, copies, lock(state, queue, session, copies, command.term))
     if command.stamped and deliveries:
         await stamp(state, queue, deliveries)
@@ -43,7 +44,7 @@ async def take(state: State, command: Take) -> Offer[ReceivedMessage]:
 async def consume(state: State, command: Consume) -> Offer[Copy]:
     queue = state.open_queue(command.queue)
     copies, more = await _next(
-        state, queue, session_of_receiver(queue, command.lock), command.count
+        state, queue, session_of_receiver(queue, command.lock), command.count, command.selector
     )
     # The gateway will render them, and by then they are deleted.
     render(state, queue, [copy for copy in copies if copy.edits is not None], 0)
@@ -88,11 +89,13 @@ async def delete_batch(state: State, command: DeleteBatch) -> int:
 
 
 async def _next(
-    state: State, queue: Queue, session: Session | None, count: int
+    state: State, queue: Queue, session: Session | None, count: int, selector: str | None
 ) -> tuple[list[Copy], bool]:
     if queue.partition.is_topic and queue.is_main:
         # Refused only now: the Python SDK opens a receiver to peek at scheduled messages.
         raise not_from_a_topic(queue.partition.entity)
+    if selector is not None:
+        return await select_matching(state, queue, selector, count)
     window = queue.window if session is None else session.window
     copies = await with_bodies(state, await select(state, queue, window, count))
     more = not window.is_empty()

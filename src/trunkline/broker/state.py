@@ -9,6 +9,8 @@ import heapq
 from random import Random
 from typing import Any
 
+from trunkline.broker.cursors import Cursors
+from trunkline.broker.holds import HoldTable
 from trunkline.broker.queues import LockCount, Partition, Queue, Session
 from trunkline.broker.topic_rules import FanOut, TopicRules
 from trunkline.broker.window import Cache, Window
@@ -22,6 +24,15 @@ from trunkline.model.refusals import check_receivable
 from trunkline.model.store import Store, Summary
 from trunkline.servicebus.errors import BusError, Fault
 from trunkline.servicebus.task_entities import reading_task
+
+
+class Prepared:
+    """This store's part of a transaction that another decides: see `spanning`."""
+
+    def __init__(self, home: int, sequences: dict[int, list[int]], doubt_ms: int) -> None:
+        self.home = home
+        self.sequences = sequences  # to complete, by queue
+        self.doubt_ms = doubt_ms  # when to announce `InDoubt`
 
 
 class State:
@@ -47,6 +58,11 @@ class State:
         self.short_of_locks: dict[Queue, None] = {}
         self.usages: dict[int, Usage] = {}  # by the partition of a queue or topic
         self.cache = Cache()
+        self.cursors = Cursors()
+        self.holds = HoldTable(now_ms)
+        self.prepared: dict[int, Prepared] = {}  # by transaction
+        self.next_doubt_ms = 0
+        self.awaited_transfers: dict[int, int] = {}  # a position, by target store
         self.events: list[Event] = []
         # A heap of (when, the session's owner or 0, session id, queue id).
         self.timers: list[tuple[int, int, str | None, int]] = []
@@ -161,7 +177,7 @@ class State:
         ):
             return 0
         timer_ms = self.timers[0][0] if self.timers else NEVER
-        return min(timer_ms, self.batch.next_due_ms, self.batch.next_forget_ms)
+        return min(timer_ms, self.next_doubt_ms, self.batch.next_due_ms, self.batch.next_forget_ms)
 
     def _usage_of(self, lane: int) -> Usage:
         partition_id = lanes.partition_of(lane)

@@ -51,7 +51,7 @@ def rules_of(state: State, topic: Partition) -> TopicRules:
     if rules is None:
         rules = state.topic_rules[topic.entity.id] = TopicRules()
     if rules.is_stale:
-        rules.update(state.catalogue.subscriptions(topic.entity.id), state.budget)
+        rules.update(state.catalogue.subscribers(topic.entity.id), state.budget)
     return rules
 
 

@@ -12,7 +12,7 @@ from trunkline.model.refusals import store_unavailable
 
 
 async def transact(state: State, command: Transact) -> None:
-    size = 0
+    sizes: dict[int, int] = {}  # by partition
     for part in command.commands:
         if isinstance(part, Send):
             check_send(state, part)
@@ -20,8 +20,8 @@ async def transact(state: State, command: Transact) -> None:
                 state, state.partition(part.partition), part.reserved
             ):
                 raise store_unavailable(state.index)
-            size += sum([message.size for message in part.messages])
-            # A transaction's sends all go to one partition, so `size` is their sum.
+            size = sizes.get(part.partition, 0) + sum([message.size for message in part.messages])
+            sizes[part.partition] = size
             admit(state, state.partition(part.partition), size, part.destination is None)
         elif isinstance(part, Settle):
             check_settle(state, part)

@@ -22,7 +22,9 @@ class Journal:
         """Plain values, for `apply` on a node that has at least that version."""
         catalogue = self.catalogue
         whole = version < self._known_since
-        ids = [entity.id for entity in catalogue.entities()] if whole else self._changed(version)
+        ids = self._changed(version)
+        if whole:
+            ids = [entity.id for entity in (*catalogue.entities(), *catalogue.temporary.values())]
         entities = {entity_id: catalogue.get(entity_id) for entity_id in sorted(ids)}
         # Most entities are described alike, and a description is most of a row.
         descriptions: dict[str, int] = {}

@@ -2,6 +2,8 @@
 
 catalogue     the entities and keys; `admin/` changes them
 commands      all that passes between routing and a broker; `operations` has an operator's
+holds         the commands by which nodes agree on who uses a subscription or temporary entity
+spanning      the commands of a transaction over several stores
 messages/     a message's bytes on the way in and on the way out; `large_bodies` has the rest
 matching      whether a message is one that an operator asked for
 records       what a store holds; `store` is what a database must provide
@@ -39,5 +41,6 @@ checkpoint   what a target remembers of the positions that it has had from one s
 origin       the name of a message in the namespace where it was first published
 part         one of the messages into which a federation task has split a message
 retire       to delete a standby's copy, by its origin, because the primary's has been completed
+hold         a name that its holders keep alive at a broker, for as long as they use something
 term         the rank of an exclusive receiver: a higher one displaces a lower
 """

@@ -3,6 +3,9 @@
 The durable copy is behind `CatalogueStore`, which several nodes may share. A node commits a change
 only on top of the version that it validated against, and learns of other nodes' changes by
 refreshing. Entity ids are never reused, so a name made again is a different entity to the stores.
+
+Temporary entities belong to their connections, so nothing finds or lists them by accident. They are
+seen only through `get`, `watch`, `temporary` and `subscribers`.
 """
 
 import uuid
@@ -35,6 +38,11 @@ class Entity:
     def name(self) -> str:
         """The path, or for a subscription its last segment."""
         return self.path if self.topic_id is None else self.path.rpartition("/")[2]
+
+    @property
+    def is_temporary(self) -> bool:
+        """A temporary queue or topic, or a non-durable subscription."""
+        return self.description.hold is not None
 
     @property
     def root_id(self) -> int:
@@ -110,7 +118,10 @@ class Catalogue:
         self.next_entity_id = 1
         self.keys: tuple[AuthorizationRule, ...] = ()
         self.partitions_per_store = [0] * identity.store_count
+        self.temporary: dict[str, Entity] = {}  # by lower-case path
         self._by_id: dict[int, Entity] = {}
+        self._lasting: dict[int, Entity] = {}
+        self._non_durable: dict[int, dict[int, Entity]] = {}  # by topic
         self._by_path: dict[str, Entity] = {}
         self._by_topic: dict[int, dict[int, Entity]] = {}
         self._completion_feeds: dict[int, str] = {}  # each one's path, by subscription
@@ -153,11 +164,15 @@ class Catalogue:
 
     def entities(self) -> Collection[Entity]:
         """A live view, in order of id, so a topic precedes its subscriptions. Copy it to await."""
-        return self._by_id.values()
+        return self._lasting.values()
 
     def subscriptions(self, topic_id: int) -> Collection[Entity]:
         """A live view, in order of id."""
         return self._by_topic.get(topic_id, {}).values()
+
+    def subscribers(self, topic_id: int) -> list[Entity]:
+        """The topic's subscriptions, with those that are not durable."""
+        return [*self.subscriptions(topic_id), *self._non_durable.get(topic_id, {}).values()]
 
     def is_completion_feed(self, entity: Entity) -> bool:
         if self._completion_paths is None:
@@ -222,6 +237,12 @@ class Catalogue:
                 self._completion_feeds[entity_id] = path
 
     def _put(self, entity: Entity) -> None:
+        if entity.is_temporary:
+            self._by_id[entity.id] = self.temporary[entity.path.lower()] = entity
+            if entity.topic_id is not None:
+                self._non_durable.setdefault(entity.topic_id, {})[entity.id] = entity
+            return
+        self._lasting[entity.id] = entity
         self._note_completion_feed(entity.id, entity.description.completion_feed)
         if entity.topic_id is not None:
             self._by_topic.setdefault(entity.topic_id, {})[entity.id] = entity
@@ -233,6 +254,12 @@ class Catalogue:
     def _remove(self, entity_id: int) -> Entity:
         self._note_completion_feed(entity_id, None)
         entity = self._by_id.pop(entity_id)
+        self._non_durable.pop(entity_id, None)
+        if entity.is_temporary:
+            del self.temporary[entity.path.lower()]
+            self._non_durable.get(entity.topic_id or 0, {}).pop(entity_id, None)
+            return entity
+        del self._lasting[entity_id]
         del self._by_path[entity.path.lower()]
         if entity.topic_id is not None:
             del self._by_topic[entity.topic_id][entity_id]

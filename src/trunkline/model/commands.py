@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar, cast
 
 from trunkline.model import lanes
 from trunkline.model.messages.incoming import Incoming
@@ -79,6 +79,7 @@ class Take(Command[Offer[ReceivedMessage]]):
     term: int = 0  # of an exclusive receiver: a higher one displaces a lower
     principal: str | None = None  # whose terms it may displace; None for everybody's
     stamped: bool = False  # give each delivery its era and the watermark
+    selector: str | None = None  # with one, a reply may have no items and still say `more`
 
 
 @dataclass
@@ -88,6 +89,24 @@ class Consume(Command[Offer[Copy]]):
     queue: int
     count: int
     lock: SessionLock | None = None
+    selector: str | None = None
+
+
+@dataclass
+class Browsed:
+    items: list[ReceivedMessage]
+    last: int  # the sequence number to go on after
+    more: bool  # as in an `Offer`
+
+
+@dataclass
+class Browse(Command[Browsed]):
+    """Show the active messages past a sequence number, locked or not, and change nothing."""
+
+    queue: int
+    after: int
+    count: int
+    selector: str | None
 
 
 @dataclass
@@ -293,10 +312,19 @@ class AckTransfers(Command[None]):
     refusals: Refusals
 
 
+def searches(command: Command[Any]) -> bool:
+    """A partition's searches have a line of their own, so they delay its other commands little."""
+    if isinstance(command, (Take, Consume)):
+        return command.selector is not None
+    return isinstance(command, Browse)
+
+
 def partition_for(command: Command[Any]) -> int:
     """Commands with the same result run in order. 0 for one that is not for a single partition."""
     if isinstance(command, (Send, Reserve, Cancel)):
         return command.partition
+    if searches(command):
+        return -lanes.partition_of_queue(cast("Take | Consume | Browse", command).queue)
     if isinstance(command, (Settle, Take, Consume, Restore, TakeDeferred, Renew, Peek)):
         return lanes.partition_of_queue(command.queue)
     if isinstance(command, (DeleteBatch, LockSession, LockNextSessions, ListSessions)):
@@ -330,6 +358,22 @@ class TransfersReady:
 
 
 @dataclass(frozen=True)
+class TransfersDone:
+    """Up to this position. It is announced only while a `spanning.Commit` waits for that."""
+
+    target_store: int
+    position: int
+
+
+@dataclass(frozen=True)
+class InDoubt:
+    """A transaction has been prepared here for some time: see `spanning`."""
+
+    transaction: int
+    home: int
+
+
+@dataclass(frozen=True)
 class Availability:
     """A broker began or ended. Its locks end with it, and its announcements may have been lost."""
 
@@ -343,7 +387,9 @@ class PayloadsReleased:
     keys: list[str]
 
 
-Event = Ready | SessionLost | TransfersReady | Availability | PayloadsReleased
+Event = (
+    Ready | SessionLost | TransfersReady | TransfersDone | InDoubt | Availability | PayloadsReleased
+)
 OnEvents = Callable[[list[Event]], None]
 
 

@@ -5,7 +5,10 @@ sending          every send, whichever protocol brought it; `placement` picks th
 locality         keeps keyless sends on this node, as long as the partitions stay about even
 settlement       every complete, abandon, defer and dead-letter
 transaction      holds a transaction's commands until its commit
+spanning         the same for one over several stores, which commits in two phases
 dispatch         gives receivers' credit to partitions; `dispatchers` tells it which are ready
+browsing         a browser's place in a partition
+temporaries      temporary entities, which live by the `holds` that this node renews
 entity_requests  peek, cancel, renew, deferred messages and sessions, shared out among partitions
 scan             search, count, purge and redrive, which go on from a `scan_cursor`
 gauges           the levels of many entities, for metrics and the console

@@ -67,7 +67,7 @@ class IdleEntities:
     async def _signs(self, entities: list[Entity]) -> list[Signs | None]:
         """None for one that is in use, or not served."""
         namespace = self._namespace
-        families = [[entity, *namespace.catalogue.subscriptions(entity.id)] for entity in entities]
+        families = [[entity, *namespace.catalogue.subscribers(entity.id)] for entity in entities]
         # A receiver that waits gives its broker no sign, and other nodes cannot see it.
         in_use = namespace.dispatchers.entities_in_use()
         commands: dict[int, Touch] = {}

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from trunkline.payloads import StoreUnavailable
 from trunkline.routing.auto_delete import IdleEntities
 from trunkline.routing.namespace import Namespace
+from trunkline.routing.spanning import Resolver
 from trunkline.routing.sweeper import Sweeper
 from trunkline.servicebus.errors import BusError
 
@@ -23,9 +24,12 @@ async def background_cleanup(namespace: Namespace) -> AsyncIterator[None]:
     trail = namespace.administration.trail
     jobs = idle.delete, sweeper.sweep, trail.tend
     tasks = [asyncio.create_task(_repeat(namespace, job)) for job in jobs]
+    resolver = Resolver(namespace)
     try:
-        yield
+        async with namespace.temporaries.running():
+            yield
     finally:
+        resolver.close()
         sweeper.close()
         for task in tasks:
             task.cancel()

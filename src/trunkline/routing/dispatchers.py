@@ -24,6 +24,7 @@ from trunkline.model.commands import (
 )
 from trunkline.model.messages.rendering import ReceivedMessage
 from trunkline.model.records import Copy
+from trunkline.routing.browsing import BrowsedPartition
 from trunkline.routing.dispatch import Dispatcher, Item, PartitionSource
 from trunkline.routing.locality import IsLocal
 
@@ -40,6 +41,7 @@ class Dispatchers:
         self._ports = ports
         self._random = random
         self._term = 0
+        self._browsers = 0
         self._hanging = [False for _ in ports]
         self._by_key: dict[tuple[Any, ...], Dispatcher[Any]] = {}
         self._listeners: list[dict[ReadyKey, dict[PartitionSource[Any], Dispatcher[Any]]]] = [
@@ -62,31 +64,49 @@ class Dispatchers:
         term: int = 0,
         principal: str | None = None,
         stamped: bool = False,
+        selector: str | None = None,
     ) -> Dispatcher[ReceivedMessage]:
         def source(port: BrokerPort, queue: int) -> PartitionSource[ReceivedMessage]:
             return PartitionSource(
                 port,
                 partial(_is_from, queue),
-                lambda count: Take(queue, count, lock, term, principal, stamped),
+                lambda count: Take(queue, count, lock, term, principal, stamped, selector),
                 lambda items: [Settle(queue, [item.token for item in items], Verdict.RELEASE)],
             )
 
-        dispatcher = self._dispatcher(f"locking {term} {stamped}", entity, sub_queue, lock, source)
+        kind = f"locking {term} {stamped} {selector!r}"
+        dispatcher = self._dispatcher(kind, entity, sub_queue, lock, source)
         dispatcher.keeps_order = term > 0  # the next term takes back what this one has locked
         return dispatcher
 
     def consuming(
-        self, entity: Entity, sub_queue: int, lock: SessionLock | None = None
+        self,
+        entity: Entity,
+        sub_queue: int,
+        lock: SessionLock | None = None,
+        selector: str | None = None,
     ) -> Dispatcher[Copy]:
         def source(port: BrokerPort, queue: int) -> PartitionSource[Copy]:
             return PartitionSource(
                 port,
                 partial(_is_from, queue),
-                lambda count: Consume(queue, count, lock),
+                lambda count: Consume(queue, count, lock, selector),
                 lambda items: [Restore(queue, items)],
             )
 
-        return self._dispatcher("consuming", entity, sub_queue, lock, source)
+        return self._dispatcher(f"consuming {selector!r}", entity, sub_queue, lock, source)
+
+    def browsing(
+        self, entity: Entity, sub_queue: int, selector: str | None
+    ) -> Dispatcher[ReceivedMessage]:
+        """For one browser alone, since each has its own place."""
+
+        def source(port: BrokerPort, queue: int) -> PartitionSource[ReceivedMessage]:
+            place = BrowsedPartition(port, queue, selector)
+            return PartitionSource(place, partial(_is_from, queue), place.request, place.rewind)
+
+        self._browsers += 1
+        return self._dispatcher(f"browsing {self._browsers}", entity, sub_queue, None, source)
 
     def next_sessions(self, entity: Entity) -> Dispatcher[SessionLock]:
         def source(port: BrokerPort, queue: int) -> PartitionSource[SessionLock]:

@@ -18,9 +18,11 @@ from trunkline.model.records import Copy
 from trunkline.payloads import AsyncPayloadStore
 from trunkline.routing.dispatchers import Dispatchers
 from trunkline.routing.holders import Holders
+from trunkline.routing.holds import Holds
 from trunkline.routing.locality import IsLocal, Locality
 from trunkline.routing.nodes import Nodes
 from trunkline.routing.placement import Placement
+from trunkline.routing.temporaries import Temporaries
 from trunkline.routing.watchdog import Watchdog
 from trunkline.servicebus.entities import EntityCounts
 from trunkline.servicebus.errors import BusError, Fault, entity_not_found
@@ -54,6 +56,8 @@ class Namespace:
         self.placement = Placement(ports, random, self.watchdog.is_hanging, self._locality)
         catalogue.watch(self.placement.note_change)
         self.holders = Holders()
+        self.holds = Holds(ports, self.ask)
+        self.temporaries = Temporaries(catalogue, self.administration, ports, self.holds)
         self.large_bodies = LargeBodies(payload_store, catalogue.incarnation)
 
     def find(self, path: str) -> Entity:

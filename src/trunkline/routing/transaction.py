@@ -77,10 +77,7 @@ class Transaction:
             await asyncio.wait(self._expected)
         try:
             self._check_open()
-            if self._entity is not None and self.index is not None:
-                await self._namespace.submit(
-                    self._entity, self.index, Transact(self._commands, True)
-                )
+            await self._apply()
         except BusError:
             self._end(False)
             raise
@@ -89,6 +86,10 @@ class Transaction:
     def roll_back(self) -> None:
         """Nothing has reached a store, so there is nothing to undo."""
         self._end(False)
+
+    async def _apply(self) -> None:
+        if self._entity is not None and self.index is not None:
+            await self._namespace.submit(self._entity, self.index, Transact(self._commands, True))
 
     def _end(self, committed: bool) -> None:
         self._forget_commands()
@@ -102,15 +103,10 @@ class Transaction:
             self._entity, self.index = entity, index
             self._deadline_ms = self._namespace.clock.now_ms() + TIMEOUT_MS
         self._check_open()
-        if entity.root_id != self._entity.root_id:
-            raise spans_entities()
+        self._check_scope(entity, index, command, key)
         if isinstance(command, Send):
             self._messages += len(command.messages)
-            if is_partitioned(entity) and (key is not None or command.destination is None):
-                self._check_key(key)
-        if index != self.index:
-            raise BusError(Fault.NOT_ALLOWED, "A transaction cannot span several partitions.")
-        if isinstance(command, Settle):
+        elif isinstance(command, Settle):
             self._use_once(command.tokens, "settle")
             if command.properties:
                 self._property_bytes += len(command.tokens) * decoded_bytes(command.properties)
@@ -128,6 +124,17 @@ class Transaction:
                 f"Cannot settle or cancel more than {NAMED_MAX} messages, or modify more than "
                 f"{PROPERTY_BYTES_MAX >> 20} MiB of their properties, in a single transaction.",
             )
+
+    def _check_scope(
+        self, entity: Entity, index: int, command: Transactional, key: str | None
+    ) -> None:
+        if self._entity is not None and entity.root_id != self._entity.root_id:
+            raise spans_entities()
+        is_keyed = isinstance(command, Send) and (key is not None or command.destination is None)
+        if is_keyed and is_partitioned(entity):
+            self._check_key(key)
+        if index != self.index:
+            raise BusError(Fault.NOT_ALLOWED, "A transaction cannot span several partitions.")
 
     def _use_once(self, names: Sequence[bytes | int], verb: str) -> None:
         """All commands are checked before any is applied, so a repeat would pass and do nothing."""
@@ -163,10 +170,11 @@ class Transaction:
             self._forget_commands()
             raise BusError(Fault.TRANSACTION_TIMEOUT, "The transaction has timed out.")
         if self._failure is not None:
-            raise BusError(
-                Fault.TRANSACTION_ROLLBACK,
-                f"The transaction was rolled back. {self._failure.description}",
-            )
+            raise self._rolled_back(self._failure)
+
+    def _rolled_back(self, failure: BusError) -> BusError:
+        text = f"The transaction was rolled back. {failure.description}"
+        return BusError(Fault.TRANSACTION_ROLLBACK, text)
 
     def _note_check(self, checked: asyncio.Future[None]) -> None:
         if not checked.cancelled() and isinstance(error := checked.exception(), BusError):

@@ -22,7 +22,7 @@ _WORDS: Final = re.compile(r"""(?:'[^']*')+|(?:"[^"]*")+|\[(?:[^]]|]])*]|[@\w]+|
 _ARITHMETIC: Final = frozenset("+-*/%")
 _WORK: Final = {
     **dict.fromkeys(("=", "<>", "!=", "<", "<=", ">", ">=", "in", ","), 2),
-    **dict.fromkeys(_ARITHMETIC, 6),
+    **dict.fromkeys((*_ARITHMETIC, "between"), 6),
     **dict.fromkeys(("not", "is", "exists"), 1),
     **dict.fromkeys(("set", "remove", "newid"), 10),
 }

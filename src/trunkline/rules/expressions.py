@@ -39,9 +39,9 @@ class Compiler:
         depth = _deeper(depth)
         form, parts = str(tree.data), tree.children
         if form in ("any", "all"):
-            return _junction(form == "any", [self.predicate(part, depth) for part in parts])
+            return junction(form == "any", [self.predicate(part, depth) for part in parts])
         if form == "negated":
-            return _negated(self.predicate(parts[0], depth))
+            return negated(self.predicate(parts[0], depth))
         subject = self.value(parts[0], depth)
         test: Predicate
         if form == "comparison":
@@ -56,7 +56,7 @@ class Compiler:
             test = _like(subject, *[self._like_operand(part, depth) for part in parts[1:]])
         else:
             test = _is_null(subject)
-        return _negated(test) if form.startswith("not_") else test
+        return negated(test) if form.startswith("not_") else test
 
     def value(self, tree: Any, depth: int = 0) -> Value:
         depth = _deeper(depth)
@@ -207,7 +207,7 @@ def _chain(first: Value, steps: list[tuple[str, Value]]) -> Value:
     return evaluate
 
 
-def _junction(decisive: bool, parts: list[Predicate]) -> Predicate:
+def junction(decisive: bool, parts: list[Predicate]) -> Predicate:
     """OR stops at the first true part, and AND at the first false one."""
 
     def evaluate(view: View) -> bool | None:
@@ -223,7 +223,7 @@ def _junction(decisive: bool, parts: list[Predicate]) -> Predicate:
     return evaluate
 
 
-def _negated(inner: Predicate) -> Predicate:
+def negated(inner: Predicate) -> Predicate:
     def evaluate(view: View) -> bool | None:
         truth = inner(view)
         return None if truth is None else not truth

@@ -7,11 +7,13 @@ from trunkline.rules.conditions import Conditions, correlation_conditions, sql_c
 from trunkline.rules.expressions import Compiler, Predicate, compile_text
 from trunkline.rules.facts import Facts, View
 from trunkline.rules.index import FilterIndex
+from trunkline.rules.selectors import compile_selector
 from trunkline.servicebus.rule_descriptions import (
     BooleanFilter,
     CorrelationFilter,
     Filter,
     SqlFilter,
+    selector_in,
 )
 
 # How the SDKs spell true and false filters in SQL.
@@ -28,6 +30,8 @@ def constant_result(wanted: Filter) -> bool | None:
 
 
 def compile_sql(wanted: SqlFilter) -> tuple[Predicate, Conditions | None]:
+    if (selector := selector_in(wanted)) is not None:
+        return compile_selector(selector).predicate, None
     return compile_text("filter", _with_conditions, wanted.expression, wanted.parameters)
 
 

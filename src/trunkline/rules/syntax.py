@@ -1,4 +1,4 @@
-"""The grammar of filters and actions, and Azure's way of reporting a syntax error.
+"""The grammar of filters, actions and selectors, and Azure's way of reporting a syntax error.
 
 Importing lark and building the tables takes longer than the rest of a server's start, so both wait
 for the first SQL rule.
@@ -6,7 +6,7 @@ for the first SQL rule.
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Final
 
 from trunkline.rules.errors import refusal
@@ -63,15 +63,40 @@ INTEGER: /[0-9]+/
 %ignore /\s+/
 """
 
+# How JMS's dialect differs. It has Java's names and numbers, and a name may be a test by itself.
+_SELECTOR_GRAMMAR: Final = r"""
+?selector: any
+%extend ?negation: sum -> truth
+    | sum _BETWEEN sum _AND sum -> between
+    | sum _NOT _BETWEEN sum _AND sum -> not_between
+%override ?unary: SIGN unary -> signed
+    | (STRING | INTEGER | DOUBLE | TRUE | FALSE | NULL) -> constant
+    | "(" sum ")"
+    | property
+%override property: NAME | DELIMITED
+
+%override NAME: /([^\W\d]|\$)[\w$]*/
+%override DELIMITED: /"([^"]|"")*"/
+%override DOUBLE.2: /([0-9]+\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?[fFdD]?/
+    | /[0-9]+([eE][-+]?[0-9]+[fFdD]?|[fFdD])/
+%override INTEGER: /(0[xX][0-9a-fA-F]+|[0-9]+)[lL]?/
+%declare _BETWEEN
+"""
+
 _KEYWORDS: Final = {
     terminal.lstrip("_").lower(): terminal
     for terminal in _GRAMMAR.partition("%declare")[2].splitlines()[0].split()
+}
+_SELECTOR_KEYWORDS: Final = {"between": "_BETWEEN"} | {
+    word: terminal
+    for word, terminal in _KEYWORDS.items()
+    if word not in ("exists", "set", "remove")
 }
 _TOKEN_NAMES: Final = {"NAME": "IDENTIFIER", "DELIMITED": "DELIMITED_IDENTIFIER", "$END": "EOF"}
 
 
 def parse(text: str, start: str) -> Tree[Any]:
-    """`start` is "filter" or "action"."""
+    """`start` is "filter", "action" or "selector"."""
     from lark import UnexpectedCharacters, UnexpectedToken
 
     if len(text) > TEXT_CHARS_MAX:
@@ -79,7 +104,7 @@ def parse(text: str, start: str) -> Tree[Any]:
             f"The SQL {start} has {len(text)} characters. The most allowed is {TEXT_CHARS_MAX}."
         )
     try:
-        return _parser().parse(text, start)
+        return _parser(start == "selector").parse(text, start)
     except UnexpectedCharacters as error:
         details = f"Unrecognized character. '{error.char}'"
         if error.char in "'\"[":
@@ -118,20 +143,21 @@ def _syntax_error(line: int, column: int, token: str, details: str) -> BusError:
     )
 
 
-def _mark_keyword(token: Token) -> Token:
+def _mark_keyword(keywords: dict[str, str], token: Token) -> Token:
     # Not left to a regular expression, which would take the Turkish dotless i for an I.
-    token.type = _KEYWORDS.get(token.lower(), token.type) if token.isascii() else token.type
+    token.type = keywords.get(token.lower(), token.type) if token.isascii() else token.type
     return token
 
 
 @cache
-def _parser() -> Lark:
+def _parser(for_selectors: bool) -> Lark:
     from lark import Lark
 
+    keywords = _SELECTOR_KEYWORDS if for_selectors else _KEYWORDS
     return Lark(
-        _GRAMMAR,
+        _GRAMMAR + _SELECTOR_GRAMMAR if for_selectors else _GRAMMAR,
         parser="lalr",
         lexer="basic",
-        start=["filter", "action"],
-        lexer_callbacks={"NAME": _mark_keyword},
+        start=["selector"] if for_selectors else ["filter", "action"],
+        lexer_callbacks={"NAME": partial(_mark_keyword, keywords)},
     )

@@ -106,6 +106,7 @@ async def local_namespace(
             exits.push_async_callback(Forwarder(broker.index, brokers).close)
         namespace = Namespace(catalogue, catalogue_store, brokers, payload_store, clock)
         exits.enter_context(namespace.watchdog.watching())
+        await namespace.temporaries.clear()
         await exits.enter_async_context(background_cleanup(namespace))
         yield namespace
 

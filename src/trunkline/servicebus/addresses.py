@@ -6,6 +6,8 @@ from enum import IntEnum
 from typing import NamedTuple
 from urllib.parse import unquote
 
+TEMPORARY_PREFIX = "$temporary"  # the first segment of a temporary queue's or topic's path
+
 
 class SubQueue(IntEnum):
     MAIN = 0

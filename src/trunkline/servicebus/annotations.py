@@ -7,6 +7,7 @@ ENQUEUE_SEQUENCE_NUMBER: Final = "x-opt-enqueue-sequence-number"
 ENQUEUED_TIME: Final = "x-opt-enqueued-time"
 LOCKED_UNTIL: Final = "x-opt-locked-until"
 SCHEDULED_ENQUEUE_TIME: Final = "x-opt-scheduled-enqueue-time"
+DELIVERY_TIME: Final = "x-opt-delivery-time"  # the same, as JMS sends it
 PARTITION_KEY: Final = "x-opt-partition-key"
 VIA_PARTITION_KEY: Final = "x-opt-via-partition-key"
 DEAD_LETTER_SOURCE: Final = "x-opt-deadletter-source"

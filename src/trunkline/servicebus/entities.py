@@ -170,6 +170,9 @@ class EntityDescription:
         None, "CompletionFeed", _RECEIVED_FROM, Type.TARGET,
         "A queue that gets a notice for each message that leaves the entity.",
         own=True)
+    # These two are no settings: the server gives them at creation, and every update keeps them.
+    created_by: str | None = None  # the principal that made it by attaching a link, as JMS does
+    hold: str | None = None  # of a temporary entity: the id of the hold that it lives by
 
     @property
     def targets(self) -> dict[str, str]:
@@ -179,7 +182,9 @@ class EntityDescription:
 
 
 SETTINGS: dict[str, Setting] = {
-    each.name: each.metadata["row"](each.name) for each in fields(EntityDescription)[1:]
+    each.name: each.metadata["row"](each.name)
+    for each in fields(EntityDescription)
+    if each.metadata
 }
 _TARGETS = [each for each in SETTINGS.values() if each.type is Type.TARGET]
 _STATUS_UNUSED = {Kind.TOPIC: Status.RECEIVE_DISABLED, Kind.SUBSCRIPTION: Status.SEND_DISABLED}

@@ -25,6 +25,8 @@ class Fault(Enum):
     NOT_IMPLEMENTED = "amqp:not-implemented", 501
     DETACH_FORCED = "amqp:link:detach-forced", 503
     LINK_STOLEN = "amqp:link:stolen", 409
+    RESOURCE_LOCKED = "amqp:resource-locked", 409
+    INVALID_FIELD = "amqp:invalid-field", 400
     TRANSACTION_UNKNOWN = "amqp:transaction:unknown-id", 400
     TRANSACTION_ROLLBACK = "amqp:transaction:rollback", 400
     TRANSACTION_TIMEOUT = "amqp:transaction:timeout", 408

@@ -51,3 +51,17 @@ class Rule:
 
 
 DEFAULT_RULE = Rule("$Default", BooleanFilter(True))
+
+# A SQL filter that begins so is a JMS selector. Every format can then carry one as it is.
+SELECTOR_PREFIX = "JMS: "
+
+
+def selector_filter(selector: str | None) -> Filter:
+    return DEFAULT_RULE.filter if selector is None else SqlFilter(SELECTOR_PREFIX + selector)
+
+
+def selector_in(wanted: Filter) -> str | None:
+    if not isinstance(wanted, SqlFilter) or wanted.parameters:
+        return None
+    before, prefix, selector = wanted.expression.partition(SELECTOR_PREFIX)
+    return selector if prefix and not before else None

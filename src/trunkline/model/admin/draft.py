@@ -106,10 +106,38 @@ class Draft:
         """A topic takes its subscriptions with it."""
         entity = self.require(path)
         drafted = [other for other in self._written.values() if other.topic_id == entity.id]
-        for doomed in (entity, *self._catalogue.subscriptions(entity.id), *drafted):
+        for doomed in (entity, *self._catalogue.subscribers(entity.id), *drafted):
             self._deleted.add(doomed.id)
             self._written.pop(doomed.path.lower(), None)
         return entity
+
+    def create_temporary(
+        self,
+        path: str,
+        description: EntityDescription,
+        stores: tuple[int, ...],
+        topic_id: int | None = None,
+        rules: Iterable[Rule] = (),
+    ) -> Entity:
+        """The server has chosen its name. If another node has just made it, that one is it."""
+        found = self._written.get(path.lower()) or self._catalogue.temporary.get(path.lower())
+        if found is not None and found.id not in self._deleted:
+            return found
+        if topic_id is not None and (
+            topic_id in self._deleted or not self._catalogue.get(topic_id)
+        ):
+            raise entity_not_found(path.rsplit("/", 2)[0])
+        rules = self._resolve_rules(rules, ())
+        entity = Entity(self._next_id, path, description, stores, topic_id, rules, self._now_ms)
+        self._next_id += 1
+        return self._write(entity)
+
+    def delete_temporary(self, entity_id: int) -> None:
+        """It may have gone already."""
+        if entity := self._catalogue.get(entity_id):
+            self._deleted.update(
+                each.id for each in (entity, *self._catalogue.subscribers(entity_id))
+            )
 
     def add_rule(self, path: str, rule: Rule) -> Rule:
         subscription = self.require(path, Kind.SUBSCRIPTION)
@@ -243,6 +271,8 @@ class Draft:
     def _described(self, entity: Entity, description: EntityDescription) -> Entity:
         description = self._resolve_description(description, entity.description.authorization_rules)
         checks.check_update(entity.path, entity.description, description)
+        if description.created_by != entity.description.created_by:
+            description = replace(description, created_by=entity.description.created_by)
         return replace(entity, description=description)
 
     def _resolve_description(

@@ -14,10 +14,13 @@ from trunkline.servicebus.settings import Range, Setting, Type
 
 PATH_LENGTH_MAX = 260
 NAME_LENGTH_MAX = 50  # of a subscription or a rule
+CLIENT_SCOPED_LENGTH_MAX = 260
 KEY_LENGTH_MAX = 256  # of a key, and of its name
 
 # MassTransit ends the name of a generic type with "--", and that of an array with "__".
 _PATH = re.compile(r"\w(?:[\w.~/-]*[\w-])?", re.ASCII)
+# A durable JMS subscription, named as on Azure: NAME$CLIENT_ID$D
+_CLIENT_SCOPED = re.compile(r"[\w.~-]+\$[\w.~-]*\$D", re.ASCII | re.IGNORECASE)
 _RULE_NAME = re.compile(r"[\w$][\w$.~+-]*", re.ASCII)
 _KEY_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 _KEY = re.compile(r"[!-:<-~]+")  # no space and no semicolon, so that it fits a connection string
@@ -44,6 +47,11 @@ def check_path(path: str, kind: Kind) -> None:
 
 
 def check_subscription_name(name: str) -> None:
+    if _CLIENT_SCOPED.fullmatch(name):
+        _check_length(
+            name, CLIENT_SCOPED_LENGTH_MAX, "The name of a JMS subscription and its client"
+        )
+        return
     _check_length(name, NAME_LENGTH_MAX, "The name of a subscription")
     if "/" in name or not _PATH.fullmatch(name):
         raise invalid(

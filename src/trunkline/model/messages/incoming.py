@@ -195,6 +195,8 @@ def _read_annotations(message: Incoming, annotations: dict[Any, Any]) -> bool:
         message.via_partition_key = message.via_partition_key or message.partition_key
         message.partition_key = None
     scheduled = annotations.get(names.SCHEDULED_ENQUEUE_TIME)
+    if scheduled is None and isinstance(annotations.get(names.DELIVERY_TIME), int):
+        scheduled = annotations[names.DELIVERY_TIME]
     if scheduled is not None:
         if not isinstance(scheduled, int):
             raise BusError(Fault.ARGUMENT, "The scheduled enqueue time must be a timestamp.")

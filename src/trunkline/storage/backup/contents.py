@@ -133,9 +133,10 @@ class Contents:
                 self._report(f"The count of {what} is lost.")
 
     def _exists(self, partition: int) -> bool:
-        """False for what a deleted entity has left behind."""
+        """False for what a deleted entity has left behind, and for a temporary one."""
         entity_id = lanes.entity_of(partition)
-        return not entity_id or self._catalogue.get(entity_id) is not None
+        entity = self._catalogue.get(entity_id)
+        return not entity_id or (entity is not None and not entity.is_temporary)
 
     def _describe(self, lane: int) -> str:
         partition = lanes.partition_of(lane)
