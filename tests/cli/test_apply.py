@@ -264,7 +264,7 @@ def test_parameters_come_from_files_and_options_in_order(bus, tmp_path):
         with pytest.raises(UserError, match=complaint):
             bus.apply(file, "-p", option, name="t.json")
     with pytest.raises(UserError, match="not a template"):
-        bus.apply("", "-p", "count=1")
+        bus.apply("[queues]", "-p", "count=1")
 
 
 @pytest.mark.parametrize(("form", "name"), [("toml", "bus.toml"), ("emulator", "Config.json")])
@@ -273,8 +273,10 @@ def test_an_export_comes_back_the_same_page_by_page(bus, monkeypatch, form, name
     bus.apply(EXAMPLE, "--yes")
     text = bus.run("export", "--format", form).stdout
     bus.apply(text, "--plan", "--prune", name=name)
-    bus.apply("", "--prune", "--yes")
-    assert bus.paths() == []
+    with pytest.raises(UserError, match="the file is empty"):
+        bus.apply("\n", "--prune", "--yes")
+    bus.apply("[queues]", "--prune", "--yes")
+    assert (bus.paths(), bus.run("export").stdout) == ([], "[queues]\n")
     bus.apply(text, "--yes", name=name)
     assert bus.run("export", "--format", form).stdout == text
 

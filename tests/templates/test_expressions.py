@@ -2,11 +2,13 @@
 
 import json
 import random
+import re
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.manual import Page
 from tests.templates.support import evaluate
 from trunkline.servicebus.errors import BusError
 from trunkline.templates import functions, values
@@ -156,3 +158,14 @@ json_values = st.recursive(
 def test_comments_and_last_commas_change_nothing(value):
     text = json.dumps([value], indent=1).replace("\n", ' // "a\n/* ], */')
     assert parse_json(text[:-1] + ", /**/ ]") == [value]
+
+
+def test_the_manual_lists_the_functions_that_there_are():
+    section = Page("docs/reference/templates.md").prose.partition("## Functions")[2]
+    table = "".join(line for line in section.partition("## Bicep")[0].splitlines() if "| " in line)
+    listed = {name.lower() for name in re.findall(r"`(\w+)`", table)} - {"name"}
+    assert listed >= functions.NAMES
+    for name in listed:
+        with pytest.raises(BusError) as error:
+            evaluate(f"concat({name}(), fail('enough'))")
+        assert "is not known" not in str(error.value)

@@ -59,7 +59,7 @@ def read_template(
             + "a value for the parameter that has such a default."
         )
     if others and deployment.asked & {"resourceGroup", "subscription"}:
-        remark = f"It asks where it is deployed. If an entity depends on that, give {options}."
+        remark = f"Its place in Azure was made up. If a condition tests that, give {options}."
         return replace(manifest, remarks=(*manifest.remarks, remark))
     return manifest
 

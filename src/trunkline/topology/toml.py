@@ -82,7 +82,8 @@ def write(topology: Topology) -> str:
             topics[each.topic.lower()].setdefault("subscriptions", {})[each.name] = table
         else:
             file[_TABLES[each.kind]][each.path] = topics[each.path.lower()] = table
-    return tomli_w.dumps({name: tables for name, tables in file.items() if tables})
+    # Never nothing at all, which is what a failed export leaves.
+    return tomli_w.dumps({name: each for name, each in file.items() if each} or {"queues": {}})
 
 
 def locate(location: Location) -> str:

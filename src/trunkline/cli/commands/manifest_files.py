@@ -52,6 +52,8 @@ def read_manifest(
 
 def _unless_template(path: Path, content: bytes) -> Manifest | None:
     text = files.decoded(content, "replace")
+    if not text.strip():  # as a failed export leaves it, and --prune would then delete everything
+        raise mistake("the file is empty.")
     if not (_JSON.match(text) or path.suffix.lower().startswith(".json")):
         config = files.parse_config(path, content)
         if config.settings == Settings():
