@@ -1,5 +1,6 @@
 """`trunkline apply` and `export`, in the test's process, against a server of their own."""
 
+import asyncio
 import json
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -11,6 +12,7 @@ from azure.servicebus import ServiceBusMessage
 from azure.servicebus.management import SqlRuleFilter
 from typer.testing import CliRunner
 
+from tests.support.actor import TESTER
 from tests.support.azure_front import AzureFront
 from tests.support.node import ThreadedNode
 from tests.support.operator import ApiError, Operator
@@ -18,6 +20,7 @@ from trunkline.cli.commands import apply as command
 from trunkline.cli.main import build_app
 from trunkline.gateway.http.operations import applying
 from trunkline.server.errors import UserError
+from trunkline.servicebus.entities import EntityDescription, Kind
 from trunkline.servicebus.errors import BusError
 
 EXAMPLE = (Path(__file__).parents[2] / "examples/trunkline.toml").read_text()
@@ -206,6 +209,20 @@ def test_prune_says_its_cost_and_spares_what_is_not_the_files(bus, running):
     ]
     assert "spared" in [key.name for key in bus.catalogue.keys]
     assert bus.catalogue.find("kept").description.authorization_rules
+
+
+def test_what_jms_created_is_spared_and_exported(bus, running):
+    path = "t/Subscriptions/durable$client$D"
+    bus.api.create("t", "topic")
+    editor = running.node.namespace.administration.by(TESTER)
+    made = editor.create(path, EntityDescription(Kind.SUBSCRIPTION, created_by="app"))
+    asyncio.run_coroutine_threadsafe(made, running._loop).result()
+    assert "which JMS created" in bus.apply("[queues]", "--prune", "--yes").stderr
+    assert bus.paths() == ["t", path]
+    text = bus.run("export").stdout
+    bus.apply(text + '[topics.t.subscriptions."durable$client$D"]\nlock_duration = "5s"', "--yes")
+    description = bus.catalogue.find(path).description
+    assert (description.lock_duration_ms, description.created_by) == (5000, "app")
 
 
 def test_federations_completion_feed_outlasts_a_file_and_is_not_exported(bus):

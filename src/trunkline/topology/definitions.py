@@ -66,7 +66,7 @@ def maker_of(path: str, description: EntityDescription) -> str | None:
     name = path.rpartition("/")[2] if description.kind is Kind.SUBSCRIPTION else path
     if is_federations(name) or (description.user_metadata or "").startswith(_STANDBY_METADATA):
         return FEDERATION
-    return None
+    return "JMS" if description.created_by else None
 
 
 def is_federations(name: str | None) -> bool:
