@@ -12,6 +12,7 @@ and each of the others is swept from end to end once a fair share of it is outda
 import json
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
+from itertools import compress
 from typing import Any, Final
 
 from trunkline.storage.sqlite.bodies import Query
@@ -25,11 +26,11 @@ _KEY: Final = "(partition_id, key, subject)"
 _RUN: Final = f"{_KEY} > (?, ?, ?) AND {_KEY} <= (?, ?, ?)"
 _START: Final = [-1, "", 0]
 _END: Final = [(1 << 63) - 1, "", 0]
-_LOOK_UP: Final = " UNION ".join(
-    f"""SELECT key, subject FROM {table} WHERE EXISTS (SELECT 1 FROM {table})
-        AND partition_id = ?1 AND key IN (SELECT value FROM json_each(?2)) AND until_ms > ?3"""
-    for table in TABLES
+_OCCUPIED: Final = "SELECT " + ", ".join(
+    f"EXISTS (SELECT 1 FROM {table} WHERE partition_id = ?1)" for table in TABLES
 )
+_LOOK_UP: Final = """SELECT key, subject FROM {}
+    WHERE partition_id = ?1 AND key IN (SELECT value FROM json_each(?2)) AND until_ms > ?3"""
 _FORGET_NEWEST: Final = f"""
     DELETE FROM seen WHERE {_KEY} IN
         (SELECT partition_id, key, subject FROM seen WHERE until_ms <= ? LIMIT ?)"""
@@ -56,7 +57,10 @@ class _Level:
 
 
 def look_up(query: Query, partition: int, keys: Sequence[str], now_ms: int) -> list[Any]:
-    return query(_LOOK_UP, (partition, json.dumps(keys), now_ms))
+    """SQLite sorts the keys for each table that it is asked about, even an empty one."""
+    tables = compress(TABLES, query(_OCCUPIED, (partition,))[0])
+    statement = " UNION ".join(map(_LOOK_UP.format, tables))
+    return query(statement, (partition, json.dumps(keys), now_ms)) if statement else []
 
 
 def make_room(query: Query) -> None:
