@@ -122,10 +122,8 @@ def copy(tmp_path_factory):
     folder = tmp_path_factory.mktemp("source")
     plain = shutil.ignore_patterns("*.so", "*.pyd", "static")
     shutil.copytree(Path(trunkline.__file__).parent, folder / "trunkline", ignore=plain)
-    shutil.copytree(ROOT / "tests/simulation", folder / "tests/simulation")
-    shutil.copytree(ROOT / "tests/support", folder / "tests/support")
-    shutil.copytree(ROOT / "tests/remote", folder / "tests/remote")
-    (folder / "tests/__init__.py").touch()
+    not_code = shutil.ignore_patterns("node_modules", "*.zip")
+    shutil.copytree(ROOT / "tests", folder / "tests", ignore=not_code)
     return folder
 
 
