@@ -5,9 +5,8 @@ import os
 import sys
 from typing import TYPE_CHECKING
 
-from trunkline.server.errors import UserError
+from trunkline.server.errors import describe
 from trunkline.server.signals import interrupt_when_asked_to_stop
-from trunkline.servicebus.errors import BusError
 from trunkline.servicebus.redaction import without_secrets
 
 if TYPE_CHECKING:
@@ -59,7 +58,7 @@ def main() -> None:
             raise
         from trunkline.cli.display import tell
 
-        tell("trunkline: " + " ".join(without_secrets(_describe(error)).splitlines()))
+        tell("trunkline: " + " ".join(without_secrets(describe(error)).splitlines()))
         sys.exit(1)
 
 
@@ -79,13 +78,3 @@ def _run(arguments: list[str]) -> None:
             quick_serve.run(options)
             return
     build_app(first_argument)(prog_name="trunkline")
-
-
-def _describe(error: BaseException) -> str:
-    if isinstance(error, ExceptionGroup):
-        return _describe(error.exceptions[0])
-    if isinstance(error, UserError | BusError):
-        return str(error)
-    if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    return f"{type(error).__name__}: {error} (set TRUNKLINE_TRACEBACK=1 to see where)"

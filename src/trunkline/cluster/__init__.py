@@ -9,6 +9,11 @@ Which node owns a store:
     lease          the owner's own, more cautious view of a lease
     ownership      runs a store's broker for as long as its lease lasts
 
+The workers of one server on SQLite have no database for that, but:
+
+    file_leases    leases that are each a `file_lock`
+    board          the memory that they share
+
 Reaching a store's broker, wherever it is:
 
     port       what the rest of the node submits its commands to

@@ -58,6 +58,14 @@ class LeaseManager:
         """From any thread."""
         return [owned.lease for owned in list(self.owned.values()) if owned.lease.live]
 
+    def is_balanced(self, nodes_min: int) -> bool:
+        """Whether that many nodes have joined, and each has its share."""
+        if self.membership is None:
+            return True
+        members, owners = self.membership.members, list(self.membership.owners.values())
+        shares = quotas(members, len(self.group.stores), self._stores_before)
+        return len(members) >= nodes_min and all(owners.count(n) == shares[n] for n in shares)
+
     def wake(self) -> None:
         self._wakeup.set()
 

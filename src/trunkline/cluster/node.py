@@ -100,6 +100,15 @@ class ClusterNode:
             connection.ping()
         await _until(all_have_it, TAKEOVER_S)
 
+    async def until_balanced(self, nodes_min: int) -> None:
+        """Returns once no store is about to move, or when that takes too long."""
+        self._wake()
+        managers = self.lease_managers
+        await _until(
+            lambda: all(each.is_balanced(nodes_min) for each in managers) and self._has_stores(),
+            TAKEOVER_S,
+        )
+
     async def _check_databases(self) -> None:
         """Refuses a wrong or newer database. One that is merely away is tried again later."""
         for manager in self.lease_managers:

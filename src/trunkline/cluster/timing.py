@@ -19,6 +19,8 @@ SILENCE_S = 3.0
 LATE_S = 1.5  # a lease that has not been renewed for this long is renewed by `stall_renewal`
 STALL_S_MAX = 30.0  # but not for an event loop that has stood still for longer
 HANDOVER_WAIT_S = 3.0  # commands wait this long for a store that is being handed over
+HEARTBEAT_S = 0.25  # that a worker shows its parent, until it has stood still for STALL_S_MAX
+FROZEN_S = LEASE_S  # without one, it is killed, since nothing else would end its file locks
 
 # Unlike the event loop's clock, Linux's boot time goes on while the machine is suspended.
 _CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)

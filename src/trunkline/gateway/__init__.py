@@ -3,6 +3,7 @@
 Getting in:
 
     ports, listener             the sockets, and telling protocols apart by their first bytes
+    shared_port                 accepting evenly, when workers share the sockets
     late                        what loads when a connection first needs it: TLS and HTTP
     tls                         TLS over a connection whose first bytes were already read
     tls_identity, certificates  the certificate that is shown, and the authority that issues it

@@ -9,7 +9,8 @@ import ipaddress
 import socket
 import ssl
 from collections.abc import Callable, Iterable
-from typing import cast
+from functools import partial
+from typing import Protocol, cast
 
 from trunkline.gateway.http_framing import HttpFraming
 from trunkline.gateway.late import Late
@@ -47,6 +48,10 @@ def may_speak(transport: asyncio.BaseTransport, plain_text_from: PlainTextRule) 
     return peer is not None and plain_text_from(peer[0])
 
 
+class Accepting(Protocol):
+    def close(self) -> None: ...
+
+
 class PortListener:
     def __init__(
         self,
@@ -63,14 +68,21 @@ class PortListener:
         self._plain_text_from = plain_text_from
         self._memory = memory or ClientMemory()
         self._silence_s = silence_s
-        self._servers: list[asyncio.Server] = []
+        self._servers: list[Accepting] = []
         self._undecided: dict[asyncio.Transport, asyncio.TimerHandle] = {}
 
-    async def start(self, sockets: Iterable[socket.socket]) -> None:
-        loop = asyncio.get_running_loop()
+    async def start(
+        self,
+        sockets: Iterable[socket.socket],
+        accept: Callable[[socket.socket, ProtocolFactory], Accepting] | None = None,
+    ) -> None:
+        """`accept` is for sockets that other processes accept on too."""
+        loop, sniffer = asyncio.get_running_loop(), partial(_Sniffer, self)
         for bound in sockets:
-            server = await loop.create_server(lambda: _Sniffer(self), sock=bound, backlog=BACKLOG)
-            self._servers.append(server)
+            if accept:
+                self._servers.append(accept(bound, sniffer))
+            else:
+                self._servers.append(await loop.create_server(sniffer, sock=bound, backlog=BACKLOG))
 
     def close(self) -> None:
         """Accept no more. Connections that were handed over are their protocols' to close."""

@@ -41,6 +41,7 @@ class Nodes:
         """`server` is the id that the workers of one `trunkline serve` share."""
         self.id = own_id
         self.server = server or own_id
+        self.worker: int | None = None  # its number, if its server has several
         self.others: OtherNodes | None = None
         self._handlers: dict[str, Callable[[Any], Any]] = {}
 

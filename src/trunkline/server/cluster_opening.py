@@ -66,8 +66,10 @@ async def apply_config(config: Config, namespace: Namespace, settings: Settings)
 
 
 async def _join(opening: Opening, databases: list[Database], exits: AsyncExitStack) -> Opened:
-    sockets = [exits.enter_context(each) for each in _listen(opening.settings)]
-    address = _advertised(opening.settings, sockets[0])
+    worker = opening.worker
+    index = worker.index if worker else 0  # each worker is a node, on the next port
+    sockets = [exits.enter_context(each) for each in _listen(opening.settings, index)]
+    address = _advertised(opening.settings, sockets[0], index)
     store = await PostgresCatalogueStore.open(databases[0])
     exits.push_async_callback(store.close)
     catalogue = await opening.open_catalogue(store)
@@ -80,13 +82,18 @@ async def _join(opening: Opening, databases: list[Database], exits: AsyncExitSta
         await exits.enter_async_context(tend_payloads(in_database))
     for database in databases:
         await exits.enter_async_context(watch_standby(database))
-    await exits.enter_async_context(
-        shared_authority(opening.folder, opening.certificate_names, catalogue.incarnation, store)
-    )
+    if index == 0:  # workers share the folder
+        names = opening.certificate_names
+        await exits.enter_async_context(
+            shared_authority(opening.folder, names, catalogue.incarnation, store)
+        )
     tls = PeerTls.load(await store.share("peer-key", new_peer_key()), opening.folder)
     groups = store_groups(databases, catalogue.identity)
+    if worker:
+        worker.finish_setting_up()
+    clock, server = opening.clock, worker.server if worker else ""
     namespace = await exits.enter_async_context(
-        cluster_namespace(catalogue, store, groups, payloads, tls, sockets, address, opening.clock)
+        cluster_namespace(catalogue, store, groups, payloads, tls, sockets, address, clock, server)
     )
     exits.enter_context(renewing_through_stalls(namespace.node.lease_managers))
     for database, manager in zip(databases, namespace.node.lease_managers, strict=True):
@@ -99,20 +106,21 @@ async def _join(opening: Opening, databases: list[Database], exits: AsyncExitSta
     return Opened(namespace, namespace.node)
 
 
-def _listen(settings: Settings) -> list[socket.socket]:
+def _listen(settings: Settings, index: int) -> list[socket.socket]:
+    port = settings.peer_port + index if settings.peer_port else 0
     try:
-        return open_port(addresses_for(settings.host), settings.peer_port or 0)
+        return open_port(addresses_for(settings.host), port)
     except OSError as error:
         raise UserError(
-            f"Cannot listen for other nodes on port {settings.peer_port or 0}: {error.strerror}."
+            f"Cannot listen for other nodes on port {port}: {error.strerror}."
         ) from None
 
 
-def _advertised(settings: Settings, listening: socket.socket) -> str:
+def _advertised(settings: Settings, listening: socket.socket, index: int) -> str:
     """Where other nodes are to connect."""
     host, port = listening.getsockname()[:2]
     if settings.advertise is not None:
-        host, port = _split_address(settings.advertise, port)
+        host, port = _split_address(settings.advertise, port, index)
     elif ipaddress.ip_address(host).is_unspecified:
         host = socket.gethostname()
         with suppress(OSError):
@@ -122,10 +130,10 @@ def _advertised(settings: Settings, listening: socket.socket) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def _split_address(text: str, default_port: int) -> tuple[str, int]:
+def _split_address(text: str, default_port: int, index: int) -> tuple[str, int]:
     with suppress(ValueError):
         parts = urlsplit(f"//{text}")
         if parts.hostname and parts.netloc == text and "@" not in text:
             parts.hostname.encode("idna")
-            return parts.hostname, parts.port or default_port
+            return parts.hostname, parts.port + index if parts.port else default_port
     raise UserError("--advertise takes HOST or HOST:PORT, with an IPv6 address in brackets.")

@@ -3,13 +3,14 @@
 It is private to its owner, and used by one server at a time.
 """
 
-import fcntl
 import os
 import tempfile
-from contextlib import suppress
+import time
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Self
 
+from trunkline.cluster.file_lock import FileLock
 from trunkline.payloads import FolderStore, PayloadStore
 from trunkline.payloads.folder import sync_file, sync_folder
 from trunkline.server.errors import UserError
@@ -32,7 +33,10 @@ TESTING_MARK = "testing"
 # Housekeeping.
 CONFIG_DIGEST_FILE = "config.sha256"  # of the --config file that this node last applied
 RESERVE_FILE = "trunkline.reserve"
+LOCKS_FOLDER = "locks"  # of workers, and of the stores that they own
 _LOCK_FILE = "trunkline.lock"
+
+_WORKERS_END_S = 5
 
 
 def data_folder(given: Path | None = None) -> Path:
@@ -41,6 +45,10 @@ def data_folder(given: Path | None = None) -> Path:
             raise UserError("--data names a folder. A database's URL goes to --store.")
         return Path(named).expanduser().absolute()
     return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "trunkline"
+
+
+def worker_lock_file(folder: Path, index: int | str) -> Path:
+    return folder / LOCKS_FOLDER / f"worker-{index}.lock"
 
 
 def recorded_connection(folder: Path) -> ConnectionString:
@@ -65,26 +73,39 @@ class DataFolder:
         for path in missing:  # or a power cut could take the folder, with all that was synced in it
             sync_folder(path.parent)
         self._make_private()
-        self._lock = os.open(self.path / _LOCK_FILE, os.O_RDWR | os.O_CREAT, 0o600)
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            holder = os.read(self._lock, 16).decode(errors="replace").strip()
-            os.close(self._lock)
-            raise UserError(
-                f"Another server (process {holder or 'unknown'}) is using {self.path}. "
-                "Stop it, or choose another folder with --data."
-            ) from None
+        with ExitStack() as on_failure:
+            self._lock = on_failure.enter_context(closing(FileLock(self.path / _LOCK_FILE)))
+            descriptor = self._lock.descriptor
+            if not self._lock.try_lock():
+                holder = os.read(descriptor, 16).decode(errors="replace").strip()
+                raise self._in_use(f"Another server (process {holder or 'unknown'})")
+            self._wait_for_workers()
+            on_failure.pop_all()
         with suppress(OSError):  # it is only for the message above, and the disk may be full
-            os.ftruncate(self._lock, 0)
-            os.write(self._lock, f"{os.getpid()}\n".encode())
+            os.ftruncate(descriptor, 0)
+            os.write(descriptor, f"{os.getpid()}\n".encode())
         return self
 
     def __exit__(self, *_: object) -> None:
-        os.close(self._lock)
+        self._lock.close()
 
     def is_new(self) -> bool:
         return {entry.name for entry in self.path.iterdir()} <= {_LOCK_FILE, "lost+found"}
+
+    def _wait_for_workers(self) -> None:
+        """Those of a server that was killed end a moment after it."""
+        until_s = time.monotonic() + _WORKERS_END_S
+        for path in (self.path / LOCKS_FOLDER).glob(worker_lock_file(self.path, "*").name):
+            with closing(FileLock(path)) as lock:
+                while not lock.try_lock():
+                    if time.monotonic() > until_s:
+                        raise self._in_use("A worker of an earlier server")
+                    time.sleep(0.01)
+
+    def _in_use(self, holder: str) -> UserError:
+        return UserError(
+            f"{holder} is using {self.path}. Stop it, or choose another folder with --data."
+        )
 
     def _make_private(self) -> None:
         if not self.path.stat().st_mode & 0o077:

@@ -8,6 +8,7 @@ from trunkline.gateway.http import administration as admin_api
 from trunkline.gateway.http import metrics, web, websocket_upgrade
 from trunkline.gateway.http import runtime as runtime_api
 from trunkline.gateway.http.operations import routes as console_routes
+from trunkline.gateway.http.process_figures import answer_for_figures
 from trunkline.gateway.listener import PlainTextRule, ProtocolFactory
 from trunkline.relay.server.front import Relay
 from trunkline.server.running import Node
@@ -21,6 +22,7 @@ async def serve_http(
 ) -> ProtocolFactory:
     """Serves until `node.exits` closes."""
     namespace = node.namespace
+    answer_for_figures(node.gateway, node.cluster)
     app = web.build_app(
         [*controls, *_routes(node, amqp)], plain_text_from, namespace.trouble, namespace.degradation
     )

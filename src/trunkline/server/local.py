@@ -1,9 +1,9 @@
-"""A namespace whose stores are SQLite files in the data folder, with all its brokers here."""
+"""A namespace whose stores are SQLite files in the data folder."""
 
 import asyncio
 import shutil
 import sqlite3
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
@@ -13,7 +13,7 @@ from trunkline.broker.forwarder import Forwarder
 from trunkline.broker.loop import Broker
 from trunkline.model.catalogue import Catalogue, CatalogueStore
 from trunkline.model.clock import Clock
-from trunkline.model.store import NewerFormatError
+from trunkline.model.store import NewerFormatError, Store
 from trunkline.payloads import FolderStore, PayloadStore, StoreUnavailable, open_store
 from trunkline.routing.cleanup import background_cleanup
 from trunkline.routing.namespace import Namespace
@@ -63,15 +63,28 @@ async def open_local(opening: Opening) -> AsyncIterator[Opened]:
         await store.upgrade()
         payloads = named_payload_store(opening.settings)
         remember_payload_store(folder, catalogue.incarnation, payloads)
-        namespace = await exits.enter_async_context(
-            local_namespace(
+        if worker := opening.worker:
+            from trunkline.server.local_workers import join_workers
+
+            def open_one(index: int) -> Awaitable[Store]:
+                path = sqlite_files.store_path(folder, index)
+                return SqliteStore.open(path, catalogue.incarnation, index, reserve)
+
+            payloads = _prepare_payloads(folder, catalogue, payloads)
+            for index in range(catalogue.store_count) if worker.leads else ():
+                await asyncio.to_thread(_prepare, folder, catalogue, index)
+            authority.result()  # the other workers will look for it
+            joining = join_workers(worker, catalogue, store, open_one, payloads, opening.clock)
+            opened = await exits.enter_async_context(joining)
+        else:
+            serving = local_namespace(
                 folder, catalogue, store, opening.clock, payloads, opening.make_broker, reserve
             )
-        )
-        await _apply_given_key(opening, namespace)
+            opened = Opened(await exits.enter_async_context(serving))
+        await _apply_given_key(opening, opened.namespace)
         authority.result()
         threads.shutdown()
-        yield Opened(namespace)
+        yield opened
 
 
 @asynccontextmanager
@@ -84,20 +97,12 @@ async def local_namespace(
     make_broker: MakeBroker = Broker,
     reserve: DiskReserve | None = None,
 ) -> AsyncIterator[Namespace]:
-    if payload_store is None:
-        (folder / PAYLOAD_FOLDER).mkdir(mode=0o700, exist_ok=True)
-        payload_store = open_store(folder / PAYLOAD_FOLDER)
-    # Only for a new namespace. Later, a missing folder means an unmounted disk, or a loss.
-    if isinstance(payload_store, FolderStore) and catalogue.next_entity_id == 1:
-        try:
-            payload_store.create()
-        except StoreUnavailable as error:
-            raise UserError(str(error)) from None
+    payload_store = _prepare_payloads(folder, catalogue, payload_store)
     async with AsyncExitStack() as exits:
         brokers = []
         for index in range(catalogue.store_count):
             path = sqlite_files.store_path(folder, index)
-            await asyncio.to_thread(_prepare, path, catalogue, index)
+            await asyncio.to_thread(_prepare, folder, catalogue, index)
             opener = partial(SqliteStore.open, path, catalogue.incarnation, index, reserve)
             brokers.append(broker := make_broker(index, opener, catalogue, clock))
             await broker.start()
@@ -111,8 +116,24 @@ async def local_namespace(
         yield namespace
 
 
-def _prepare(path: Path, catalogue: Catalogue, index: int) -> None:
+def _prepare_payloads(
+    folder: Path, catalogue: Catalogue, payload_store: PayloadStore | None
+) -> PayloadStore:
+    if payload_store is None:
+        (folder / PAYLOAD_FOLDER).mkdir(mode=0o700, exist_ok=True)
+        payload_store = open_store(folder / PAYLOAD_FOLDER)
+    # Only for a new namespace. Later, a missing folder means an unmounted disk, or a loss.
+    if isinstance(payload_store, FolderStore) and catalogue.next_entity_id == 1:
+        try:
+            payload_store.create()
+        except StoreUnavailable as error:
+            raise UserError(str(error)) from None
+    return payload_store
+
+
+def _prepare(folder: Path, catalogue: Catalogue, index: int) -> None:
     """Creates the store only if the namespace never had an entity. Otherwise it was lost."""
+    path = sqlite_files.store_path(folder, index)
     try:
         if catalogue.next_entity_id == 1:
             sqlite_files.create(path, catalogue.incarnation, index)

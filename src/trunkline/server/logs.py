@@ -23,9 +23,12 @@ _PATIENCE_S = 0.05
 _WAITING_LINES_MAX = 10_000
 
 
-def configure_logs(log_format: LogFormat = "text", level: LogLevel = "info") -> None:
+def configure_logs(
+    log_format: LogFormat = "text", level: LogLevel = "info", fields: dict[str, int] | None = None
+) -> None:
+    """`fields` are added to every event."""
     handler = _Handler()
-    handler.setFormatter(_Formatter(log_format))
+    handler.setFormatter(_Formatter(log_format, fields or {}))
     # Libraries log requests, with their headers, at the lower levels.
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("trunkline").setLevel(level.upper())
@@ -79,8 +82,9 @@ class _Handler(logging.Handler):
 
 
 class _Formatter(logging.Formatter):
-    def __init__(self, log_format: LogFormat) -> None:
+    def __init__(self, log_format: LogFormat, fields: dict[str, int]) -> None:
         super().__init__()
+        self._fields = fields
         self._log_format = log_format
 
     def format(self, record: logging.LogRecord) -> str:
@@ -89,6 +93,7 @@ class _Formatter(logging.Formatter):
             "time": f"{datetime.fromtimestamp(record.created, UTC):%Y-%m-%dT%H:%M:%S.%fZ}",
             "level": record.levelname.lower(),
             "logger": record.name,
+            **self._fields,
             **{name: value for name, value in vars(record).items() if name not in _NOT_FIELDS},
         }
         if record.exc_info:

@@ -30,23 +30,23 @@ from trunkline.model.catalogue import Entity
 from trunkline.model.clock import Clock
 from trunkline.routing.namespace import Namespace
 from trunkline.server.certificates import checked_names, require_names
-from trunkline.server.config.settings import LimitSettings, OidcSettings, Settings
+from trunkline.server.config.settings import OidcSettings, Settings
 from trunkline.server.errors import UserError
 from trunkline.server.folder import (
     AUTHORITY_FILE,
     CONNECTION_STRING_FILE,
-    DataFolder,
-    data_folder,
     write_file,
 )
-from trunkline.server.listening import implied_names, listening_addresses, open_ports
+from trunkline.server.listening import implied_names
 from trunkline.server.local import open_local
 from trunkline.server.modes import Mode
 from trunkline.server.opening import Opened, Opener, Opening
+from trunkline.server.premises import take_premises
 from trunkline.server.running import Node
 from trunkline.servicebus.connection_string import ConnectionString
 
 if TYPE_CHECKING:
+    from trunkline.server.worker import Worker
     from trunkline.testing.kit import Kit
 
 _WRITE_PATIENCE_S = 0.1
@@ -72,27 +72,31 @@ async def run_node(
     opener: Opener = open_namespace,
     prepare: Callable[[Namespace], Awaitable[object]] | None = None,
     is_local: PlainTextRule = is_loopback,
+    worker: "Worker | None" = None,
 ) -> AsyncIterator[Node]:
     """`prepare` runs on the open namespace before any client is let in."""
     clock, mode = clock or Clock(), mode or Mode()
     hostnames = checked_names(settings.hostnames)
-    addresses = listening_addresses(settings.host)
     issuer = _issuer(settings.oidc, clock) if settings.oidc else None
     plain_text_from = (lambda _: True) if settings.allow_plain_text else is_local
     kit = _test_kit() if mode.is_testing else None
     async with AsyncExitStack() as exits:
-        folder = exits.enter_context(DataFolder(data_folder(settings.data)))
-        sockets = [exits.enter_context(each) for each in open_ports(addresses, settings, mode)]
-        mode.claim(folder)
+        premises = worker.premises if worker else exits.enter_context(take_premises(settings, mode))
+        folder, addresses, sockets = premises
         new_names = [*hostnames, *implied_names(settings.host, addresses)]
-        opening = Opening(folder.path, settings, clock, new_names, mode.namespace_name, mode.key)
+        opening = Opening(folder, settings, clock, new_names, mode.namespace_name, mode.key, worker)
         if kit:  # tokens keep the real clock, or each advance would expire them
             opening = replace(opening, clock=kit.clock, make_broker=kit.make_port)
+        if worker:
+            await worker.wait_for_leader()
         namespace, cluster = await exits.enter_async_context(opener(opening))
+        if worker:
+            exits.push_async_callback(worker.drain, namespace)
+            await worker.meet_others(namespace)
         trail = namespace.administration.trail
         trail.keep_days, trail.bytes_max = settings.audit.keep_days, settings.audit.size_mb * MIB
-        names = require_names(folder.path, [] if settings.tls_cert else hostnames)
-        tls = Late(partial(asyncio.to_thread, _tls_contexts, folder.path, settings))
+        names = require_names(folder, [] if settings.tls_cert else hostnames)
+        tls = Late(partial(asyncio.to_thread, _tls_contexts, folder, settings))
         if settings.tls_cert or settings.tls_key:
             await tls.load_now()
         if prepare:
@@ -100,12 +104,12 @@ async def run_node(
 
         authority = Authority(namespace.catalogue, clock, issuer, [*names, *hostnames])
         # A copy of a data folder keeps its incarnation, and is another namespace all the same.
-        shared_id = namespace.catalogue.incarnation if cluster else None
-        gateway = AmqpGateway(namespace, authority, shared_id, _memory(settings.limits))
+        shared_id = namespace.catalogue.incarnation if settings.store else namespace.nodes.server
+        gateway = AmqpGateway(namespace, authority, shared_id, _memory(settings))
         ports = list(dict.fromkeys(each.getsockname()[1] for each in sockets))
         node = Node(
             settings,
-            folder.path,
+            folder,
             addresses,
             ports,
             names,
@@ -133,7 +137,10 @@ async def run_node(
         exits.push_async_callback(gateway.close)  # before HTTP, which carries its WebSockets
         listener = PortListener(amqp, http, tls, plain_text_from, gateway.memory)
         exits.callback(listener.close)
-        await listener.start(sockets)
+        if worker and cluster:
+            worker.share_limits(gateway.memory)
+            await worker.wait_for_all(namespace, cluster)
+        await listener.start(sockets, worker.accept if worker else None)
 
         _record_connection(node.folder, node.connection)
         writer = exits.enter_context(ThreadPoolExecutor(1, "connection-string"))
@@ -141,10 +148,11 @@ async def run_node(
         yield node
 
 
-def _memory(limits: LimitSettings) -> ClientMemory:
+def _memory(settings: Settings) -> ClientMemory:
+    limits = settings.limits
     return ClientMemory(
         MemoryLimits(
-            server_bytes=limits.memory_mib * MIB,
+            server_bytes=limits.bytes_for_each(settings.workers),
             connections_per_address=limits.connections_per_address,
             failed_sign_ins_per_minute=limits.failed_sign_ins_per_minute,
         )

@@ -29,6 +29,7 @@ from trunkline.servicebus.sas import new_key
 
 if TYPE_CHECKING:
     from trunkline.cluster.node import ClusterNode
+    from trunkline.server.worker import Worker
 
 _START = Actor.server("start")
 
@@ -54,6 +55,7 @@ class Opening:
     certificate_names: list[str]  # for an authority that has yet to be made
     name: str = "trunkline"
     key: str | None = field(default=None, repr=False)  # the root key, if the operator chose it
+    worker: "Worker | None" = None
     make_broker: MakeBroker = Broker  # for stores in the data folder
 
     @property
@@ -63,7 +65,7 @@ class Opening:
 
     async def open_catalogue(self, store: CatalogueStore) -> Catalogue:
         """Creates the namespace if the store has none."""
-        stores = self.settings.stores or STORES_DEFAULT
+        stores = self.settings.stores or max(STORES_DEFAULT, self.settings.workers)
         identity = Identity(self.name, stores, self.settings.partitions, self.clock.now_ms())
         keys = [self._new_root_key()]
         records = [each.record(identity.created_ms, _START) for each in key_differences((), keys)]

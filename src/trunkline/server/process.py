@@ -1,6 +1,5 @@
 """A node as a process: its files and environment, its limits, what it prints, and its signals."""
 
-import asyncio
 import gc
 import logging
 import os
@@ -10,27 +9,20 @@ import socket
 import sys
 import tempfile
 import threading
-from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import uvloop
-
-from trunkline.routing.namespace import Namespace
-from trunkline.server.config.declarations import Config
 from trunkline.server.config.file import read_config, read_emulator_config
 from trunkline.server.config.settings import Settings
 from trunkline.server.errors import UserError
 from trunkline.server.logs import configure_logs
 from trunkline.server.modes import EMULATOR_PORT, Mode
-from trunkline.server.node import run_node
+from trunkline.server.serving import Greeting, Plan, run_until_stopped, serve_here
 from trunkline.server.signals import call_when_asked_to_stop
-from trunkline.server.welcome import EMULATOR_READY, welcome
+from trunkline.server.welcome import EMULATOR_READY
 
-# A batch makes thousands of objects that reference counting frees. Collecting them is wasted work.
-_YOUNG_OBJECTS_MAX = 20_000
 _OPEN_FILES_WANTED = (1_048_576, 65_536, 10_240)  # macOS grants less than its hard limit says
 
 _log = logging.getLogger(__name__)
@@ -49,8 +41,11 @@ def run_process(
     configs = [read_config(config_file)] if config_file else []
     settings = configs[0].settings if configs else Settings()
     if testing:  # the file may be a real server's, used here for its entities
-        settings = replace(settings, data=None, payloads=None)
-    settings = settings.with_flags(**flags)
+        settings = replace(settings, data=None, payloads=None, workers=1)
+    try:
+        settings = settings.with_flags(**flags)
+    except ValueError as error:
+        raise UserError(str(error)) from None
     configure_logs(settings.log_format, settings.log_level)
     os.umask(0o077)
     _raise_open_files_limit()
@@ -59,6 +54,8 @@ def run_process(
             raise UserError("--emulator's key is public, so it cannot open a --store.")
         if testing and settings.store:
             raise UserError("--testing could erase a --store (or TRUNKLINE_STORE): give none.")
+        if testing and settings.workers > 1:
+            raise UserError("--testing moves one process's clock, so it cannot have --workers.")
         if (emulator_file or testing) and not settings.data:
             prefix = "trunkline-testing-" if testing else "trunkline-emulator-"
             folder = exits.enter_context(tempfile.TemporaryDirectory(prefix=prefix))
@@ -73,45 +70,30 @@ def run_process(
             mode = replace(mode, namespace_name=config.namespace_name or mode.namespace_name)
         if until_eof:
             threading.Thread(target=_stop_at_eof, daemon=True).start()
-        uvloop.run(_serve(settings, replace(mode, is_testing=testing), configs))
+        premium = any(config.premium for config in configs)
+        _serve(Plan(settings, replace(mode, is_testing=testing), configs, premium))
 
 
-async def _serve(settings: Settings, mode: Mode, configs: Sequence[Config]) -> None:
-    async def prepare(namespace: Namespace) -> None:
-        for config in configs:
-            if settings.store:
-                from trunkline.server.cluster_opening import apply_config
+def _serve(plan: Plan) -> None:
+    def announce(greeting: Greeting) -> None:
+        _log.info("server.ready", extra=greeting.facts)
+        if plan.settings.log_format == "text" or sys.stdout.isatty():
+            print(greeting.text, flush=True)
+        if plan.mode.is_testing:
+            _log.warning("server.testing", extra={"controls": "/$trunkline/testing/"})
+        if plan.mode.is_emulator:
+            print(EMULATOR_READY, flush=True)
+        _tell_systemd(b"READY=1")
 
-                await apply_config(config, namespace, settings)
-            else:
-                await config.apply(namespace.administration)
+    if plan.settings.workers == 1:
+        serving = serve_here(plan)
+    else:
+        from trunkline.server.supervisor import serve_by_workers
 
-    def stop() -> None:
-        if ready:
-            stopped.set()
-        elif task := starting:
-            task.cancel()
-
-    starting = asyncio.current_task()
-    ready, stopped = False, asyncio.Event()
-    call_when_asked_to_stop(stop)
-    with suppress(asyncio.CancelledError):
-        async with run_node(settings, mode=mode, prepare=prepare) as node:
-            ready = True
-            gc.freeze()  # the collector need never again look at what starting made
-            gc.set_threshold(_YOUNG_OBJECTS_MAX)
-            gc.enable()
-            fields = {"addresses": node.addresses, "ports": node.ports, "data": str(node.folder)}
-            _log.info("server.ready", extra=fields)
-            if settings.log_format == "text" or sys.stdout.isatty():
-                print(welcome(node, show_key=mode.is_emulator or sys.stdout.isatty()), flush=True)
-            if mode.is_testing:
-                _log.warning("server.testing", extra={"controls": "/$trunkline/testing/"})
-            if mode.is_emulator:
-                print(EMULATOR_READY, flush=True)
-            _tell_systemd(b"READY=1")
-            await stopped.wait()
-            _log.info("server.stopping")
+        serving = serve_by_workers(plan)
+    run_until_stopped(
+        serving, call_when_asked_to_stop, announce, lambda: _log.info("server.stopping")
+    )
     _log.info("server.stopped")
 
 

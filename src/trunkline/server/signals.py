@@ -42,6 +42,13 @@ def call_when_asked_to_stop(stop: Callable[[], object]) -> None:
         loop.add_signal_handler(each, heard, each)
 
 
+def leave_signals_to_parent(stop: Callable[[], object]) -> None:
+    """For a worker. A terminal signals it too, but it stops when its parent says, or on SIGTERM."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda *_: stop())
+
+
 def _heeded(*signals: signal.Signals) -> tuple[signal.Signals, ...]:
     is_ignored = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
     return signals if is_ignored else (*signals, signal.SIGHUP)

@@ -11,6 +11,7 @@ from trunkline.server.config.settings import (
     DATABASE_SIZE_MB_MIN,
     PARTITIONS_MAX,
     STORES_MAX,
+    WORKERS_MAX,
     LogFormat,
     LogLevel,
 )
@@ -65,10 +66,23 @@ def serve(
             help="Stop when standard input ends, as it does when a parent process is killed.",
         ),
     ] = False,
+    workers: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N",
+            min=1,
+            max=WORKERS_MAX,
+            help="Serve with this many processes behind the same ports, to use as many cores. "
+            "Default: 1.",
+        ),
+    ] = None,
     stores: Annotated[
         int | None,
         typer.Option(
-            metavar="N", min=1, max=STORES_MAX, help="Stores of a new namespace. Default: 4."
+            metavar="N",
+            min=1,
+            max=STORES_MAX,
+            help="Stores of a new namespace. Default: 4, or one for each worker if that is more.",
         ),
     ] = None,
     partitions: Annotated[

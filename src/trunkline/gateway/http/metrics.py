@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 from aiohttp import web
 
 from trunkline.cluster.status import ClusterStatus, cluster_status
-from trunkline.gateway import refusals
 from trunkline.gateway.amqp.server import AmqpGateway
+from trunkline.gateway.http.process_figures import Figures, read_figures
 from trunkline.model.leases import Protection
 from trunkline.model.operations import Levels, MeasureStore
 from trunkline.model.store import StoreGauges
@@ -57,13 +57,15 @@ def routes(gateway: AmqpGateway, node: "ClusterNode | None") -> list[web.RouteDe
         namespace = gateway.namespace
         entities = [each for each in namespace.catalogue.entities() if each.stores]
         # At once, so that a store that hangs costs one time-out.
-        readings, stores = await asyncio.gather(
+        readings, stores, processes = await asyncio.gather(
             read_gauges(namespace, entities),
             namespace.ask(dict.fromkeys(range(len(namespace.ports)), MeasureStore())),
+            read_figures(namespace.nodes),
         )
         response = web.StreamResponse(headers={"Content-Type": CONTENT_TYPE})
         await response.prepare(request)
         families = [
+            *_of_processes(processes),
             *_of_node(gateway, readings),
             *_of_stores(stores),
             *_of_cluster(cluster_status(namespace, node)),
@@ -131,8 +133,54 @@ def _by_store(readings: list[EntityGauges], name: str) -> Iterable[Sample]:
         yield from ((f'{_labels(reading)},store="{store}"', n) for store, n in counts.items())
 
 
+def _of_processes(processes: list[Figures]) -> list[Family]:
+    """Counters are not summed: a replaced worker begins at 0, and Prometheus must see that."""
+
+    def summed(name: str) -> int:
+        return sum(each[name] for each in processes)
+
+    def by_worker(samples: Callable[[Figures], dict[str, int]]) -> list[Sample]:
+        return [
+            (",".join(filter(None, [labels, worker])), count)
+            for each in processes
+            for worker in ["" if each["worker"] is None else f'worker="{each["worker"]}"']
+            for labels, count in samples(each).items()
+        ]
+
+    def labelled(label: str, counts: dict[str, int]) -> dict[str, int]:
+        return {f'{label}="{name.translate(_ESCAPES)}"': n for name, n in counts.items()}
+
+    return [
+        ("connections", "AMQP connections to this node.", [("", summed("connections"))]),
+        ("links", "Senders and receivers on those connections.", [("", summed("links"))]),
+        (
+            "client_memory_bytes",
+            "What connections hold, as the limits on memory count it.",
+            [
+                ('signed_in="true"', summed("signed_in_bytes")),
+                ('signed_in="false"', summed("strangers_bytes")),
+            ],
+        ),
+        (
+            "connections_over_limit_total",
+            "Connections that were closed for their memory, or for failing to sign in.",
+            by_worker(lambda it: {"": it["ended"]}),
+        ),
+        (
+            "refusals_total",
+            "Errors that this node has answered clients with.",
+            by_worker(lambda it: labelled("reason", it["refusals"])),
+        ),
+        (
+            "database_went_back_total",
+            "How often this node has found that the database has lost confirmed commits.",
+            by_worker(lambda it: labelled("database", it["went_back"])),
+        ),
+    ]
+
+
 def _of_node(gateway: AmqpGateway, readings: list[EntityGauges]) -> list[Family]:
-    namespace, memory = gateway.namespace, gateway.memory
+    namespace = gateway.namespace
     shares: list[list[Levels]] = [[] for _ in namespace.ports]
     for reading in readings:
         for store, levels in zip(reading.entity.stores, reading.partitions, strict=True):
@@ -142,28 +190,7 @@ def _of_node(gateway: AmqpGateway, readings: list[EntityGauges]) -> list[Family]
         port.available and not namespace.watchdog.is_hanging(index)
         for index, port in enumerate(namespace.ports)
     ]
-    links = sum(map(len, gateway.links_by_entity.values()))
     return [
-        ("connections", "AMQP connections to this node.", [("", len(gateway.clients))]),
-        ("links", "Senders and receivers on those connections.", [("", links)]),
-        (
-            "client_memory_bytes",
-            "What connections hold, as the limits on memory count it.",
-            [
-                ('signed_in="true"', memory.signed_in.held),
-                ('signed_in="false"', memory.strangers.held + memory.arriving.held),
-            ],
-        ),
-        (
-            "connections_over_limit_total",
-            "Connections that were closed for their memory, or for failing to sign in.",
-            [("", memory.ended_count)],
-        ),
-        (
-            "refusals_total",
-            "Errors that this node has answered clients with.",
-            [(f'reason="{fault.name.lower()}"', n) for fault, n in refusals.counts.items()],
-        ),
         (
             "store_available",
             "1 if this node can use the store, and it answers.",
@@ -233,11 +260,6 @@ def _of_cluster(status: ClusterStatus) -> list[Family]:
             "database_waiting_for_standby",
             "1 if commits wait for a synchronous standby that does not answer.",
             commits_are(Protection.WAITING),
-        ),
-        (
-            "database_went_back_total",
-            "How often this node has found that the database has lost confirmed commits.",
-            [(labels, it.went_back) for labels, it in databases.items()],
         ),
     ]
 

@@ -12,5 +12,5 @@ limits         the numbers
 accounts       `Account`, `Reservation` and the pools: counting, and closing at a limit
 client_memory  `ClientMemory`, one for each server: who waits for room, and who goes first
 admission      letting new connections in
-addresses      connections and failed sign-ins for each address
+addresses      connections and failed sign-ins for each address; `shared_addresses` over workers
 """

@@ -28,9 +28,12 @@ class Addresses:
         if self._connections[address] <= 0:
             del self._connections[address]
 
+    def connections(self, address: str) -> int:
+        return self._connections[address]
+
     def check(self, address: str) -> None:
         limit = self._limits.connections_per_address
-        if self._connections[address] > limit:
+        if self.connections(address) > limit:
             raise BusError(Fault.QUOTA, f"An address may have {limit} connections.")
 
     def note_failure(self, address: str) -> bool:

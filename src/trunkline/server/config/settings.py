@@ -10,6 +10,7 @@ from trunkline.servicebus.entities import Right
 
 STORES_DEFAULT = 4
 STORES_MAX = 64
+WORKERS_MAX = STORES_MAX
 PARTITIONS_MAX = 256
 DATABASE_SIZE_MB_MIN = 16  # an empty one has about 10
 
@@ -42,16 +43,25 @@ class OidcSettings(_Table):
 
 @dataclass(frozen=True)
 class LimitSettings(_Table):
-    memory_mib: int = MemoryLimits.server_bytes // MIB
+    memory_mib: int | None = None  # of all workers together
     connections_per_address: int = MemoryLimits.connections_per_address
     failed_sign_ins_per_minute: int = MemoryLimits.failed_sign_ins_per_minute
 
     def __post_init__(self) -> None:
-        if self.memory_mib * MIB < MemoryLimits.connection_bytes:
-            least = MemoryLimits.connection_bytes // MIB
-            raise ValueError(f"memory_mib is at least {least}, which one connection may hold.")
+        self.bytes_for_each(1)
         if min(self.connections_per_address, self.failed_sign_ins_per_minute) < 1:
             raise ValueError("A limit for each address is at least 1.")
+
+    def bytes_for_each(self, workers: int) -> int:
+        if self.memory_mib is None:
+            return MemoryLimits.server_bytes
+        least = MemoryLimits.connection_bytes // MIB
+        if self.memory_mib < least * workers:
+            each = " for each worker" if workers > 1 else ""
+            raise ValueError(
+                f"memory_mib is at least {least}{each}, which one connection may hold."
+            )
+        return self.memory_mib * MIB // workers
 
 
 @dataclass(frozen=True)
@@ -73,6 +83,7 @@ class Settings(_Table):
     ports: tuple[int, ...] = ()
     hostnames: tuple[str, ...] = ()
     allow_plain_text: bool = False
+    workers: int = 1
     stores: int | None = None
     partitions: int | None = None
     payloads: str | None = None  # a path or a URL
@@ -91,6 +102,11 @@ class Settings(_Table):
     def __post_init__(self) -> None:
         if not all(0 <= port <= 65535 for port in (*self.ports, self.peer_port or 0)):
             raise ValueError("A port is a number from 0 to 65535.")
+        if not 1 <= self.workers <= WORKERS_MAX:
+            raise ValueError(f"A server has from 1 to {WORKERS_MAX} workers.")
+        if (self.peer_port or 0) + self.workers - 1 > 65535:
+            raise ValueError("Each worker takes a port from the peer port on, up to 65535.")
+        self.limits.bytes_for_each(self.workers)
         if self.stores is not None and not 1 <= self.stores <= STORES_MAX:
             raise ValueError(f"A namespace has from 1 to {STORES_MAX} stores.")
         if self.partitions is not None and not 1 <= self.partitions <= PARTITIONS_MAX:

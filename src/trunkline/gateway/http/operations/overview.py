@@ -11,6 +11,7 @@ from trunkline.gateway.http.operations.calls import Api, Call
 from trunkline.gateway.http.operations.entity_json import rule_json, settings_json
 from trunkline.gateway.http.operations.monitor import COLUMNS, Monitor
 from trunkline.gateway.http.operations.runners import Runners
+from trunkline.gateway.http.process_figures import count_connections
 from trunkline.model.admin.entity_checks import invalid
 from trunkline.model.admin.pacing import paced
 from trunkline.model.catalogue import Entity
@@ -34,10 +35,9 @@ _ORDERS: dict[str, Callable[[Levels], float]] = {
 class Views:
     """A key sees the names of the entities on which it has a right, and the counts with Listen."""
 
-    def __init__(self, monitor: Monitor, runners: Runners, connections: Callable[[], int]) -> None:
+    def __init__(self, monitor: Monitor, runners: Runners) -> None:
         self._monitor = monitor
         self._runners = runners
-        self._connections = connections
 
     def routes(self, api: Api) -> list[web.RouteDef]:
         return [
@@ -61,7 +61,7 @@ class Views:
             "kinds": {kind: sum(each.kind is kind for each in entities) for kind in Kind},
             "levels": vars(monitor.sum_of(entities)),
             "history": {"columns": COLUMNS, "rows": monitor.whole.rows()} if sees_all else None,
-            "connections": self._connections() if sees_all else None,
+            "connections": await count_connections(call.namespace.nodes) if sees_all else None,
             "stores_down": sum(not port.available for port in ports),
             "dead_letters": await self._rows(
                 call, self._sorted(dead, "dead_letter")[:ATTENTION_MAX]

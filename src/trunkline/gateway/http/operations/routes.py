@@ -23,6 +23,7 @@ from trunkline.gateway.http.operations.logins import Logins
 from trunkline.gateway.http.operations.monitor import Monitor
 from trunkline.gateway.http.operations.overview import Views
 from trunkline.gateway.http.operations.runners import Runners
+from trunkline.gateway.http.process_figures import count_connections
 from trunkline.servicebus.entities import Right
 
 if TYPE_CHECKING:
@@ -42,13 +43,13 @@ def routes(
         return asdict(cluster_status(namespace, node))
 
     async def health(call: Call) -> dict[str, Any]:
-        seen = await cluster(call) | {"connections": len(gateway.clients)}
+        seen = await cluster(call) | {"connections": await count_connections(namespace.nodes)}
         return seen | {"tasks": await runners.measured(namespace)}
 
     return [
         *pages.routes(),
         *sign_in.routes(api, logins),
-        *Views(monitor, runners, lambda: len(gateway.clients)).routes(api),
+        *Views(monitor, runners).routes(api),
         *entities.routes(api),
         *applying.routes(api),
         *messages.routes(api),

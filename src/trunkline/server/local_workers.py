@@ -1,0 +1,55 @@
+"""A namespace in the data folder, as one of the workers among which its stores are shared out."""
+
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+
+from trunkline.cluster.file_leases import FileLeases
+from trunkline.cluster.file_lock import FileLock
+from trunkline.cluster.node import cluster_namespace
+from trunkline.cluster.stall_renewal import renewing_through_stalls
+from trunkline.cluster.tls import PeerTls, new_peer_key
+from trunkline.model.catalogue import Catalogue, CatalogueStore
+from trunkline.model.clock import Clock
+from trunkline.model.store import Store
+from trunkline.payloads import PayloadStore
+from trunkline.server.folder import LOCKS_FOLDER
+from trunkline.server.opening import Opened
+from trunkline.server.worker import Worker
+
+
+@asynccontextmanager
+async def join_workers(
+    worker: Worker,
+    catalogue: Catalogue,
+    catalogue_store: CatalogueStore,
+    open_store: Callable[[int], Awaitable[Store]],
+    payloads: PayloadStore,
+    clock: Clock,
+) -> AsyncIterator[Opened]:
+    folder, board = worker.premises.folder, worker.board
+    if worker.leads:
+        board.peer_key.put(0, new_peer_key().decode())
+    worker.finish_setting_up()
+    # Other users of the machine can reach the port, so workers prove themselves as nodes do.
+    tls = PeerTls.load(board.peer_key.get(0).encode(), folder)
+    async with AsyncExitStack() as exits:
+        listening = exits.enter_context(socket.create_server(("127.0.0.1", 0)))
+        address = f"127.0.0.1:{listening.getsockname()[1]}"
+        paths = [folder / LOCKS_FOLDER / f"store-{n}.lock" for n in range(catalogue.store_count)]
+        locks = [exits.enter_context(closing(FileLock(path))) for path in paths]
+        groups = [FileLeases("data folder", locks, open_store, board, worker.index)]
+        joining = cluster_namespace(
+            catalogue,
+            catalogue_store,
+            groups,
+            payloads,
+            tls,
+            [listening],
+            address,
+            clock,
+            worker.server,
+        )
+        namespace = await exits.enter_async_context(joining)
+        exits.enter_context(renewing_through_stalls(namespace.node.lease_managers))
+        yield Opened(namespace, namespace.node)
