@@ -77,8 +77,8 @@ class Received:
 class Wire(Client):
     """One connection with one session. Links are known by their handles."""
 
-    def __init__(self, server, product=None):
-        properties = product and {Symbol("product"): product}
+    def __init__(self, server, product=None, properties=None):
+        properties = {Symbol("product"): product} if product else properties
         hello = raw_frame(frames.OPEN, ["wire", "bus.example", *[None] * 7, properties])
         super().__init__(server, server.connection.key, opening=frames.AMQP_HEADER + hello)
         self.unread = []
@@ -137,8 +137,18 @@ class Wire(Client):
         self.write(frames.TRANSFER, fields, message.encode())
         return number
 
+    def transfer_in_pieces(self, handle, message):
+        number, self._sent = self._sent, self._sent + 1
+        payload, size = message.encode(), 60_000
+        for start in range(0, len(payload), size):
+            fields = [handle, number, b"%d" % number, 0, False, start + size < len(payload)]
+            self.write(frames.TRANSFER, fields, payload[start : start + size])
+        return number
+
     def send_message(self, handle, message, txn_id=None, **options):
-        number = self.transfer(handle, message, txn_id and within(txn_id), **options)
+        return self.outcome_of(self.transfer(handle, message, txn_id and within(txn_id), **options))
+
+    def outcome_of(self, number):
         return checked(self.read("disposition", lambda each: each[0] and each[1] == number)[0][4])
 
     def dispose(self, received, state, settled=False):

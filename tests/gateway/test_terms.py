@@ -34,10 +34,9 @@ def queue(admin, wire, name):
 @pytest.mark.parametrize(
     ("fields", "named"),
     [
-        ({"distribution_mode": Symbol("copy")}, "distribution mode 'copy'"),
-        ({"filter": SELECTOR}, "filter 'jms-selector'"),
-        ({"filter": {Symbol("com.microsoft:session-filter"): None} | SELECTOR}, "jms-selector"),
-        ({"dynamic": True}, "dynamic node"),
+        ({"distribution_mode": Symbol("lend")}, "distribution mode 'lend'"),
+        ({"filter": {Symbol("path"): Described(Symbol("example:xpath"), "/a")}}, "filter 'path'"),
+        ({"filter": {Symbol("com.microsoft:session-filter"): None} | SELECTOR}, "within a session"),
         ({"default_outcome": ACCEPTED}, "default outcome"),
         ({"default_outcome": DEAD_LETTERED}, "default outcome"),
         ({"default_outcome": described(0x27, True, True)}, "default outcome"),
@@ -49,9 +48,7 @@ def test_a_source_that_cannot_be_had_is_refused(wire, queue, fields, named):
     assert wire.receive(wire.receiver(queue)).message.header.delivery_count == 0
 
 
-def test_so_are_a_dynamic_target_and_a_resumed_link(wire, queue):
-    with pytest.raises(Refused, match="dynamic node"):
-        wire.attach(source("here"), described(0x29, None, None, None, None, True), False)
+def test_so_is_a_resumed_link(wire, queue):
     with pytest.raises(Refused, match="Resuming"):
         wire.sender(queue, unsettled={b"tag": None})
     via = {Symbol("com.microsoft:transfer-destination-address"): "other"}

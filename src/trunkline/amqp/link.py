@@ -33,6 +33,9 @@ class Link:
         self.is_receiver = is_receiver
         self.stage: int = ASKED_BY_PEER
         self.on_attached: Callable[[], None] | None = None
+        # Called when the peer closes the link, as opposed to detaching it. The link ends at once,
+        # but the peer is answered only by the function that this is given.
+        self.on_closing: Callable[[Callable[[AmqpError | None], None]], None] | None = None
         self.delivery_count = 0
         self.credit = 0
         self.gathered: list[Any] = []  # what the `Gatherer` has gathered: Transfers, or Deliveries
@@ -119,6 +122,7 @@ class Link:
         self.stage = ENDED
         self.credit = 0
         self.on_attached = None
+        self.on_closing = None
 
     def end(self, error: AmqpError | None) -> None:
         self.mark_ended()

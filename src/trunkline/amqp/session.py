@@ -1,5 +1,6 @@
 """A session (2.5): it makes links, and hands each frame that arrives to the link that it is for."""
 
+from functools import partial
 from typing import Any, Final
 
 from trunkline.amqp import frames
@@ -15,7 +16,7 @@ from trunkline.amqp.errors import (
 )
 from trunkline.amqp.frames import SERIAL_HALF, UINT_MAX, serial_distance
 from trunkline.amqp.link import ENDED, Link
-from trunkline.amqp.performatives import Attach, Begin, encode_ending
+from trunkline.amqp.performatives import Attach, Begin, encode_detach, encode_ending
 from trunkline.amqp.receiver import Receiver
 from trunkline.amqp.sender import Sender
 from trunkline.amqp.session_base import INCOMING_WINDOW, ConnectionBase, SessionBase
@@ -129,13 +130,17 @@ class Session(SessionBase):
 
     def receive_detach(self, handle: int, closed: bool, error: AmqpError | None) -> None:
         link = self._by_remote_handle.pop(handle, None)
-        if link is not None:
-            del self._by_handle[link.handle]
-            self.connection.link_count -= 1
-            link.receive_detach(closed, error)
-            # Its orphaned deliveries may keep it for a while yet.
-            _forget_large_attach(link, self._link_bytes.get(link.handle, 0) - LINK_BYTES)
-            self._count_link(link.handle, 0)
+        if link is None:
+            return
+        on_closing = link.on_closing
+        if closed and error is None and link.attached and on_closing is not None:
+            link.end(None)
+            on_closing(partial(self._answer_closing, link))
+            return
+        del self._by_handle[link.handle]
+        self.connection.link_count -= 1
+        link.receive_detach(closed, error)
+        self._uncount_link(link)
 
     def receive_transfer(self, cursor: Cursor, frame_end: int) -> None:
         self._next_incoming_id = (self._next_incoming_id + 1) & UINT_MAX
@@ -202,6 +207,18 @@ class Session(SessionBase):
             self.connection.was_costly = True
             for delivery_id in _ids_in_range(self._unsettled, first, last):
                 self._dispose(delivery_id)
+
+    def _answer_closing(self, link: Link, error: AmqpError | None) -> None:
+        if not self.ended:
+            del self._by_handle[link.handle]
+            self.connection.link_count -= 1
+            self._uncount_link(link)
+            self.send(encode_detach(link.handle, True, error))
+
+    def _uncount_link(self, link: Link) -> None:
+        # Its orphaned deliveries may keep it for a while yet.
+        _forget_large_attach(link, self._link_bytes.get(link.handle, 0) - LINK_BYTES)
+        self._count_link(link.handle, 0)
 
     def _count_link(self, handle: int, size: int) -> None:
         self.connection.link_bytes += size - self._link_bytes.pop(handle, 0)

@@ -16,7 +16,9 @@ from trunkline.amqp.states import Outcome, encode_state, read_outcome
 from trunkline.amqp.types import Symbol, UInt
 
 MOVE: Final = "move"  # the distribution mode in which one receiver gets each message
+COPY: Final = "copy"  # the one in which each gets it
 LINK_DETACH: Final = "link-detach"  # an expiry policy
+NEVER: Final = "never"  # another
 OUTCOMES: Final = tuple(
     f"amqp:{name}:list" for name in ("accepted", "rejected", "released", "modified")
 )

@@ -29,11 +29,13 @@ def open_ports(addresses: list[str], settings: Settings, mode: Mode) -> list[soc
     reachable = not all(map(is_loopback, addresses))
     ports = settings.ports or ((AMQP_PORT, AMQPS_PORT) if reachable else (AMQP_PORT,))
     sockets: list[socket.socket] = []
-    for port in dict.fromkeys([*ports, *mode.extra_ports]):
+    # Microsoft's JMS library dials 5671, whatever port a connection string names.
+    for_jms = [] if settings.ports or reachable else [AMQPS_PORT]
+    for port in dict.fromkeys([*ports, *mode.extra_ports, *for_jms]):
         try:
             sockets += open_port(addresses, port)
         except OSError as error:
-            if settings.ports and port not in settings.ports:
+            if port in for_jms or (settings.ports and port not in settings.ports):
                 # Whoever chooses ports may be running several emulators side by side.
                 _log.warning("port.skipped", extra={"port": port, "reason": error.strerror})
                 continue

@@ -5,6 +5,10 @@ attaching        decides what serves a new link, after `attach_checks` has refus
   incoming_link  a client sends; `upload` streams a `large_transfer` into the payload store
   outgoing_link  a client receives; `download` streams a large body, `session_request` waits for a
                  session lock, and `dispositions` settles as `outcomes` reads them
+  anonymous_link a client sends, and each message names its target
+  dynamic_nodes  the link makes a temporary queue or topic
+  subscribers    a client receives from a topic, as in JMS; `filters` reads its selector
+  first_use      a missing queue or topic is made. `late_attach` answers these last three
   nodes          request and reply links, for `cbs` and `management`; `request_decoding` and
                  `arguments` read a request, and `replies` encodes the answer
   transactions   the coordinator

@@ -54,9 +54,10 @@ async def _put_token(peer: Peer, request: Request) -> None:
     if peer.connection.closed:
         return
     # Azure reports a missing entity here already. We do so only to those whom it is meant for.
-    missing = address.path and peer.namespace.catalogue.find(address.path) is None
+    namespace, path = peer.namespace, address.path
+    missing = path and not (namespace.catalogue.find(path) or namespace.temporaries.find(path))
     if missing and any(grant.allows(address.node, right) for right in Right):
         await peer.namespace.refresh()
-        peer.find(address.path)
+        peer.find_target(address.path)
     if not peer.connection.closed:
         peer.guard.put(address.node, grant)

@@ -6,6 +6,7 @@ prefetch credit only for one that is.
 """
 
 import asyncio
+from collections.abc import Callable
 from functools import partial
 from operator import attrgetter
 from typing import Any
@@ -46,6 +47,9 @@ class Dispositions:
         # The tokens that have no outcome yet. Kept only if there is a default one to give them.
         self.undecided: set[bytes] | None = None if default is None else set()
         self._enlisted: dict[bytes, _Enlisted] = {}
+        # With `on_returned`: the commands under way that may give messages back to their queue.
+        self.returning = 0
+        self.on_returned: Callable[[], None] | None = None
 
     def dispose(self, deliveries: list[Delivery], state: State | None, settled: bool) -> None:
         if self._enlisted and settled:
@@ -58,11 +62,15 @@ class Dispositions:
             else:
                 self._settle(group, state, settled)
 
-    def end(self) -> None:
+    def end(self, is_clean: bool) -> None:
         """Without a default outcome, messages stay locked as on Azure: SDKs go on to settle them
         by $management."""
+        self.on_returned = None
         if self.undecided:
-            self._apply_default(list(self.undecided))
+            # Qpid JMS gives an outcome to all that a program has seen. It releases the rest, which
+            # it had only prefetched, but not until the link has ended.
+            is_prefetched = is_clean and self._peer.stated("product") == "QpidJMS"
+            self._apply_default(list(self.undecided), RELEASED if is_prefetched else None)
             self.undecided.clear()
 
     def _settle(self, group: list[Delivery], state: State | None, settled: bool) -> None:
@@ -75,6 +83,8 @@ class Dispositions:
             self._link.settle(waiting, rejected(error))
         else:
             future.add_done_callback(partial(self._confirm, waiting, answer))
+            if verdict is not Verdict.COMPLETE:
+                self._note_returning(future)
             if properties:
                 size = decoded_bytes(properties)
                 self._peer.account.count_unstored(size)
@@ -164,10 +174,23 @@ class Dispositions:
             return state.outcome is None or type(state.outcome) is type(entry.state.outcome)
         return state is None
 
-    def _apply_default(self, tokens: list[bytes]) -> None:
-        verdict, properties, _ = self._verdict_of(None)
+    def _apply_default(self, tokens: list[bytes], instead: Outcome | None = None) -> None:
+        verdict, properties, _ = self._verdict_of(instead)
         for group in self._settler.split(tokens, lambda token: token):
-            ignore_failure(self._settler.settle(group, verdict, properties, awaited=False))
+            future = self._settler.settle(group, verdict, properties, awaited=False)
+            ignore_failure(future)
+            self._note_returning(future)
+
+    def _note_returning(self, future: asyncio.Future[Any]) -> None:
+        if self.on_returned is not None:
+            self.returning += 1
+            future.add_done_callback(self._returned)
+
+    def _returned(self, future: asyncio.Future[Any]) -> None:
+        self.returning -= 1
+        on_returned = self.on_returned
+        if on_returned is not None and not self.returning:
+            on_returned()
 
     def _verdict_of(self, state: State | None) -> tuple[Verdict, dict[str, Any], Outcome]:
         if state is None or isinstance(state, Received):

@@ -196,6 +196,8 @@ class IncomingLink:
             if message.provenance is not None:
                 rights.vouch(message, self._sender.goes_via(transfer.state is not None))
         self._sender.check(messages)
+        if self._peer.no_local:
+            self._peer.skip_own_subscribers(self._sender.entity, messages)
         if self._rate is not None:
             self._peer.authority.rates.spend(self._rate, len(messages))
 

@@ -1,5 +1,9 @@
-"""A link on which a client receives from a queue, a subscription or one session of them."""
+"""A link on which a client receives from a queue, a subscription or one session of them.
 
+It locks messages, or consumes them if it has them sent settled, or only browses.
+"""
+
+import asyncio
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,7 +13,7 @@ from trunkline.amqp.errors import AmqpError
 from trunkline.amqp.performatives import SEND_SETTLED
 from trunkline.amqp.sender import Sender
 from trunkline.amqp.states import State
-from trunkline.amqp.termini import Source
+from trunkline.amqp.termini import COPY, Source
 from trunkline.amqp.types import Symbol
 from trunkline.gateway.amqp.attach_checks import source_in_force
 from trunkline.gateway.amqp.dispositions import Dispositions
@@ -29,22 +33,39 @@ from trunkline.servicebus.entities import Right
 from trunkline.servicebus.errors import BusError, Fault
 
 SESSION_LINGER_MS = 3000
+# A receive with a time-out ends in a drain, which must not wait for a search of the whole backlog.
+SEARCH_DRAIN_S = 2.0
+_SELECTOR_BYTES_PER_CHAR = 64  # as compiled, here and in a broker
 _SOURCE_BYTES = 1536  # the memory of a dispatcher, for each further partition
 
 
 class OutgoingLink:
     def __init__(
-        self, peer: Peer, link: Sender, entity: Entity, sub_queue: int, asked: Source
+        self,
+        peer: Peer,
+        link: Sender,
+        entity: Entity,
+        sub_queue: int,
+        asked: Source,
+        selector: str | None = None,
+        browses: bool = False,
     ) -> None:
         self.entity = entity
-        self.on_end: Callable[[], None] | None = None  # set by a SessionRequest while it waits
+        self.on_end: Callable[[], None] | None = None
         self._peer = peer
         self._link = link
         self._sub_queue = sub_queue
-        self._consumes: bool = link.remote.snd_settle_mode == SEND_SETTLED
-        self._source = source_in_force(asked)
-        default = None if self._consumes else asked.default_outcome
+        self._selector = selector
+        self._browses = browses
+        self._consumes: bool = link.remote.snd_settle_mode == SEND_SETTLED and not browses
+        self.source = source_in_force(asked)
+        if browses:
+            self.source.distribution_mode = COPY
+        default = None if self._consumes or browses else asked.default_outcome
         self._dispositions = Dispositions(peer, link, entity, sub_queue, default)
+        if default is not None or selector is not None:
+            self._dispositions.on_returned = self._returned
+        self._drain_timer: asyncio.TimerHandle | None = None
         self._dispatcher: Dispatcher[Any] | None = None
         self._sources_bytes = 0
         self._lock: SessionLock | None = None
@@ -73,25 +94,32 @@ class OutgoingLink:
             self._unwatch = dispatchers.watch_session(self.entity, lock, self._lose_session)
         stamped = bool(self._link.remote.properties.get(extensions.STAMPED)) and not self._consumes
         dispatcher: Dispatcher[Any]
-        if self._consumes:
-            dispatcher = dispatchers.consuming(self.entity, self._sub_queue, lock)
+        selector = self._selector
+        if self._browses:
+            stamped = False
+            dispatcher = dispatchers.browsing(self.entity, self._sub_queue, selector)
+        elif self._consumes:
+            dispatcher = dispatchers.consuming(self.entity, self._sub_queue, lock, selector)
         elif lock is None and self._link.remote.properties.get(extensions.EXCLUSIVE):
             term = dispatchers.next_term(namespace.clock.now_ms())
             dispatcher = dispatchers.locking(
-                self.entity, self._sub_queue, None, term, self._principal(), stamped
+                self.entity, self._sub_queue, None, term, self._principal(), stamped, selector
             )
             properties = {Symbol(extensions.EXCLUSIVE): True}
         else:
-            dispatcher = dispatchers.locking(self.entity, self._sub_queue, lock, stamped=stamped)
+            dispatcher = dispatchers.locking(
+                self.entity, self._sub_queue, lock, stamped=stamped, selector=selector
+            )
         if stamped:
             properties = {Symbol(extensions.STAMPED): True} | (properties or {})
         self._dispatcher = dispatcher
         if not dispatcher.has_consumers:  # it was made for this link
             self._sources_bytes = _SOURCE_BYTES * (len(dispatcher.sources) - 1)
+            self._sources_bytes += _SELECTOR_BYTES_PER_CHAR * len(selector or "")
             self._peer.account.count(self._sources_bytes)
         dispatcher.add(self)
-        self._source.filter = filters or {}
-        self._link.accept(source=self._source, properties=self._origins() | (properties or {}))
+        self.source.filter = filters or {}
+        self._link.accept(source=self.source, properties=self._origins() | (properties or {}))
 
     def fail(self, error: BusError) -> None:
         self._link.detach(amqp_error(error))
@@ -106,6 +134,8 @@ class OutgoingLink:
 
     def credit(self) -> int:
         credit = self._link.sendable if self._download is None else 0
+        if self._selector is not None and self._dispositions.returning:
+            return 0  # a search may overtake them, and would find later messages first
         # A slow reader then holds one message, and not a whole batch.
         return 1 if credit > 1 and self._peer.account.crowded else credit
 
@@ -122,7 +152,7 @@ class OutgoingLink:
         else:
             self._link.send(inline)
             if self._link.drain and not self._link.credit:
-                self._link.drained()
+                self._end_drain()
 
     def on_sendable(self, link: Sender) -> None:
         dispatcher = self._dispatcher
@@ -131,17 +161,24 @@ class OutgoingLink:
         elif dispatcher is not None:
             dispatcher.wake(self)
             if link.drain and not link.credit:
-                link.drained()
-            elif link.drain and link.writable:
+                self._end_drain()
+            elif link.drain and link.writable and not self._dispositions.returning:
+                if self._selector is not None and not self._browses and self._drain_timer is None:
+                    loop = asyncio.get_running_loop()
+                    self._drain_timer = loop.call_later(SEARCH_DRAIN_S, self._end_drain)
                 dispatcher.when_idle(self._end_drain)
 
     def on_dispositions(
         self, link: Sender, deliveries: list[Sent], state: State | None, settled: bool
     ) -> None:
-        self._dispositions.dispose(deliveries, state, settled)
+        if not self._browses:
+            self._dispositions.dispose(deliveries, state, settled)
+        elif not settled:
+            link.settle(deliveries, None)
 
     def on_link_end(self, link: Sender, error: AmqpError | None) -> None:
-        self._dispositions.end()
+        self._dispositions.end(error is None)
+        self._stop_drain_timer()
         peer = self._peer
         peer.unfollow(self.entity, self)
         peer.guard.release(self)
@@ -163,9 +200,18 @@ class OutgoingLink:
     def release(self, lock: SessionLock) -> None:
         EntityRequests(self._peer.namespace, self.entity).release_session(lock)
 
+    def _returned(self) -> None:
+        self.on_sendable(self._link)
+
     def _end_drain(self) -> None:
-        if self._download is None:
+        self._stop_drain_timer()
+        if self._download is None and not (self._dispositions.returning and self._link.credit):
             self._link.drained()
+
+    def _stop_drain_timer(self) -> None:
+        if self._drain_timer is not None:
+            self._drain_timer.cancel()
+            self._drain_timer = None
 
     async def _finish_download(self, download: Download, items: list[Any]) -> None:
         clock = self._peer.namespace.clock

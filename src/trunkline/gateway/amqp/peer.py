@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 import secrets
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from functools import partial
 from time import perf_counter
 from typing import Any, Protocol
@@ -18,6 +18,7 @@ from trunkline.gateway.auth import Authority
 from trunkline.gateway.memory.accounts import Account
 from trunkline.model.catalogue import Entity
 from trunkline.model.commands import SessionLock
+from trunkline.model.messages.incoming import Incoming
 from trunkline.routing.namespace import Namespace
 from trunkline.servicebus.errors import BusError, Fault, entity_not_found
 
@@ -56,6 +57,9 @@ class Peer:
         self.sessions: dict[tuple[int, str], SessionLock] = {}  # held, by entity and session id
         # Where the last page of a listing of sessions ended: its position, and its last id.
         self.session_listings: dict[tuple[int, int | None], tuple[int, str | None]] = {}
+        self.temporary_ids: set[int] = set()  # of the temporary queues and topics that it has made
+        self.temporary_count = 0  # with its non-durable subscribers
+        self.no_local: dict[int, set[str]] = {}  # by topic: subscriptions that its messages skip
         self.request_slots = asyncio.Semaphore(REQUESTS_AT_ONCE)
         self._links_by_entity = links_by_entity
         self._turn_mutex = asyncio.Lock()
@@ -71,6 +75,31 @@ class Peer:
             hello = self.connection.remote_open
             host = (hello and hello.hostname) or self.namespace.catalogue.name
             raise entity_not_found(f"sb://{host}/{path}") from None
+
+    def find_target(self, path: str) -> Entity:
+        """Also a temporary queue or topic, to which anybody with the right may send."""
+        return self.namespace.temporaries.find(path) or self.find(path)
+
+    def stated(self, name: str) -> object:
+        """A property of the client's open frame."""
+        hello = self.connection.remote_open
+        return None if hello is None else hello.properties.get(name)
+
+    def skip_locally(self, subscription: Entity) -> Callable[[], None]:
+        """What this connection sends skips the subscription, until the result is called."""
+        self.no_local.setdefault(subscription.root_id, set()).add(subscription.name.lower())
+        return partial(self._stop_skipping, subscription)
+
+    def _stop_skipping(self, subscription: Entity) -> None:
+        names = self.no_local.get(subscription.root_id, set())
+        names.discard(subscription.name.lower())
+        if not names:
+            self.no_local.pop(subscription.root_id, None)
+
+    def skip_own_subscribers(self, topic: Entity, messages: list[Incoming]) -> None:
+        names = list(self.no_local.get(topic.id, ()))
+        for message in messages if names else []:
+            message.skip = names if message.skip is None else message.skip + names
 
     def follow(self, entity: Entity, link: EntityLink) -> None:
         self._links_by_entity.setdefault(entity.id, set()).add(link)

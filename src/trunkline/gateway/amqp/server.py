@@ -30,6 +30,8 @@ from trunkline.servicebus.extensions import NAMESPACE_ID, ORIGINS_CAPABILITY, PO
 
 # With the first two, the client goes on to put a token.
 MECHANISMS = ("MSSBCBS", ANONYMOUS, PLAIN)
+JMS_CAPABILITIES = ("ANONYMOUS-RELAY", "DELAYED_DELIVERY", "SHARED-SUBS")
+_JWT_USER = "$jwt"  # with which Microsoft's JMS library gives a token as the password
 LIMITS = Limits(queued_bytes_high=WORKING_BYTES_MAX)
 _CLOSE_WAIT_S = 0.5
 
@@ -90,7 +92,7 @@ class Client:
         namespace = gateway.namespace
         hello = Open(
             namespace.catalogue.name,
-            offered_capabilities=[ORIGINS_CAPABILITY, POSITIONS_CAPABILITY],
+            offered_capabilities=[ORIGINS_CAPABILITY, POSITIONS_CAPABILITY, *JMS_CAPABILITIES],
         )
         hello.properties[Symbol(NAMESPACE_ID)] = gateway.namespace_id
         self.protocol = AmqpProtocol(self, SaslServer(MECHANISMS, self._log_in), hello, LIMITS)
@@ -104,12 +106,18 @@ class Client:
         self._attacher = Attacher(self.peer)
         self._memory = gateway.memory
         self._counted = 0
+        self._refusal: BusError | None = None
+        self._early_links: list[Link] | None = None  # while the token of a sign-in is verified
         self.protocol.on_connected = self._connected
 
     def on_open(self, connection: Connection) -> None:
-        pass
+        if self._refusal is not None:
+            connection.close(amqp_error(self._refusal))
 
     def on_attach(self, link: Link) -> None:
+        if self._early_links is not None:
+            self._early_links.append(link)
+            return
         try:
             self._recount()
             self.peer.account.check()
@@ -164,11 +172,35 @@ class Client:
         if change > 0 and connection.partial_bytes:
             account.pace()
 
+    async def _verify_token(self, token: str) -> None:
+        """SASL cannot wait for an issuer. So it admits the client, and a refusal comes later."""
+        auth.caller.set(self.peer.account)
+        connection = self.peer.connection
+        try:
+            grant = await self.peer.authority.verify_token(token)
+            if not connection.closed:
+                self.peer.guard.put("", grant)
+        except BusError as error:
+            self._refusal = error
+            if connection.remote_open is not None:
+                self.on_open(connection)
+        finally:
+            links, self._early_links = self._early_links or [], None
+            for link in links:
+                if not link.ended:
+                    self.on_attach(link)
+            connection.resume_reading()
+
     def _log_in(self, login: Login) -> bool:
-        if login.mechanism == PLAIN:
+        if login.mechanism == PLAIN and login.username == _JWT_USER:
+            self.peer.connection.pause_reading()
+            self.peer.spawn(self._verify_token(login.password))
+        elif login.mechanism == PLAIN:
+            # That library also takes ";UseDevelopmentEmulator=true" for a part of the key.
+            key = login.password.partition(";")[0]
             restore = auth.caller.set(self.peer.account)
             try:
-                grant = self.peer.authority.verify_key(login.username, login.password)
+                grant = self.peer.authority.verify_key(login.username, key)
             except BusError as error:
                 refusals.count(error.fault)
                 return False

@@ -1,4 +1,8 @@
-"""The transaction coordinator (AMQP 1.0, part 4). An id is valid on any link of its connection."""
+"""The transaction coordinator (AMQP 1.0, part 4). An id is valid on any link of its connection.
+
+A client that asks for local transactions by name, as JMS does, gets ones that span entities and
+partitions. The SDKs ask for nothing, and get Azure's.
+"""
 
 import asyncio
 import os
@@ -11,15 +15,17 @@ from trunkline.amqp.errors import AmqpError
 from trunkline.amqp.message import Message, read_value
 from trunkline.amqp.receiver import Receiver
 from trunkline.amqp.termini import Coordinator
-from trunkline.gateway.amqp.errors import rejected, settle_transfer
+from trunkline.gateway.amqp.errors import amqp_error, rejected, settle_transfer
 from trunkline.model.clock import Alarm
 from trunkline.routing.namespace import Namespace
+from trunkline.routing.spanning import OutcomeUnknown, SpanningTransaction
 from trunkline.routing.transaction import TIMEOUT_MS, Transaction
 from trunkline.servicebus.errors import BusError, Fault
 
 OPEN_MAX = 1000
 _OPEN_BYTES = 3072
-_CAPABILITIES = ["amqp:local-transactions", "amqp:multi-txns-per-ssn", "amqp:multi-ssns-per-txn"]
+LOCAL_TRANSACTIONS = "amqp:local-transactions"
+_CAPABILITIES = [LOCAL_TRANSACTIONS, "amqp:multi-txns-per-ssn", "amqp:multi-ssns-per-txn"]
 _CREDIT = 1000
 _CONTROL_BYTES_MAX = 4096
 # An undischarged transaction is kept this long, so that a late commit is told of its time-out.
@@ -30,7 +36,7 @@ class Transactions:
     def __init__(self, namespace: Namespace, count: Callable[[int], None]) -> None:
         self._count = count
         self._namespace = namespace
-        self._open: dict[bytes, tuple[Transaction, object, Alarm]] = {}
+        self._open: dict[bytes, tuple[Transaction, object, Alarm | None]] = {}
 
     def of(self, state: states.State | None) -> Transaction | None:
         return self.find(state.txn_id) if isinstance(state, states.Transactional) else None
@@ -44,15 +50,17 @@ class Transactions:
         if isinstance(state, states.Transactional) and state.txn_id in self._open:
             self._open[state.txn_id][0].spoil(error)
 
-    def declare(self, owner: object) -> bytes:
+    def declare(self, owner: object, spans: bool = False) -> bytes:
         if len(self._open) >= OPEN_MAX:
             raise BusError(Fault.QUOTA, f"A connection may have {OPEN_MAX} open transactions.")
         self._count(_OPEN_BYTES)
-        transaction = Transaction(self._namespace, self._count)
+        transaction = (SpanningTransaction if spans else Transaction)(self._namespace, self._count)
         transaction.on_end(lambda _: self._count(-_OPEN_BYTES))
         txn_id = os.urandom(16)
         clock = self._namespace.clock
-        alarm = clock.call_at(clock.now_ms() + _KEEP_MS, lambda: self.end(txn_id).roll_back())
+        alarm = None
+        if not spans:  # a JMS session always has one open, and may idle for ever
+            alarm = clock.call_at(clock.now_ms() + _KEEP_MS, lambda: self.end(txn_id).roll_back())
         self._open[txn_id] = (transaction, owner, alarm)
         return txn_id
 
@@ -60,7 +68,8 @@ class Transactions:
         """The caller commits the transaction, or rolls it back."""
         transaction = self.find(txn_id)
         _, _, alarm = self._open.pop(txn_id)
-        alarm.cancel()
+        if alarm is not None:
+            alarm.cancel()
         return transaction
 
     def end_all(self, owner: object) -> None:
@@ -74,7 +83,9 @@ class CoordinatorLink:
         link: Receiver,
         transactions: Transactions,
         spawn: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]],
+        spans: bool,
     ) -> None:
+        self._spans = spans
         self._link = link
         self._transactions = transactions
         self._spawn = spawn
@@ -97,7 +108,7 @@ class CoordinatorLink:
         if isinstance(control, states.Declare):
             if control.global_id is not None:
                 raise BusError(Fault.NOT_IMPLEMENTED, "Distributed transactions are not supported.")
-            self._answer(transfer, states.Declared(self._transactions.declare(self)))
+            self._answer(transfer, states.Declared(self._transactions.declare(self, self._spans)))
             return
         transaction = self._transactions.end(control.txn_id)
         if control.fail:
@@ -109,6 +120,8 @@ class CoordinatorLink:
     async def _commit(self, transfer: Transfer, transaction: Transaction) -> None:
         try:
             await transaction.commit()
+        except OutcomeUnknown as error:
+            self._link.detach(amqp_error(error))  # to reject it would say that it was rolled back
         except BusError as error:
             self._answer(transfer, rejected(error))
         else:
