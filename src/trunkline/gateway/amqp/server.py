@@ -193,6 +193,7 @@ class Client:
 
     def _log_in(self, login: Login) -> bool:
         if login.mechanism == PLAIN and login.username == _JWT_USER:
+            self._early_links = []
             self.peer.connection.pause_reading()
             self.peer.spawn(self._verify_token(login.password))
         elif login.mechanism == PLAIN:
