@@ -49,6 +49,8 @@ class Inbox:
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.wakeup = asyncio.Event()
+        self.awaited = 0  # waiting sends and settlements whose clients wait for the commit
+        self.awaited_run = 0  # those that the latest step took
         self._loop = loop
         self._count = 0
         self._waiting = 0
@@ -105,6 +107,7 @@ class Inbox:
         return self._rest_is_due and not self._takes_are_next() and not self.is_busy()
 
     def begin_step(self, now_ms: int) -> None:
+        self.awaited_run = 0
         self._runs_early = self._takes_are_next()
         self._early_left = len(self._early)
         if self._runs_early:
@@ -148,6 +151,7 @@ class Inbox:
             pending = line.waiting.popleft()
             self._note(pending.command, -1)
             self._messages_run += _messages_in(pending.command)
+            self.awaited_run += _is_awaited(pending.command)
         self._waiting -= 1
         self._running.append(pending)
         return pending
@@ -186,7 +190,7 @@ class Inbox:
         self._lines.clear()
         self._line = None
         self._rest_is_due = False
-        self._waiting = self._messages = self._barriers = 0
+        self.awaited = self._waiting = self._messages = self._barriers = 0
         return pending
 
     def _takes_are_next(self) -> bool:
@@ -217,6 +221,8 @@ class Inbox:
 
     def _note(self, command: Command[Any], change: int) -> None:
         self._messages += change * _messages_in(command)
+        if _is_awaited(command):
+            self.awaited += change
         if not _may_be_overtaken(command):
             self._barriers += change
 
@@ -233,6 +239,10 @@ def _number_of(pending: Pending) -> int:
 
 def _messages_in(command: Command[Any]) -> int:
     return len(command.messages) if isinstance(command, Send) else 0
+
+
+def _is_awaited(command: Command[Any]) -> bool:
+    return isinstance(command, Send) or (isinstance(command, Settle) and command.awaited)
 
 
 def _may_be_overtaken(command: Command[Any]) -> bool:

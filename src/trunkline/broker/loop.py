@@ -10,6 +10,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from random import Random, SystemRandom
 
+from trunkline.broker.group_commit import GroupCommit, serve_sockets
 from trunkline.broker.inbox import Inbox, Pending
 from trunkline.broker.machine import step
 from trunkline.broker.reconciling import reconcile_all
@@ -26,7 +27,6 @@ _log = logging.getLogger(__name__)
 
 REOPEN_DELAY_S_MIN = 0.05
 REOPEN_DELAY_S_MAX = 2.0
-GATHERING_TURNS_MAX = 16
 STEP_WORK = 10_000
 # A send is answered once its fan-out is complete, which slows senders to its pace. But the message
 # is safe already, so the answer does not wait until the sender gives up.
@@ -51,6 +51,7 @@ class Broker:
         self._random = random or SystemRandom()
         self._loop = asyncio.get_running_loop()
         self._inbox = Inbox(self._loop)
+        self._group_commit = GroupCommit(self._inbox, self._loop)
         self._unanswered: list[Pending] = []  # committed, but their fan-out goes on
         self._changed: list[Entity] = []
         self._listeners: list[OnEvents] = []
@@ -118,7 +119,7 @@ class Broker:
             while not (self._stopping and self._inbox.is_empty()):
                 if not (self._inbox.is_due() or self._changed or self._stopping):
                     await self._wait_for_work(state)
-                await self._gather()
+                await self._group_commit.gather()
                 await self._run_step(state)
         finally:
             unwatch()
@@ -143,24 +144,13 @@ class Broker:
         self._wakeup.clear()
         await self._wakeup.wait()
 
-    async def _gather(self) -> None:
-        """Before a small commit, read on for as long as the sockets have more to give at once.
-
-        Otherwise senders fall into two groups, each of which waits for the other's commit too.
-        """
-        inbox = self._inbox
-        for _ in range(GATHERING_TURNS_MAX):
-            if not inbox.has_a_small_commit_next():
-                return
-            waiting = inbox.waiting()
-            await _serve_sockets()
-            if inbox.waiting() == waiting:
-                return
-
     async def _run_step(self, state: State) -> None:
         changed, self._changed = self._changed, []
         state.is_stopping = self._stopping
+        began_s = self._loop.time()
         was_long = await step(state, self._clock.now_ms(), changed, self._inbox, STEP_WORK)
+        if self._inbox.awaited_run:
+            self._group_commit.note_commit(self._inbox.awaited_run, began_s)
         self._unanswered += self._inbox.end_step()
         self._answer(state)
         if state.events:
@@ -168,7 +158,7 @@ class Broker:
             self._announce(events)
         if was_long or self._inbox.is_backed_up():
             # Let the replies reach their sockets, so that clients work while the next step runs.
-            await _serve_sockets()
+            await serve_sockets()
 
     def _answer(self, state: State | None) -> None:
         """`state` is None when the broker ends. Then no answer waits for a fan-out."""
@@ -226,9 +216,3 @@ def _waits_for_fan_out(state: State, pending: Pending) -> bool:
     if fan_out is None or fan_out.first > sequence or not state.can_fan_out(fan_out):
         return False
     return state.now_ms - pending.arrived_ms < FAN_OUT_WAIT_MS_MAX
-
-
-async def _serve_sockets() -> None:
-    """Two turns of the event loop: one for the replies' callbacks, and one for their writes."""
-    await asyncio.sleep(0)
-    await asyncio.sleep(0)

@@ -1,0 +1,72 @@
+"""Holding a small commit back for a moment, so that more commands share its sync.
+
+Clients with one command in flight otherwise fall into two groups, each of which waits for the
+other's commit as well as its own.
+"""
+
+import asyncio
+from typing import Final
+
+from trunkline.broker.inbox import Inbox
+
+_READS_MAX: Final = 16
+_PATIENCE_S_MIN: Final = 0.001  # the event loop's timers are no finer
+_PATIENCE_S_MAX: Final = 0.005
+_PAUSE_COMMITS_MAX: Final = 64
+
+
+class GroupCommit:
+    def __init__(self, inbox: Inbox, loop: asyncio.AbstractEventLoop) -> None:
+        self._inbox = inbox
+        self._loop = loop
+        self._expected = 0  # awaited commands, if every client that was answered comes back
+        self._until_s = 0.0
+        self._pause = 0  # commits without waiting, after a wait that was in vain
+        self._pause_left = 0
+
+    def note_commit(self, answered: int, began_s: float) -> None:
+        """Waiting for those clients is worth it for half as long as another commit would take."""
+        now_s = self._loop.time()
+        patience_s = min((now_s - began_s) / 2, _PATIENCE_S_MAX)
+        if self._pause_left:
+            self._pause_left -= 1
+        elif patience_s >= _PATIENCE_S_MIN:
+            self._expected = answered + self._inbox.awaited
+            self._until_s = now_s + patience_s
+            return
+        self._expected = 0
+
+    async def gather(self) -> None:
+        inbox = self._inbox
+        if inbox.awaited < self._expected and inbox.has_a_small_commit_next():
+            await self._wait_for_the_expected()
+        for _ in range(_READS_MAX):  # for as long as the sockets have more to give at once
+            if not inbox.has_a_small_commit_next():
+                return
+            waiting = inbox.waiting()
+            await serve_sockets()
+            if inbox.waiting() == waiting:
+                return
+
+    async def _wait_for_the_expected(self) -> None:
+        inbox, before = self._inbox, self._inbox.awaited
+        left_s = self._until_s - self._loop.time()
+        if left_s <= 0:
+            return
+        try:
+            async with asyncio.timeout(max(left_s, _PATIENCE_S_MIN)):
+                while inbox.awaited < self._expected and inbox.has_a_small_commit_next():
+                    inbox.wakeup.clear()
+                    await inbox.wakeup.wait()
+        except TimeoutError:
+            if 2 * inbox.awaited < before + self._expected:
+                self._pause = self._pause_left = min(2 * self._pause + 1, _PAUSE_COMMITS_MAX)
+            self._expected = 0
+        else:
+            self._pause //= 2
+
+
+async def serve_sockets() -> None:
+    """Two turns of the event loop: one for the replies' callbacks, and one for their writes."""
+    await asyncio.sleep(0)
+    await asyncio.sleep(0)

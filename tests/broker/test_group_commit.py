@@ -1,0 +1,61 @@
+"""On a slow disk, clients that each wait for their answer share one commit. Time is simulated."""
+
+import asyncio
+
+from tests.simulation.loop import VirtualLoop
+from trunkline.broker.group_commit import GroupCommit
+from trunkline.broker.inbox import Inbox
+from trunkline.model.commands import Send
+from trunkline.model.messages.incoming import Incoming
+
+SYNC_S = 0.004
+
+
+def commits_of(clients, thinking_s, count=200):
+    """For each commit: how many it answered, and how long it was held back."""
+    loop, commits = VirtualLoop(), []
+
+    async def client(inbox, number):
+        await asyncio.sleep(number * SYNC_S / 5)
+        while True:
+            inbox.add(Send(0, [Incoming(b"")]), answer := loop.create_future())
+            await answer
+            await asyncio.sleep(thinking_s * (1 + number / clients))
+
+    async def broker():
+        inbox = Inbox(loop)
+        group = GroupCommit(inbox, loop)
+        tasks = [asyncio.create_task(client(inbox, number)) for number in range(clients)]
+        while len(commits) < count:
+            while not inbox.is_due():
+                inbox.wakeup.clear()
+                await inbox.wakeup.wait()
+            due_s = loop.time()
+            await group.gather()
+            began_s = loop.time()
+            inbox.begin_step(0)
+            while inbox.next():
+                inbox.charge(1)
+            await asyncio.sleep(SYNC_S)
+            group.note_commit(inbox.awaited_run, began_s)
+            commits.append((inbox.awaited_run, began_s - due_s))
+            for pending in inbox.end_step():
+                pending.future.set_result(None)
+        for task in tasks:
+            task.cancel()
+
+    loop.run(broker())
+    return commits[10:]
+
+
+def test_quick_clients_all_share_each_commit():
+    assert {size for size, _ in commits_of(16, 0.0003)} == {16}
+
+
+def test_a_lone_client_is_never_held_back():
+    assert max(held_s for _, held_s in commits_of(1, 0.0003)) < 0.0001
+
+
+def test_waiting_for_slow_clients_is_given_up():
+    commits = commits_of(16, 0.02)
+    assert sum(held_s for _, held_s in commits) < 0.05 * SYNC_S * len(commits)
