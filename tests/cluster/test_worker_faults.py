@@ -11,6 +11,7 @@ from azure.servicebus import ServiceBusMessage
 from azure.servicebus.exceptions import ServiceBusError
 
 from tests.cluster.load import Load
+from tests.support.operator import Operator
 from tests.support.server import TRUNKLINE, Server, environment, run_trunkline
 from tests.support.waiting import DEADLINE_S, eventually, wait_until
 from tests.support.workers import Workers, is_alive
@@ -59,19 +60,21 @@ async def test_a_worker_that_ends_or_freezes_is_replaced_and_loses_nothing(
 
 
 def test_microsofts_sdk_rides_out_the_killing_of_each_worker(tmp_path):
-    """And a replacement does not apply the file again."""
+    """And a replacement neither forgets a login nor applies the file again."""
     (tmp_path / "bus.toml").write_text(
         "[queues.q]\nenable_partitioning = true\nrequires_duplicate_detection = true\n[queues.gone]"
     )
     with Workers(tmp_path / "data", 2, "--config", tmp_path / "bus.toml") as server:
         with server.admin() as admin:
             admin.delete_queue("gone")
+        login = Operator(server).post("login", secret=server.key)["authorization"]
         retries = {"retry_total": 50, "retry_backoff_factor": 0.2, "retry_mode": "fixed"}
         with server.client(**retries) as client:
             with client.get_queue_sender("q") as sender:
                 for number in range(60):
                     if number in (20, 40):
-                        with server.lines():
+                        with server.lines() as lines:
+                            assert lines[0][0].call("GET", "login", login)[0] == 200
                             os.kill(server.pids()[number // 40], signal.SIGKILL)
                     sender.send_messages(ServiceBusMessage("m", message_id=str(number)))
             ids = []
@@ -82,7 +85,7 @@ def test_microsofts_sdk_rides_out_the_killing_of_each_worker(tmp_path):
         assert sorted(ids) == list(range(60))
         with server.lines() as lines:
             for line, *_ in lines:
-                assert line.json("GET", "names")["names"] == ["q"]
+                assert line.json("GET", "names", login)["names"] == ["q"]
         assert not server.events("store.released")  # the survivor's locks were never ended
 
 

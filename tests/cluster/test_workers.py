@@ -4,6 +4,7 @@ import asyncio
 import json
 import socket
 from contextlib import ExitStack
+from urllib.parse import urlsplit
 
 import pytest
 from azure.servicebus import ServiceBusMessage
@@ -85,6 +86,23 @@ def test_each_worker_has_the_tier_of_the_file(workers, name):
     for position in range(2):
         with workers.steered_to(position), workers.admin() as admin:
             assert admin.get_namespace_properties().messaging_sku == "Premium"
+
+
+def test_the_console_has_one_sign_in(workers, lines):
+    one, other = lines
+    code = urlsplit(one.json("POST", "login/link")["path"]).fragment.removeprefix("link=")
+    login = other.json("POST", "login", link=code)["authorization"]
+    assert one.call("POST", "login", link=code)[0] == 401
+    assert [line.call("GET", "login", login)[0] for line in lines] == [200, 200]
+    one.json("DELETE", "login", login)
+    assert [line.call("GET", "login", login)[0] for line in lines] == [401, 401]
+
+
+def test_a_runners_report_shows_everywhere(lines):
+    task = {"name": "move", "pattern": "move", "state": "running"}
+    lines[0].json("PUT", "federation/runner", tasks=[task])
+    (heard,) = wait_until(lambda: lines[1].json("GET", "federation")["tasks"])
+    assert (heard["name"], heard["state"]) == ("move", "running")
 
 
 def test_metrics_and_the_console_count_the_connections_of_all(workers, lines):

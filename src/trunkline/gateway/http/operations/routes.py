@@ -34,9 +34,9 @@ def routes(
     gateway: AmqpGateway, node: "ClusterNode | None", monitor: Monitor
 ) -> list[web.RouteDef]:
     namespace = gateway.namespace
-    logins = Logins(gateway.authority)
+    logins = Logins(gateway.authority, namespace.nodes)
     api = Api(namespace, logins, gateway.authority.rates)
-    runners = Runners()
+    runners = Runners(nodes=namespace.nodes)
 
     async def cluster(call: Call) -> dict[str, Any]:
         call.require("", Right.MANAGE)

@@ -16,6 +16,7 @@ from trunkline.model.admin.entity_checks import invalid
 from trunkline.model.catalogue import Catalogue, Entity
 from trunkline.routing.gauges import read_gauges, total
 from trunkline.routing.namespace import Namespace
+from trunkline.routing.nodes import Nodes
 from trunkline.servicebus.entities import Kind, Right
 from trunkline.servicebus.task_entities import reading_task
 
@@ -34,7 +35,9 @@ Task = dict[str, Any]
 
 
 class Runners:
-    def __init__(self, now_s: Callable[[], float] = time.time) -> None:
+    def __init__(self, now_s: Callable[[], float] = time.time, nodes: Nodes | None = None) -> None:
+        self._nodes = nodes or Nodes()
+        self._nodes.answer("runner.report", lambda said: self._keep(*said))
         self._now_s = now_s
         self._reports: Expiring[tuple[float, list[Task]]] = Expiring(
             REPORT_LIFE_S, RUNNERS_MAX, now_s
@@ -61,6 +64,10 @@ class Runners:
     def hear(self, runner: str, report: Fields) -> None:
         known = {"runner": runner, "endpoint": report.text("endpoint", _NAME_LENGTH_MAX)}
         tasks = [_task(each) | known for each in report.objects("tasks", TASKS_MAX)]
+        self._keep(runner, tasks)
+        self._nodes.tell("runner.report", [runner, tasks])
+
+    def _keep(self, runner: str, tasks: list[Task]) -> None:
         self._reports.put(runner, (self._now_s(), tasks))
 
     def tasks(self) -> list[Task]:

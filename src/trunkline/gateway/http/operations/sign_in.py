@@ -1,6 +1,5 @@
 """Signing in and out."""
 
-import logging
 from typing import Any
 
 from aiohttp import web
@@ -13,19 +12,13 @@ from trunkline.gateway.http.operations.logins import SCHEME, Logins
 from trunkline.servicebus.connection_string import ROOT_KEY_NAME, ConnectionString
 from trunkline.servicebus.errors import BusError, Fault
 
-_log = logging.getLogger(__name__)
-
 
 def routes(api: Api, logins: Logins) -> list[web.RouteDef]:
     async def sign_in(request: web.Request, fields: Fields) -> dict[str, str]:
         link, name = fields.text("link"), fields.text("name") or ROOT_KEY_NAME
         secret = (fields.text("secret", TOKEN_LENGTH_MAX) or "").strip()
         fields.finish()
-        try:
-            login = await (logins.with_link(link) if link else _log_in(logins, name, secret))
-        except BusError:
-            _log.warning("console.login_refused", extra={"peer": request.remote})
-            raise
+        login = await (logins.with_link(link) if link else _log_in(logins, name, secret))
         return {"authorization": SCHEME + login}
 
     async def new_link(call: Call) -> dict[str, str]:
@@ -41,7 +34,7 @@ def routes(api: Api, logins: Logins) -> list[web.RouteDef]:
 
     async def sign_out(call: Call) -> None:
         call.fields.finish()
-        logins.end(call.request.headers["Authorization"])
+        await logins.end(call.request.headers["Authorization"])
 
     return [
         open_route("POST", "login", sign_in),
