@@ -223,3 +223,14 @@ async def test_records_are_kept_for_90_days(node):
     await trail.tend()
     stored = await node.store.trail.read(EVERY, EVERY, 9)
     assert [json.loads(each.text)["entity"] for _, each in stored] == ["new"]
+
+
+async def test_temporary_entities_have_a_share_of_their_own(node):
+    held = replace(QUEUE, hold="1")
+    made = await node.admin.edit(lambda draft: draft.create_temporary("$temp/1", held, (0,)))
+    await node.admin.edit(lambda draft: draft.delete_temporary(made.id))
+    assert [(each["action"], each["temporary"]) for each in await records(node)] == [
+        ("queue.created", True),
+        ("queue.deleted", True),
+    ]
+    assert list(await node.store.trail.shares()) == ["temporary"]

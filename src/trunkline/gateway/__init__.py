@@ -14,6 +14,8 @@ Getting in:
     turns                       long work, shared out over turns of the event loop
     layer                       what `tls`, `meter` and `websocket` have in common
     auth, oidc                  who may do what, by key or by JSON web token
+    refusal_log                 logging whom `auth` refuses, at a bounded rate
+    key_rates                   a key's limit of messages a second, over all nodes
     send_rights                 what a send needs besides Send, if it uses Trunkline's additions
 
 The protocols:

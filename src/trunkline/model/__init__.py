@@ -1,6 +1,7 @@
 """What routing, brokers and storage share. No sockets, no SQL.
 
 catalogue     the entities and keys; `admin/` changes them
+audit/        who changed or did what; `trail_store` is what a database must provide for it
 commands      all that passes between routing and a broker; `operations` has an operator's
 holds         the commands by which nodes agree on who uses a subscription or temporary entity
 spanning      the commands of a transaction over several stores
@@ -42,5 +43,6 @@ origin       the name of a message in the namespace where it was first published
 part         one of the messages into which a federation task has split a message
 retire       to delete a standby's copy, by its origin, because the primary's has been completed
 hold         a name that its holders keep alive at a broker, for as long as they use something
+actor        who asked for a change or an operation, from where, and by which protocol
 term         the rank of an exclusive receiver: a higher one displaces a lower
 """

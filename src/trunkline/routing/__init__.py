@@ -13,6 +13,7 @@ entity_requests  peek, cancel, renew, deferred messages and sessions, shared out
 scan             search, count, purge and redrive, which go on from a `scan_cursor`
 gauges           the levels of many entities, for metrics and the console
 nodes            asks every node for what only its own memory holds
+holders          who holds the locks that belong to no link
 cleanup          runs `auto_delete` (idle entities) and `sweeper` (unused large bodies), which
                  both measure `served_time`
 """

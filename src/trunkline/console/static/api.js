@@ -3,7 +3,7 @@
 const STORED = "trunkline.login";
 const SLOW_MS = 4000;
 const SILENT_MS = 15_000; // after which a request is given up
-const CHANGES_NOTHING = ["search", "count", "export", "sessions", "rule/try", "login"];
+const CHANGES_NOTHING = ["search", "count", "export", "sessions", "rule/try", "login", "audit"];
 
 /** "login": this tab's login has ended or was replaced. "slow": whether a reply is overdue. */
 export const events = new EventTarget();

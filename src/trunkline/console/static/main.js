@@ -1,11 +1,14 @@
 // The frame around the pages: signing in, navigation, the theme and the keys.
 
 import * as api from "./api.js";
+import { auditPage } from "./audit.js";
+import { connectionsPage } from "./connections.js";
 import { h, icon, put } from "./dom.js";
 import { entitiesPage } from "./entities.js";
 import { entityPage } from "./entity.js";
 import { healthPage } from "./health.js";
 import { jump } from "./jump.js";
+import { keysPage } from "./keys.js";
 import { loginPage } from "./login.js";
 import { mapPage } from "./map.js";
 import { overviewPage } from "./overview.js";
@@ -17,6 +20,9 @@ const PAGES = {
   entities: { title: "Entities", symbol: "entities", show: entitiesPage },
   entity: { under: "entities", show: entityPage },
   map: { title: "Map", symbol: "map", show: mapPage, manages: true },
+  connections: { title: "Connections", symbol: "plug", show: connectionsPage, manages: true },
+  keys: { title: "Keys", symbol: "key", show: keysPage, manages: true },
+  audit: { title: "Audit", symbol: "clock", show: auditPage, manages: true },
   health: { title: "Health", symbol: "health", show: healthPage, manages: true },
 };
 

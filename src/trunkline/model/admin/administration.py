@@ -41,33 +41,30 @@ class Administration:
         self._mutex = asyncio.Lock()
         self._edits: set[asyncio.Task[object]] = set()
 
-    def by(self, actor: Actor, *, temporary: bool = False) -> Editor:
-        """The records of `temporary` entities are kept apart, since they come and go so often."""
-        return Editor(partial(self._edit_to_the_end, actor, temporary))
+    def by(self, actor: Actor) -> Editor:
+        return Editor(partial(self._edit_to_the_end, actor))
 
     async def refresh(self) -> None:
         """Catch up with other nodes' changes."""
         if await self._catalogue.refresh(self._store):
             await self._applied()
 
-    async def _edit_to_the_end(self, actor: Actor, temporary: bool, edits: Edits[T]) -> T:
+    async def _edit_to_the_end(self, actor: Actor, edits: Edits[T]) -> T:
         """Even if the caller is cancelled, or a change could reach the disk and not the brokers."""
-        task = asyncio.create_task(self._edit(actor, temporary, edits))
+        task = asyncio.create_task(self._edit(actor, edits))
         self._edits.add(task)
         task.add_done_callback(self._edits.discard)
         return await asyncio.shield(task)
 
-    async def _edit(self, actor: Actor, temporary: bool, edits: Edits[T]) -> T:
+    async def _edit(self, actor: Actor, edits: Edits[T]) -> T:
         async with self._mutex:
-            result, records = await self._commit(actor, temporary, edits)
+            result, records = await self._commit(actor, edits)
         async for record in paced(records):
             log(record)
         await self._applied()
         return result
 
-    async def _commit(
-        self, actor: Actor, temporary: bool, edits: Edits[T]
-    ) -> tuple[T, tuple[Record, ...]]:
+    async def _commit(self, actor: Actor, edits: Edits[T]) -> tuple[T, tuple[Record, ...]]:
         for _ in range(ATTEMPTS_MAX):
             # Also before the first attempt: a refusal must not rest on a stale catalogue.
             await self._catalogue.refresh(self._store)
@@ -85,7 +82,7 @@ class Administration:
                 return result, ()
             # If the catalogue moves on meanwhile, the store refuses the change and these with it.
             found = [each async for each in paced(differences(self._catalogue, change))]
-            records = tuple([each.record(now_ms, actor, temporary) async for each in paced(found)])
+            records = tuple([each.record(now_ms, actor) async for each in paced(found)])
             is_urgent = bool(found) and all(each.is_urgent for each in found)
             if await self._write(replace(change, records=records), is_urgent):
                 self._catalogue.apply(change)

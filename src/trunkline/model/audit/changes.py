@@ -2,6 +2,7 @@
 making one can leave something out."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 from trunkline.model.audit.records import Actor, Values, new_record
@@ -21,14 +22,15 @@ class Difference(NamedTuple):
     about: dict[str, str | None]
     before: Values | None
     after: Values | None
+    temporary: bool = False  # its entity is
 
     @property
     def is_urgent(self) -> bool:
         """Whether it may end somebody's access or free space, and so must not wait for a record."""
         return self.action.endswith((".deleted", "key.rotated", "key.updated"))
 
-    def record(self, time_ms: int, actor: Actor, temporary: bool = False) -> Record:
-        action, about, before, after = self
+    def record(self, time_ms: int, actor: Actor) -> Record:
+        action, about, before, after, temporary = self
         return new_record(
             time_ms, actor, action, about, temporary=temporary, before=before, after=after
         )
@@ -36,23 +38,30 @@ class Difference(NamedTuple):
 
 def differences(catalogue: Catalogue, change: Change) -> Iterator[Difference]:
     """`catalogue` does not have the change yet."""
-    for entity_id in reversed(change.deleted):
-        if old := catalogue.get(entity_id):
-            yield from key_differences(old.description.authorization_rules, (), old.path)
-            yield Difference(_action(old, "deleted"), {"entity": old.path}, _whole(old), None)
-    for new in change.entities:
-        old, about = catalogue.get(new.id), {"entity": new.path}
-        if old is None:
-            yield Difference(_action(new, "created"), dict(about), None, _whole(new))
-        else:
-            before, after = _settings(old.description), _settings(new.description)
-            if changed := _changed(before, after):
-                yield Difference(_action(new, "updated"), dict(about), *changed)
-            yield from _rule_differences(old.rules, new.rules, new.path)
-        old_keys = old.description.authorization_rules if old else ()
-        yield from key_differences(old_keys, new.description.authorization_rules, new.path)
+    deleted = ((catalogue.get(entity_id), None) for entity_id in reversed(change.deleted))
+    written = ((catalogue.get(entity.id), entity) for entity in change.entities)
+    for old, new in chain(deleted, written):
+        if entity := new or old:
+            for each in _entity_differences(entity, old, new):
+                yield each._replace(temporary=entity.is_temporary)
     if change.keys is not None:
         yield from key_differences(catalogue.keys, change.keys)
+
+
+def _entity_differences(
+    entity: Entity, old: Entity | None, new: Entity | None
+) -> Iterator[Difference]:
+    about: dict[str, str | None] = {"entity": entity.path}
+    if old is None:
+        yield Difference(_action(entity, "created"), about, None, _whole(entity))
+    elif new is None:
+        yield Difference(_action(entity, "deleted"), about, _whole(entity), None)
+    else:
+        if changed := _changed(_settings(old.description), _settings(new.description)):
+            yield Difference(_action(entity, "updated"), about, *changed)
+        yield from _rule_differences(old.rules, new.rules, entity.path)
+    olds, news = (each.description.authorization_rules if each else () for each in (old, new))
+    yield from key_differences(olds, news, entity.path)
 
 
 def key_differences(

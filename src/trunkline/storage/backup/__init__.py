@@ -2,6 +2,7 @@
 
 parts        what the stream is made of
 reading      from stores: `contents` drops what is damaged, `held_bodies` keeps large bodies
+trail        from the audit trail
 archive      to and from a file, in checksummed `blocks`
 restoring    into new stores
 """

@@ -2,7 +2,7 @@
 
 store       a message store, with `rows` for its arguments and `heads` to skip dead rows
 leases      which node owns which store
-catalogue   the entities and keys
+catalogue   the entities and keys; `trail` has the audit records in the same schema
 payloads    large bodies, if they have no other store; `payload_space` frees them
 standby     whether commits reach a synchronous standby
 namespace   creating and finding all of these

@@ -9,5 +9,5 @@ checksums  for the other rows
 files      creating, upgrading and opening
 room       watches the disk's space and gives it back; `reserve` holds some for a full disk
 dump       snapshots, which also read a damaged file
-catalogue  the entities and keys
+catalogue  the entities and keys; `trail` has the audit records in the same file
 """

@@ -10,6 +10,9 @@ through `calls`, and reads its arguments with `fields`.
     applying  `trunkline apply` and `export`
     messages  search, purge, redrive, export, send    message_forms, composing, large_export
     locks     listing sessions, and breaking locks
+    keys      the keys of the namespace and entities
+    audit     reading the audit trail
+    connections  listing and closing them, and who holds a lock
     runners   what federation runners report
 
 `expiring` is the bounded map in which logins and reports are kept.

@@ -1,6 +1,7 @@
 """The keys of the namespace, and those of one entity."""
 
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -10,8 +11,9 @@ from trunkline.gateway.http.operations.calls import Api, Call, ForbiddenError
 from trunkline.model.admin.draft import Draft
 from trunkline.model.admin.entity_checks import invalid
 from trunkline.model.catalogue import Entity
-from trunkline.servicebus.entities import AuthorizationRule, Right
+from trunkline.servicebus.entities import AuthorizationRule, Kind, Right
 from trunkline.servicebus.errors import Fault, entity_not_found
+from trunkline.servicebus.field_errors import blaming
 
 RATE_MAX = 1_000_000_000
 
@@ -49,9 +51,13 @@ async def _create(call: Call) -> dict[str, Any]:
     fields.finish()
     if "" in given:  # as from a variable that was not set. It must not become a random secret
         raise invalid("A secret is empty.")
-    key = await call.editor.add_key(
-        name, rights, _path(owner), (given[0] or "", given[1] or ""), rate
-    )
+    if not rights:
+        raise fields.refusal("rights", "must have some of Send, Listen and Manage.")
+    if owner and owner.kind is Kind.SUBSCRIPTION:
+        raise fields.refusal("entity", "is a subscription, which has no keys. Name its topic.")
+    secrets = given[0] or "", given[1] or ""
+    with nullcontext() if any(secrets) else blaming("name"):  # nothing else is left to be wrong
+        key = await call.editor.add_key(name, rights, _path(owner), secrets, rate)
     return _key_json(key, owner, True)
 
 
@@ -95,7 +101,8 @@ async def _owner(call: Call) -> Entity | None:
         await call.namespace.refresh()
     entity = call.namespace.catalogue.find(path)  # a hybrid connection too
     if entity is None:
-        raise entity_not_found(path)
+        with blaming("entity", "does not exist."):
+            raise entity_not_found(path)
     return entity
 
 
