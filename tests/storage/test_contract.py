@@ -128,8 +128,8 @@ async def test_copies_are_found_by_number_origin_and_payload(store):
     ]
     await store.commit(changes(added=added))
     assert sequences(await store.copies_at(16, [3, 2, 1, 3, -1, 1 << 63])) == [1, 3]
-    assert sequences(await store.copies_from(["o", "o", "other"], 4)) == [3]
-    assert sequences(await store.copies_from(["o"], 8)) == [2]
+    assert sequences(await store.copies_from(["o", "o", "other"], 1)) == [3]
+    assert sequences(await store.copies_from(["o"], 2)) == [2]
     assert await store.payloads_held(["p", "q"]) == ["p"]
 
 
@@ -225,3 +225,14 @@ async def test_bodies_agree_with_a_model(store, seed):
         assert await store.bodies(wanted + gone) == {body_id: model[body_id] for body_id in wanted}
     await store.commit(changes(freed=list(model)))
     assert (await store.summary()).last_body_id == 0
+
+
+async def test_checkpoints_and_history_are_read_in_order(store):
+    rows = {"m/a": {9: (0, b"2"), 3: (0, b"1")}, "m/a.b": {1: (0, b"3")}, "n": {0: (0, b"4")}}
+    seen = {(1, "ib", 0): 7, (1, "ia", 0): 5, (1, "ic", 4): 5, (1, "id", 0): 6, (2, "ia", 0): 5}
+    await store.commit(changes(checkpoints=rows, seen=seen))
+    assert await store.checkpoints_from("m/a", 4, "m/a!", 5) == [("m/a", 9, b"2")]
+    assert await store.checkpoints_from("m/a", 10, "m/~", 5) == [("m/a.b", 1, b"3")]
+    assert await store.checkpoints_from("m/", 0, "m/~", 1) == [("m/a", 3, b"1")]
+    assert await store.history(1, "i", 2) == [("ia", 5), ("ib", 7)]
+    assert await store.history(1, "ib", 2) == [("id", 6)]

@@ -211,7 +211,7 @@ async def test_no_call_reads_more_for_a_backlog_or_for_deleted_rows(database, db
         await store.copies(16, 0, 5, "s1")
         await store.copies(16, 0, 5, "absent")
         await store.copies_at(16, [number, count])
-        await store.copies_from([f"o{number}"], 4)
+        await store.copies_from([f"o{number}"], 1)
         await store.due(count, 5)
         await store.next_due_ms()
         await store.seen(1, [f"k{number}"], 0)

@@ -57,7 +57,9 @@ async def retire(state: State, command: Retire) -> list[str]:
     state.budget.spent += 2 * COPY_WORK * len(command.origins)
     found = set()
     parts = [origin + PART_MARK for origin in command.origins]
-    for copy in await store.copies_from(command.origins + parts, queue.id):
+    for copy in await store.copies_from(command.origins + parts, command.partition):
+        if lanes.queue_of(copy.lane) != queue.id:
+            continue
         # A part's `origin` ends in PART_MARK, so the whole message is not reported as found.
         found.add(copy.origin or "")
         let_go(queue, copy)

@@ -7,10 +7,11 @@ cannot be dead-lettered again. It leaves when it is received, forwarded, purged 
 
 from typing import Any, Final
 
-from trunkline.broker.lifecycle import move, note_departure, place, set_properties
+from trunkline.broker.lifecycle import note_departure, place, set_properties
 from trunkline.broker.queues import Queue
 from trunkline.broker.state import State
 from trunkline.model import lanes
+from trunkline.model.identities import is_identity
 from trunkline.model.records import Copy
 from trunkline.servicebus.annotations import DEAD_LETTER_DESCRIPTION, DEAD_LETTER_REASON
 from trunkline.servicebus.errors import BusError, Fault
@@ -58,7 +59,10 @@ def dead_letter(state: State, queue: Queue, copy: Copy, reason: Reason | None) -
     if reason is not None:
         set_properties(copy, dead_letter_properties(*reason))
     queue.partition.dead_lettered += 1
-    move(state, copy, state.queue(queue.partition.queue_id(lanes.DEAD)), lanes.ACTIVE)
+    state.batch.remove(copy)
+    if lanes.state_of(copy.lane) == lanes.DEFERRED and is_identity(copy.origin):
+        copy.sequence = state.next_sequence(queue.partition)  # it may be another side's number
+    place(state, state.queue(queue.partition.queue_id(lanes.DEAD)), lanes.ACTIVE, copy)
 
 
 def is_delivered_too_often(queue: Queue, copy: Copy) -> bool:

@@ -59,6 +59,8 @@ async def take_deferred(state: State, command: TakeDeferred) -> list[ReceivedMes
 async def _deferred(
     state: State, queue: Queue, sequences: list[int], held: SessionLock | None
 ) -> list[Copy]:
+    if member := queue.partition.member:
+        sequences = await member.own_numbers(queue.lane(lanes.DEFERRED), sequences)
     found = {
         copy.sequence: copy
         for copy in await state.batch.copies_at(queue.lane(lanes.DEFERRED), sequences)

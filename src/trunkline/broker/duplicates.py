@@ -86,6 +86,8 @@ class DuplicateHistory:
         if self._has(key, DUPLICATE):
             return provenance is not None and provenance.repeats_id
         self._remember(key, description.duplicate_window_ms)
+        if member := self._partition.member:
+            member.note_accepted(message, key, self._state.now_ms + description.duplicate_window_ms)
         return True
 
     def would_lose(self, messages: list[Incoming]) -> bool:

@@ -8,6 +8,7 @@ from trunkline.broker.queues import Queue
 from trunkline.broker.set_aside import set_aside_after
 from trunkline.broker.state import State
 from trunkline.model import lanes
+from trunkline.model.identities import is_identity
 from trunkline.model.messages.copies import as_incoming, new_copy
 from trunkline.model.messages.edits import Edits
 from trunkline.model.messages.incoming import Incoming
@@ -28,7 +29,7 @@ def waiting_copy(state: State, message: Incoming, sequence: int) -> Copy:
 def message_of(state: State, copy: Copy) -> Incoming:
     state.charge_rebuilding(copy)
     message = as_incoming(copy)
-    message.origin = copy.origin
+    message.origin = state.partition(lanes.partition_of(copy.lane)).origin_of(copy)
     if copy.lane == lanes.publication_lane(lanes.partition_of(copy.lane)):
         message.was_scheduled = Edits.decode(copy.edits).was_scheduled
     return message
@@ -39,6 +40,8 @@ def enqueue(state: State, queue: Queue, message: Incoming) -> None:
     partition = queue.partition
     sequence = state.next_sequence(partition)
     copy = new_copy(message, sequence, state.batch.add_body(message.data), state.now_ms)
+    if message.origin is not None and is_identity(message.origin):
+        copy.origin = message.origin
     try:
         if partition.entity.topic_id is not None:
             copy.origin = stored_origin(message.origin)

@@ -106,7 +106,8 @@ async def prune(state: State) -> None:
             continue
         over = max(bisect_right(firsts, await _lowest_in_use(state, partition, firsts[-1])) - 1, 0)
         dropped, kept = firsts[:over], firsts[over:]
-        if len(kept) > ERAS_MAX:
+        is_mirrored = batch.totals_of(lanes.first_lane(partition)).usage.is_mirrored
+        if len(kept) > ERAS_MAX and not is_mirrored:  # whose copies are known by their eras
             # Merge the middle eras under a new id. That can repeat a message, and never loses one.
             # The oldest eras are left alone, since their messages are the next to be transferred.
             middle = ERAS_MAX // 2

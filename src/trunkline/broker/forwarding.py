@@ -33,6 +33,7 @@ from trunkline.model.commands import (
     TransfersDone,
     TransfersReady,
 )
+from trunkline.model.identities import after_transfer, is_identity, spread
 from trunkline.model.messages.copies import as_incoming
 from trunkline.model.messages.edits import Edits, Itinerary
 from trunkline.model.messages.incoming import Incoming
@@ -113,25 +114,35 @@ def start_transfer(
     elif Edits.decode(copy.edits).hops >= HOPS_MAX:
         dead_letter_into(state, fallback, copy, too_many_hops(HOPS_MAX))
     else:
+        _note_transfer(fallback.partition, copy)
         index = 0
         if is_partitioned(target):
             if sent is None:
                 state.charge_rebuilding(copy)
             key = key_of(target, sent or as_incoming(copy))
             count = len(target.stores)
-            index = copy.body_id % count if key is None else index_for(key, count)
+            index = (
+                spread(copy.origin, copy.body_id) % count if key is None else index_for(key, count)
+            )
         itinerary = Itinerary(lanes.partition_id(target.id, index), fallback.id, copy.sequence)
-        _place_outgoing(state, copy, itinerary, target.stores[index])
+        place_outgoing(state, copy, itinerary, target.stores[index])
 
 
 def transfer_to_partition(state: State, copy: Copy, partition: Partition, index: int) -> None:
     """For a copy in no lane, whose new key belongs to another partition of its entity."""
+    _note_transfer(partition, copy)
     target = lanes.partition_id(partition.entity.id, index)
     itinerary = Itinerary(target, partition.queue_id(lanes.DEAD), copy.sequence)
-    _place_outgoing(state, copy, itinerary, partition.entity.stores[index], hop=False)
+    place_outgoing(state, copy, itinerary, partition.entity.stores[index], hop=False)
 
 
-def _place_outgoing(
+def _note_transfer(source: Partition, copy: Copy) -> None:
+    if source.member is not None:
+        copy.origin = source.member.origin_of(copy)
+        source.member.note_transfer(copy)
+
+
+def place_outgoing(
     state: State, copy: Copy, itinerary: Itinerary, target_store: int, hop: bool = True
 ) -> None:
     """Put a copy that is in no lane into the outgoing lane for `target_store`."""
@@ -196,7 +207,16 @@ def _transfer_of(state: State, era: int, copy: Copy) -> tuple[TransferMessage, P
         message.ttl_ms = copy.expires_ms and copy.expires_ms - copy.enqueued_ms
         message.origin = copy.origin
         source = state.find_partition(itinerary.source)
+    if is_identity(copy.origin):
+        message.origin = _identity_at_target(state, copy, itinerary)
     return TransferMessage(era, copy.sequence, itinerary.target, message), source
+
+
+def _identity_at_target(state: State, copy: Copy, itinerary: Itinerary) -> str | None:
+    source = state.partitions.get(itinerary.source)
+    if source is None or source.member is None:
+        return None
+    return after_transfer(copy.origin, source.member.name, lanes.sub_queue_of(itinerary.fallback))
 
 
 async def ack_transfers(state: State, command: AckTransfers) -> None:
@@ -216,6 +236,8 @@ async def ack_transfers(state: State, command: AckTransfers) -> None:
             state.batch.count(lanes.transfer_lane(itinerary.source), -1, -copy.size)
         if refusal is None or fallback is None:
             state.batch.free(copy)
+            if fallback is not None and fallback.partition.member and is_identity(copy.origin):
+                fallback.partition.member.note_transfer(copy)
         else:
             edits.itinerary = None
             copy.edits = edits.encode()

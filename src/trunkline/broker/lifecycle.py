@@ -51,6 +51,9 @@ any          set aside    its body is damaged, or work on it raises        set_a
 any          gone         purged by an operator                            operations.scanning
                           retired, because a partner has completed it      completions
                           its entity is deleted                            reconciling, timers
+                          the other side of a mirror has finished it       mirroring.merging
+                          it is there already, or was finished elsewhere   mirroring.recording
+any          any later    the other side of a mirror has moved it on       mirroring.merging
 """
 
 from typing import Any
@@ -127,4 +130,5 @@ def set_properties(copy: Copy, properties: dict[str, Any]) -> None:
     if properties:
         edits = Edits.decode(copy.edits)
         edits.application.update(properties)
+        edits.revision += 1
         copy.edits = edits.encode()

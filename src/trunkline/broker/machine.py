@@ -32,6 +32,8 @@ from trunkline.broker import (
 )
 from trunkline.broker.budget import Postponed
 from trunkline.broker.inbox import Inbox, Pending
+from trunkline.broker.mirroring import recording, surveying
+from trunkline.broker.mirroring import steps as mirroring
 from trunkline.broker.operations import measuring, redriving, scanning
 from trunkline.broker.state import State
 from trunkline.model import commands, holds, operations
@@ -45,6 +47,13 @@ POSTPONED_MS_MAX: Final = 5000
 
 async def _catch_up(state: State, command: commands.CatchUp) -> None:
     """Nothing to do: every step begins by catching up with the catalogue."""
+
+
+async def _touch(state: State, command: commands.Touch) -> commands.Uses:
+    uses = await browsing.touch(state, command)
+    if state.mirrors is not None:
+        surveying.add_other_sides(state, command, uses)
+    return uses
 
 
 HANDLERS: dict[type, Callable[[State, Any], Awaitable[Any]]] = {
@@ -76,7 +85,7 @@ HANDLERS: dict[type, Callable[[State, Any], Awaitable[Any]]] = {
     commands.Browse: browsing.browse,
     commands.Peek: browsing.peek,
     commands.Count: browsing.count,
-    commands.Touch: browsing.touch,
+    commands.Touch: _touch,
     commands.PayloadsInUse: large_bodies.payloads_in_use,
     commands.DeleteBatch: receive.delete_batch,
     commands.Retire: completions.retire,
@@ -97,6 +106,7 @@ HANDLERS: dict[type, Callable[[State, Any], Awaitable[Any]]] = {
     operations.DescribeSessions: sessions.describe_sessions,
     operations.Measure: measuring.measure,
     operations.MeasureStore: measuring.measure_store,
+    **mirroring.HANDLERS,
 }
 
 
@@ -110,14 +120,18 @@ async def step(state: State, now_ms: int, changed: list[Entity], inbox: Inbox, w
     began = budget.spent
     for entity in changed:
         reconciling.reconcile(state, entity)
+    if changed or state.mirrors is not None or not state.knows_mirrors:
+        await mirroring.begin(state, changed)
     if state.next_doubt_ms <= now_ms:
         await spanning.report_doubts(state)
     if state.timers and state.timers[0][0] <= now_ms:
         budget.grant(work // 2)
         timers.run_lock_timers(state)
+        await _record(state)
     if state.batch.next_due_ms <= now_ms:
         budget.grant(work // 2)
         await timers.handle_due(state)
+        await _record(state)
 
     inbox.begin_step(now_ms)
     end = budget.spent + work
@@ -125,11 +139,14 @@ async def step(state: State, now_ms: int, changed: list[Entity], inbox: Inbox, w
         before = budget.spent
         budget.grant(2 * work)  # whatever ran before it, an ordinary command is done in one piece
         is_done = await _run(state, pending)
+        if state.batch.noted or state.batch.noted_members:
+            await recording.record(state, pending.command)
         inbox.charge(budget.spent - before, not is_done)
 
     if state.fan_outs:
         budget.grant(work // 2)
         await topics.advance_fan_outs(state)
+        await _record(state)
     if state.forwarding:
         budget.grant(work)
         await forwarding.forward(state)
@@ -137,6 +154,10 @@ async def step(state: State, now_ms: int, changed: list[Entity], inbox: Inbox, w
         message_locks.announce_locks_left(state)
     if state.completions_due:
         await completions.report_completions(state)
+    if state.mirrors is not None:
+        await _record(state)
+        budget.grant(work // 2)
+        await mirroring.finish(state)
     if state.deleted_partitions:
         await reconciling.clear_deleted(state)
     if state.batch.eras_begun:
@@ -148,6 +169,12 @@ async def step(state: State, now_ms: int, changed: list[Entity], inbox: Inbox, w
     await state.batch.commit()
     state.cache.trim()
     return budget.spent - began >= work // 2
+
+
+async def _record(state: State) -> None:
+    """What background work has done to mirrored entities, before more work can meet it."""
+    if state.batch.noted:
+        await recording.record(state, None)
 
 
 async def _run(state: State, pending: Pending) -> bool:

@@ -3,6 +3,7 @@
 import heapq
 from typing import Final
 
+from trunkline.broker.members import Member
 from trunkline.broker.window import Window
 from trunkline.broker.write_batch import NEVER
 from trunkline.model import lanes
@@ -26,6 +27,7 @@ class Partition:
         self.default_ttl_ms = entity.description.default_ttl_ms or 0
         # For `completions`: the `first_sequence` and `origin` of each copy that has left.
         self.departed: list[int | str] = []
+        self.member: Member | None = None  # while it is mirrored
         self.lent_until_ms = 0  # see `lend_numbers`
         # For the gauges, since this broker began.
         self.sequence_at_start = totals.last_sequence
@@ -43,6 +45,10 @@ class Partition:
     def lend_numbers(self, now_ms: int) -> None:
         """After `Reserve` or `Consume`: a copy may yet be stored under a number that is unused."""
         self.lent_until_ms = now_ms + _LENT_MS
+
+    def origin_of(self, copy: Copy) -> str | None:
+        """For what takes the copy's place. In a mirror, that keeps its identity."""
+        return copy.origin if self.member is None else self.member.origin_of(copy)
 
     def queue_id(self, sub_queue: int) -> int:
         return lanes.queue_id(self.id, sub_queue)

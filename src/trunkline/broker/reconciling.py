@@ -22,7 +22,7 @@ def reconcile_all(state: State) -> None:
         entity_id = lanes.entity_of(partition_id)
         if entity_id >= state.catalogue.next_entity_id:
             raise RuntimeError(f"The store has entity {entity_id}, which the catalogue never had.")
-        if entity_id:
+        if entity_id and not lanes.is_shadow(partition_id):
             _reconcile_partition(state, partition_id, state.catalogue.get(entity_id))
 
 

@@ -42,7 +42,7 @@ async def cancel(state: State, command: Cancel) -> None:
 
 async def check_cancel(state: State, command: Cancel) -> None:
     found = {copy.sequence for copy in await _scheduled(state, command)}
-    for sequence in command.sequences:
+    for sequence in await _own_numbers(state, command):
         if sequence not in found:
             raise scheduled_not_found(sequence)
 
@@ -54,7 +54,16 @@ async def apply_cancel(state: State, command: Cancel) -> None:
 
 async def _scheduled(state: State, command: Cancel) -> list[Copy]:
     queue = state.main_queue(command.partition)
-    return await state.batch.copies_at(queue.lane(lanes.SCHEDULED), command.sequences)
+    return await state.batch.copies_at(
+        queue.lane(lanes.SCHEDULED), await _own_numbers(state, command)
+    )
+
+
+async def _own_numbers(state: State, command: Cancel) -> list[int]:
+    queue = state.main_queue(command.partition)
+    if member := queue.partition.member:
+        return await member.own_numbers(queue.lane(lanes.SCHEDULED), command.sequences)
+    return command.sequences
 
 
 def is_scheduled(copy: Copy) -> bool:

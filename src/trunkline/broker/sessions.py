@@ -51,6 +51,8 @@ async def apply_session_state(state: State, command: SetSessionState) -> None:
         len(new or b"") - len(old or b""),
     )
     state.batch.changes.session_states[partition_id, command.lock.session] = (new, state.now_ms)
+    if member := queue.partition.member:
+        member.note_session_state(command.lock.session, new)
 
 
 async def _stored_state(state: State, queue: Queue, session_id: str) -> bytes | None:

@@ -57,6 +57,10 @@ class State:
         self.lock_count = LockCount()
         self.short_of_locks: dict[Queue, None] = {}
         self.usages: dict[int, Usage] = {}  # by the partition of a queue or topic
+        self.feed_usage = Usage()  # of all the mirrors' change feeds
+        self.mirrors: Any = None  # see `mirroring.memory`
+        self.knows_mirrors = False
+        self.has_mirror_work = False
         self.cache = Cache()
         self.cursors = Cursors()
         self.holds = HoldTable(now_ms)
@@ -173,6 +177,7 @@ class State:
         if (
             self.forwarding
             or self.deleted_partitions
+            or self.has_mirror_work
             or any(map(self.can_fan_out, self.fan_outs.values()))
         ):
             return 0
@@ -181,6 +186,9 @@ class State:
 
     def _usage_of(self, lane: int) -> Usage:
         partition_id = lanes.partition_of(lane)
+        if lanes.is_shadow(partition_id):
+            is_feed = lane != lanes.session_state_lane(partition_id)
+            return self.feed_usage if is_feed else Usage()
         entity = self.catalogue.get(lanes.entity_of(partition_id))
         if entity is None:
             return Usage()

@@ -10,6 +10,7 @@ from trunkline.broker.queues import Partition, Queue
 from trunkline.broker.set_aside import set_aside_after
 from trunkline.broker.state import State
 from trunkline.model import lanes
+from trunkline.model.identities import in_subscription
 from trunkline.model.messages.copies import new_copy
 from trunkline.model.messages.edits import Edits
 from trunkline.model.messages.incoming import TIME_MS_MAX, Incoming, is_valid_key
@@ -31,7 +32,8 @@ def add_to_subscription(
     copy = new_copy(message, state.next_sequence(partition), source.body_id, source.enqueued_ms)
     copy.shared = source.shared
     copy.first_sequence = source.sequence
-    copy.origin = stored_origin(message.origin)
+    if message.origin is not None:
+        copy.origin = in_subscription(stored_origin(message.origin), match.rule)
     queue = state.main_queue(partition.id)
     try:
         _place_match(state, topic, queue, copy, message, match)

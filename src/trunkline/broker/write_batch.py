@@ -17,6 +17,8 @@ from trunkline.model.store import Store, Summary
 NEVER: Final = 1 << 61
 _BODIES_PER_MS_MAX: Final = 1000
 
+Before = tuple[int, int, str | None]  # the lane, sequence number and origin that a copy had
+
 
 def new_era(random: Random) -> int:
     return random.getrandbits(62) + 1
@@ -32,10 +34,10 @@ class Eras:
 
     def __init__(self, firsts: list[int], ids: list[int]) -> None:
         self._firsts = firsts
-        self._ids = [0, *ids]
+        self.ids = [0, *ids]
 
     def of(self, sequence: int) -> int:
-        return self._ids[bisect_right(self._firsts, sequence & lanes.NUMBER_MASK)]
+        return self.ids[bisect_right(self._firsts, sequence & lanes.NUMBER_MASK)]
 
 
 class WriteBatch:
@@ -58,6 +60,9 @@ class WriteBatch:
         self.eras_begun: list[int] = []  # partitions whose earlier eras are yet to be pruned
         self.eras: dict[int, Eras] = {}  # by partition, as far as they have been read
         self.before_write: list[Callable[[], None]] = []  # each adds changes that it has put off
+        # For `mirroring.recording`: the mirrored copies that were touched, None if they are new.
+        self.noted: dict[Copy, Before | None] = {}
+        self.noted_members: dict[int, None] = {}  # partitions that have other news
         self._usage_of = usage_of
         # Damage can hide the newest bodies. If their ids were used again, their messages would be
         # delivered with other messages' bodies. So ids also stay ahead of all earlier brokers'.
@@ -76,12 +81,13 @@ class WriteBatch:
         totals = self.totals.get(lane)
         return totals.size if totals else 0
 
-    def count(self, lane: int, messages: int, size: int) -> None:
+    def count(self, lane: int, messages: int, size: int) -> LaneTotals:
         totals = self.totals_of(lane)
         totals.messages += messages
         totals.size += size
         totals.usage.size += size
         self.touch(totals)
+        return totals
 
     def touch(self, totals: LaneTotals) -> None:
         if not totals.changed:
@@ -102,7 +108,8 @@ class WriteBatch:
         self.budget.spent += COPY_WORK
         copy.row = PENDING
         self.changes.added.append(copy)
-        self.count(copy.lane, 1, copy.size)
+        if self.count(copy.lane, 1, copy.size).usage.is_mirrored and copy not in self.noted:
+            self.noted[copy] = None
         if 0 < copy.due_ms < self.next_due_ms:
             self.next_due_ms = copy.due_ms
 
@@ -117,7 +124,8 @@ class WriteBatch:
             raise RuntimeError(f"Message {copy.sequence} was removed twice.")
         copy.row = ABSENT
         self.budget.spent += 2
-        self.count(copy.lane, -1, -copy.size)
+        if self.count(copy.lane, -1, -copy.size).usage.is_mirrored and copy not in self.noted:
+            self.noted[copy] = (copy.lane, copy.sequence, copy.origin)
 
     def rewrite(self, copy: Copy) -> None:
         """Store a change to anything but the copy's lane and sequence number."""

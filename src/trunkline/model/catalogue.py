@@ -16,6 +16,7 @@ from typing import Protocol, Self
 from trunkline.model.trail_store import Record, TrailStore
 from trunkline.servicebus.addresses import resource_path
 from trunkline.servicebus.entities import AuthorizationRule, EntityDescription, Kind
+from trunkline.servicebus.mirroring import Mirror
 from trunkline.servicebus.rule_descriptions import Rule
 
 
@@ -29,6 +30,7 @@ class Entity:
     rules: tuple[Rule, ...] = ()
     created_ms: int = 0
     updated_ms: int = 0
+    mirror: Mirror | None = None  # of a queue or topic that is paired, or has been
 
     @property
     def kind(self) -> Kind:

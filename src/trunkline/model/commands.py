@@ -235,6 +235,7 @@ class Count(Command[list[EntityCounts]]):
 class Uses:
     started_ms: int  # tells one run of a broker from the next
     last_ms: dict[int, int]  # by partition, but for those with messages scheduled or in transfer
+    unsure: list[int] = field(default_factory=list)  # mirrored, and perhaps in use elsewhere
 
 
 @dataclass
@@ -273,6 +274,14 @@ class PayloadsInUse(Command[list[str]]):
 
     payloads: list[str]
     within_ms: int  # not a time, since the asker's clock may differ
+
+
+@dataclass
+class FeedCommand(Command[Reply]):
+    """For one end of a mirror's link: see `feeds`."""
+
+    partition: int
+    link: str
 
 
 @dataclass
@@ -334,6 +343,8 @@ def partition_for(command: Command[Any]) -> int:
     if isinstance(command, Transact) and command.commands:
         sends = [each for each in command.commands if isinstance(each, Send)]
         return partition_for(sends[0] if sends else command.commands[0])
+    if isinstance(command, FeedCommand):  # a line of their own, in which they can take many steps
+        return lanes.shadow_of(command.partition)
     return 0
 
 
@@ -374,6 +385,13 @@ class InDoubt:
 
 
 @dataclass(frozen=True)
+class FeedGrew:
+    """A change feed that had been read to its end has another row."""
+
+    partition: int
+
+
+@dataclass(frozen=True)
 class Availability:
     """A broker began or ended. Its locks end with it, and its announcements may have been lost."""
 
@@ -388,7 +406,14 @@ class PayloadsReleased:
 
 
 Event = (
-    Ready | SessionLost | TransfersReady | TransfersDone | InDoubt | Availability | PayloadsReleased
+    Ready
+    | SessionLost
+    | TransfersReady
+    | TransfersDone
+    | InDoubt
+    | Availability
+    | PayloadsReleased
+    | FeedGrew
 )
 OnEvents = Callable[[list[Event]], None]
 

@@ -22,6 +22,7 @@ TRANSFER_DEAD: Final = 2
 LANES_PER_PARTITION: Final = 16
 SEQUENCE_BITS: Final = 48  # the partition's index is in the bits above
 NUMBER_MASK: Final = (1 << 48) - 1
+_SHADOW: Final = 512  # no partition has an index this high
 
 
 def partition_id(entity_id: int, index: int) -> int:
@@ -113,6 +114,20 @@ def outgoing_lane(target_store: int) -> int:
 def outgoing_gap_lane(target_store: int) -> int:
     """Holds no messages. Its `last_sequence` is the last outgoing position that was set aside."""
     return outgoing_lane(target_store) + 1
+
+
+def shadow_of(partition: int) -> int:
+    """Where a mirrored partition keeps what is no message of its own. And back again."""
+    return partition ^ _SHADOW
+
+
+def is_shadow(partition: int) -> bool:
+    return bool(partition & _SHADOW) and entity_of(partition) > 0
+
+
+def feed_lane(partition: int, side: int) -> int:
+    """The rows of its change feed for the link on one side of it, 0 or 1."""
+    return first_lane(shadow_of(partition)) + 4 + side
 
 
 def index_in_sequence(sequence: int) -> int:

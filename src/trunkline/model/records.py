@@ -27,7 +27,7 @@ class Copy:
         self.deliveries = 0  # those that failed
         self.first_sequence = 0  # its number at the topic, or where it was first sent
         self.session: str | None = None  # only in an entity that requires sessions
-        self.origin: str | None = None  # only in a subscription
+        self.origin: str | None = None  # its identity in a mirror, or a standby's origin
         self.payload: str | None = None  # where the rest of a large body is
         self.edits: bytes | None = None
 
@@ -87,6 +87,7 @@ class Usage:
 
     def __init__(self) -> None:
         self.size = 0
+        self.is_mirrored = False
 
 
 class Changes:

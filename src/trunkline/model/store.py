@@ -73,8 +73,8 @@ class Store(Protocol):
     async def copies_at(self, lane: int, sequences: Sequence[int]) -> list[Copy]:
         """Those of the copies that exist, in order of sequence number."""
 
-    async def copies_from(self, origins: Sequence[str], queue: int) -> list[Copy]:
-        """The copies that have one of these origins, in any lane of the queue."""
+    async def copies_from(self, origins: Sequence[str], partition: int) -> list[Copy]:
+        """The copies that have one of these origins, in any lane of the partition."""
 
     async def due(self, now_ms: int, limit: int) -> list[Copy]:
         """Copies with 0 < due_ms <= now_ms, ordered by due_ms, lane and sequence number."""
@@ -92,6 +92,14 @@ class Store(Protocol):
 
     async def checkpoints(self, keys: Sequence[str]) -> list[tuple[str, int, bytes]]:
         """The (key, subject, data) of every row with one of these keys, which are distinct."""
+
+    async def checkpoints_from(
+        self, key: str, subject: int, end: str, limit: int
+    ) -> list[tuple[str, int, bytes]]:
+        """The first rows from this key and subject on, in order, whose keys are below `end`."""
+
+    async def history(self, partition: int, after: str, limit: int) -> list[tuple[str, int]]:
+        """The first keys past `after` with subject 0, and their ends. Some may be outdated."""
 
     async def forget(self, now_ms: int, limit: int) -> int | None:
         """Delete up to `limit` outdated pairs, and as many checkpoints, in the open transaction.

@@ -63,6 +63,7 @@ class RemoteConnection:
         self._protocol = AmqpProtocol(self, SaslClient(endpoint.login, host), local_open, limits)
         self._connection = self._protocol.connection
         self._operations: dict[str, Operations] = {}
+        self._nodes: dict[str, Node] = {}
         self._tokens: Tokens | None = None
         if endpoint.tokens is not None:
             cbs = Node(self._connection, management.CBS_NODE, timeout_s)
@@ -159,6 +160,12 @@ class RemoteConnection:
             node = Node(self._connection, f"{path}/{management.MANAGEMENT_NODE}", self.timeout_s)
             self._operations[path] = Operations(node, partial(self.authorize, path), self.timeout_s)
         return self._operations[path]
+
+    def node(self, address: str) -> Node:
+        """Any node that answers requests. The caller sees to `authorize`."""
+        if address not in self._nodes:
+            self._nodes[address] = Node(self._connection, address, self.timeout_s)
+        return self._nodes[address]
 
     async def authorize(self, path: str) -> None:
         """Gives the namespace a token for the path, and renews it while the connection lasts."""

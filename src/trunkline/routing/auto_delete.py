@@ -54,7 +54,7 @@ class IdleEntities:
         # Topics first: the end of a subscription would be a sign of life in its topic.
         for entity, signs in sorted(idle, key=lambda each: each[0].topic_id is not None):
             # Deleting the others took time, in which this one may have been used.
-            if await self._signs([entity]) != [signs]:
+            if await self._signs([entity], is_final=True) != [signs]:
                 continue
             editor = self._namespace.administration.by(Actor.server("auto-delete"))
             await editor.edit(partial(self._delete, entity))
@@ -64,8 +64,8 @@ class IdleEntities:
         if self._namespace.catalogue.get(entity.id) == entity:
             draft.delete(entity.path)
 
-    async def _signs(self, entities: list[Entity]) -> list[Signs | None]:
-        """None for one that is in use, or not served."""
+    async def _signs(self, entities: list[Entity], is_final: bool = False) -> list[Signs | None]:
+        """None for one that is in use, or not served; finally also if a mirror is not in step."""
         namespace = self._namespace
         families = [[entity, *namespace.catalogue.subscribers(entity.id)] for entity in entities]
         # A receiver that waits gives its broker no sign, and other nodes cannot see it.
@@ -78,6 +78,9 @@ class IdleEntities:
                 if member.id in in_use:
                     command.partitions.append(lanes.partition_id(member.id, index))
         replies: dict[int, Uses] = await namespace.ask(dict(commands))
+        for uses in replies.values() if is_final else ():
+            for partition in uses.unsure:
+                uses.last_ms.pop(partition, None)
         return [_signs_of(family, replies) for family in families]
 
 

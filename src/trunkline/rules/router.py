@@ -89,7 +89,7 @@ class Router:
                 if rule.predicate is not None and rule.predicate(view) is not True:
                     continue
             except EvaluationError as error:
-                matches.append(_failed(subscription, ActionView(facts), FILTER_FAILED, error))
+                matches.append(_failed(rule, ActionView(facts), FILTER_FAILED, error))
                 work += _FAILURE_WORK
                 continue
             if rule.statements:
@@ -119,8 +119,8 @@ def _act(rule: CompiledRule, facts: Facts) -> Match:
         for statement in rule.statements:
             statement(draft)
     except EvaluationError as error:
-        return _failed(rule.subscription, draft, ACTION_FAILED, error)
-    return Match(rule.subscription, draft.changes)
+        return _failed(rule, draft, ACTION_FAILED, error)
+    return Match(rule.subscription, draft.changes, rule=rule.rule.name)
 
 
 def _unconditional(subscriptions: Mapping[int, Sequence[Rule]]) -> list[Match] | None:
@@ -135,6 +135,6 @@ def _unconditional(subscriptions: Mapping[int, Sequence[Rule]]) -> list[Match] |
     return [Match(subscription) for subscription in sorted(receivers)]
 
 
-def _failed(subscription: int, draft: ActionView, reason: str, error: EvaluationError) -> Match:
+def _failed(rule: CompiledRule, draft: ActionView, reason: str, error: EvaluationError) -> Match:
     draft.put("DeadLetterSource", "FilteringEngine")
-    return Match(subscription, draft.changes, (reason, str(error)))
+    return Match(rule.subscription, draft.changes, (reason, str(error)), rule.rule.name)

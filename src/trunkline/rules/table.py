@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Final
 
@@ -26,6 +26,7 @@ class Match:
     subscription: int
     changes: ActionChanges | None = None
     failure: tuple[str, str] | None = None
+    rule: str = field(default="", compare=False)  # unless it is the copy that plain rules share
 
 
 class CompiledRule:

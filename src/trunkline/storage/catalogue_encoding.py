@@ -9,6 +9,7 @@ from typing import Any
 from trunkline.model.catalogue import Change, Entity, Identity
 from trunkline.servicebus.entities import AuthorizationRule, EntityDescription, Kind, Right, Status
 from trunkline.servicebus.errors import BusError, Fault
+from trunkline.servicebus.mirroring import Link, Mirror
 from trunkline.storage.catalogue_rules import decode_rules, encode_rules
 
 FORMAT_VERSION = 2  # adds only fields with defaults, so format 1 is read as it is
@@ -56,7 +57,7 @@ def _row(entity: Entity) -> EntityRow:
     return (
         entity.id,
         entity.path,
-        _description_text(entity.description),
+        _description_text(entity.description, entity.mirror),
         _stores_text(entity.stores),
         entity.topic_id,
         encode_rules(entity.rules),
@@ -67,15 +68,17 @@ def _row(entity: Entity) -> EntityRow:
 
 def decode_entity(row: EntityRow) -> Entity:
     entity_id, path, description, stores, topic_id, rules, created_ms, updated_ms = row
+    described, mirror = _description(description)
     return Entity(
         entity_id,
         path,
-        _description(description),
+        described,
         _stores(stores),
         topic_id,
         decode_rules(rules),
         created_ms,
         updated_ms,
+        mirror,
     )
 
 
@@ -103,9 +106,10 @@ def _dump(value: object) -> str:
 
 
 @lru_cache(maxsize=256)
-def _description_text(description: EntityDescription) -> str:
+def _description_text(description: EntityDescription, mirror: Mirror | None) -> str:
     keys = _plain_keys(description.authorization_rules)
-    return _dump(vars(description) | {"authorization_rules": keys})
+    paired = {} if mirror is None else {"mirror": asdict(mirror)}
+    return _dump(vars(description) | {"authorization_rules": keys} | paired)
 
 
 @lru_cache(maxsize=256)
@@ -114,12 +118,14 @@ def _stores_text(stores: tuple[int, ...]) -> str:
 
 
 @lru_cache(maxsize=256)  # most entities are described alike, and can share one object
-def _description(text: str) -> EntityDescription:
+def _description(text: str) -> tuple[EntityDescription, Mirror | None]:
     fields = json.loads(text)
+    if mirror := fields.pop("mirror", None):
+        mirror = Mirror(**mirror | {"links": tuple(Link(**link) for link in mirror["links"])})
     fields["kind"] = Kind(fields["kind"])
     fields["status"] = Status(fields["status"])
     fields["authorization_rules"] = _keys(fields["authorization_rules"])
-    return EntityDescription(**_known(EntityDescription, fields))
+    return EntityDescription(**_known(EntityDescription, fields)), mirror
 
 
 @lru_cache(maxsize=256)

@@ -91,7 +91,7 @@ def _successor(
     if amendment is None or (copy.payload is not None and amendment.body is None):
         incoming.size, incoming.payload = copy.size, copy.payload
     incoming.first_sequence = copy.first_sequence
-    incoming.origin = copy.origin
+    incoming.origin = partition.origin_of(copy)
     # Its time to live begins again. One that changes partition takes these limits with it.
     root = state.catalogue.root_of(partition.entity)
     limits = [incoming.ttl_ms, root.description.default_ttl_ms, partition.default_ttl_ms]
@@ -107,6 +107,7 @@ def _enqueue_in(state: State, partition: Partition, index: int, message: Incomin
     sequence = state.next_sequence(partition)
     copy = new_copy(message, sequence, state.batch.add_body(message.data), state.now_ms)
     copy.expires_ms = message.ttl_ms and min(state.now_ms + message.ttl_ms, TIME_MS_MAX)
+    copy.origin = message.origin
     transfer_to_partition(state, copy, partition, index)
 
 

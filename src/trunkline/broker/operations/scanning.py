@@ -14,7 +14,7 @@ from trunkline.broker.lifecycle import delete_copy
 from trunkline.broker.queues import Queue
 from trunkline.broker.set_aside import DAMAGED, set_aside, set_aside_after, with_bodies
 from trunkline.broker.state import State
-from trunkline.model import lanes
+from trunkline.model import bands, lanes
 from trunkline.model.matching import Matcher, decoding_work, reason_of
 from trunkline.model.messages.edits import Edits
 from trunkline.model.messages.rendering import ReceivedMessage, body_of, show
@@ -74,11 +74,20 @@ def queue_of(state: State, lane: int) -> Queue | None:
 async def survey(state: State, command: Survey) -> Extent:
     partition = state.partition(command.partition)
     others = [*_other_lanes(partition.id, command.states), *lanes.moving_lanes(partition.id)]
+    end = partition.index << lanes.SEQUENCE_BITS | partition.totals.last_sequence
+    place = _place_among_others(state, partition.id, command.states)
     return Extent(
-        partition.index << lanes.SEQUENCE_BITS | partition.totals.last_sequence,
+        end if place is None else bands.scan_end(end, place),
         sum(map(state.batch.messages_in, lanes_of(partition.id, *command.states))),
         sum(map(state.batch.messages_in, others)) + (state.now_ms < partition.lent_until_ms),
     )
+
+
+def _place_among_others(state: State, partition: int, states: list[MessageState]) -> int | None:
+    """Its place in a mirror, if a message in these states has its number from another side."""
+    mirror = state.catalogue.root_of(state.partition(partition).entity).mirror
+    numbered = [lane for lane in lanes_of(partition, *states) if lanes.state_of(lane)]
+    return mirror.place if mirror and any(map(state.batch.messages_in, numbered)) else None
 
 
 def _other_lanes(partition: int, states: list[MessageState]) -> list[int]:
@@ -122,6 +131,9 @@ async def _first_unseen(state: State, chunk: ScanChunk) -> int:
         return 0
     if state.now_ms < state.partition(chunk.partition).lent_until_ms:
         return 0
+    is_reserved = {MessageState.SCHEDULED, MessageState.DEFERRED}.intersection(selection.states)
+    if is_reserved and state.partition(chunk.partition).member:
+        return 0  # the other side of its mirror may yet fill a gap
     first = chunk.through + 1
     for lane in _other_lanes(chunk.partition, selection.states):
         for copy in await state.batch.copies(lane, chunk.after, 1):
@@ -164,6 +176,8 @@ async def scan(
     A copy that is set aside gets what remains of a damaged body, whose id is added to `damaged`.
     """
     matcher = Matcher(chunk.selection)
+    if mirror := state.catalogue.root_of(state.partition(chunk.partition).entity).mirror:
+        chunk = bands.scan_part(chunk, mirror.place)
     budget = state.budget
     budget.grant(min(budget.left(), CHUNK_WORK))
     state.note_use(state.partition(chunk.partition))  # as a peek does

@@ -8,7 +8,7 @@ from trunkline.amqp.link import Link
 from trunkline.amqp.receiver import Receiver
 from trunkline.amqp.sender import Sender
 from trunkline.amqp.termini import COPY, Coordinator, Source
-from trunkline.gateway.amqp import cbs, dynamic_nodes, first_use, management
+from trunkline.gateway.amqp import cbs, dynamic_nodes, first_use, management, mirroring
 from trunkline.gateway.amqp.anonymous_link import AnonymousLink
 from trunkline.gateway.amqp.attach_checks import check_attach, read_address
 from trunkline.gateway.amqp.filters import filters_in_force, read_filters
@@ -34,6 +34,7 @@ from trunkline.servicebus.addresses import TEMPORARY_PREFIX, Address, covers
 from trunkline.servicebus.entities import Kind, Right
 from trunkline.servicebus.errors import BusError, Fault
 from trunkline.servicebus.management import CBS_NODE, SESSION_FILTER, TRANSFER_DESTINATION
+from trunkline.servicebus.mirroring import NODE as MIRROR_NODE
 
 LINKS_WITHOUT_TOKEN_MAX = 16
 _REQUEST_OVERHEAD_BYTES = 1 << 20
@@ -94,6 +95,8 @@ class Attacher:
     def _attach_to(self, link: Link, address: Address) -> None:
         if address.path == CBS_NODE:
             self._attach_cbs(link)
+        elif (scope := mirroring.scope_at(str(address))) is not None:
+            self._attach_mirror(link, scope)
         elif address.management:
             self._attach_management(link, address)
         elif isinstance(link, Receiver):
@@ -132,6 +135,20 @@ class Attacher:
             requests = RequestLink(peer, self._replies, node, link, serve)
             peer.guard.protect(requests, need)
             requests.open(entity.message_bytes_max + _REQUEST_OVERHEAD_BYTES, management.CREDIT)
+
+    def _attach_mirror(self, link: Link, scope: str) -> None:
+        peer, node = self._peer, f"{scope.lower()}/{MIRROR_NODE}"
+        need: Need = (mirroring.guarded_path(scope), (Right.MANAGE,))
+        self._find(Address(scope), need)
+        if isinstance(link, Sender):
+            replies = ReplyLink(peer, self._replies, node, link)
+            peer.guard.protect(replies, need)
+            replies.open()
+        elif isinstance(link, Receiver):
+            serve = partial(mirroring.serve, peer, scope)
+            requests = RequestLink(peer, self._replies, node, link, serve)
+            peer.guard.protect(requests, need)
+            requests.open(mirroring.REQUEST_BYTES_MAX, management.CREDIT)
 
     def _attach_incoming(self, link: Receiver, address: Address) -> None:
         needs: list[Need] = [(address.node, (Right.SEND,))]

@@ -57,8 +57,12 @@ _IRREVERSIBLE = (names.BATCH_DELETE, names.ADD_RULE, names.REMOVE_RULE, extensio
 async def serve(
     peer: Peer, address: Address, request: Request, transaction: Transaction | None
 ) -> Reply:
+    return await answer(_run(peer, address, request, transaction), transaction)
+
+
+async def answer(work: Awaitable[Result], transaction: Transaction | None) -> Reply:
     try:
-        result = await _run(peer, address, request, transaction)
+        result = await work
     except BusError as error:
         if transaction is not None:
             transaction.spoil(error)

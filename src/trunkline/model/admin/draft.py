@@ -3,12 +3,14 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from trunkline.model import mirrors
 from trunkline.model.admin import entity_checks as checks
 from trunkline.model.catalogue import Catalogue, Change, Entity
 from trunkline.rules.router import validate
 from trunkline.servicebus.addresses import resource_path, subscription_path
 from trunkline.servicebus.entities import AuthorizationRule, EntityDescription, Kind, Right
 from trunkline.servicebus.errors import BusError, Fault, entity_not_found
+from trunkline.servicebus.mirroring import WHOLE, Mirror
 from trunkline.servicebus.rule_descriptions import DEFAULT_RULE, Rule
 from trunkline.servicebus.sas import new_key
 
@@ -82,6 +84,7 @@ class Draft:
             topic_id=topic.id if topic else None,
             rules=tuple(rules or ()),
             created_ms=self._now_ms,
+            mirror=mirrors.inherited(self.find(WHOLE), path, kind),
         )
         self._next_id += 1
         return self._write(entity)
@@ -105,6 +108,9 @@ class Draft:
     def delete(self, path: str) -> Entity:
         """A topic takes its subscriptions with it."""
         entity = self.require(path)
+        if mirrors.is_whole(entity) and entity.mirror and entity.mirror.links:
+            text = f"'{entity.path}' records that the namespace is mirrored. Remove the task first."
+            raise BusError(Fault.NOT_ALLOWED, text)
         drafted = [other for other in self._written.values() if other.topic_id == entity.id]
         for doomed in (entity, *self._catalogue.subscribers(entity.id), *drafted):
             self._deleted.add(doomed.id)
@@ -138,6 +144,10 @@ class Draft:
             self._deleted.update(
                 each.id for each in (entity, *self._catalogue.subscribers(entity_id))
             )
+
+    def set_mirror(self, entity: Entity, mirror: Mirror | None) -> None:
+        """It is no setting, so the entity does not count as updated."""
+        self._written[entity.path.lower()] = replace(self.require(entity.path), mirror=mirror)
 
     def add_rule(self, path: str, rule: Rule) -> Rule:
         subscription = self.require(path, Kind.SUBSCRIPTION)
@@ -224,6 +234,9 @@ class Draft:
                 raise checks.invalid(
                     f"{field} names {target!r}, which is not a queue or a topic of this namespace."
                 )
+            else:
+                root = self.find(entity.path.rsplit("/", 2)[0]) if entity.topic_id else entity
+                mirrors.check_forward(entity, root or entity, found)
 
     def finish(self) -> Change | None:
         """The change to commit, if any. Targets are checked here, so edits come in any order."""

@@ -47,6 +47,8 @@ class Edits:
     scheduled_ms: int | None = None  # as an action set it
     set_aside: SetAside | None = None
     restored: bool = False  # it was deleted and put back, so a watermark may have passed it
+    generation: int = 0  # in a mirror, it rises with each redrive
+    revision: int = 0  # rises whenever a settlement changes `application`
 
     @staticmethod
     def decode(data: bytes | None) -> "Edits":

@@ -22,6 +22,7 @@ from trunkline.amqp.message import (
     Properties,
     section_at,
 )
+from trunkline.model.identities import is_identity
 from trunkline.model.messages.provenance import Provenance, read_provenance, read_skip
 from trunkline.servicebus import annotations as names
 from trunkline.servicebus.errors import BusError, Fault
@@ -61,7 +62,7 @@ class Incoming:
         self.ttl_ms = 0
         self.scheduled_ms = 0
         self.provenance: Provenance | None = None  # if it has any annotation of Trunkline's
-        self.origin: str | None = None  # what its copies in subscriptions can be retired by
+        self.origin: str | None = None  # its identity in a mirror, or what it is retired by
         self.skip: list[str] | None = None  # subscriptions that get no copy, in lower case
         self.payload: str | None = None  # if set, `data` lacks the body, which is there
         self.hops = 0
@@ -181,6 +182,8 @@ def _read_properties(message: Incoming, properties: Properties) -> bool:
 def _read_extensions(message: Incoming, annotations: dict[Any, Any]) -> None:
     origin = _text("origin", annotations.get(ORIGIN))
     check_key("origin", origin, ORIGIN_LENGTH_MAX)
+    if is_identity(origin):
+        raise BusError(Fault.ARGUMENT, "The origin must not begin with a control character.")
     message.provenance = read_provenance(origin, annotations)
     if (skip := annotations.get(SKIP_SUBSCRIPTIONS)) is not None:
         message.skip = read_skip(skip)

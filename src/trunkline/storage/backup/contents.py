@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 
 from trunkline.model import lanes
 from trunkline.model.catalogue import Catalogue
+from trunkline.model.identities import is_identity
 from trunkline.model.large_bodies import INLINE_BYTES_MAX
 from trunkline.model.messages.edits import Edits
 from trunkline.model.records import Changes, Copy, LaneTotals
@@ -49,6 +50,7 @@ class Contents:
                 self._counted[lane] = LaneTotals(
                     lane, 0, 0, stored.last_sequence, stored.accessed_ms
                 )
+                stored.messages *= not _is_of_feed(lane)
                 continue
             del self._stored[lane]
             if stored.messages and lanes.entity_of(partition) >= self._catalogue.next_entity_id:
@@ -58,7 +60,7 @@ class Contents:
     async def changes(self) -> AsyncIterator[Changes]:
         async for page in self._snapshot.pages("copies"):
             copies = [c for c in read_copies(page) if self._exists(lanes.partition_of(c.lane))]
-            for group in _within_limit(copies):
+            for group in _within_limit([copy for copy in copies if not _is_of_feed(copy.lane)]):
                 yield await self._with_bodies(group)
         async for page in self._snapshot.pages("session_states"):
             changes = Changes()
@@ -89,7 +91,9 @@ class Contents:
         for copy in copies:
             if not self._copies_read.add(copy.lane << 64 | copy.sequence):
                 continue
-            self._keep_number_used(lanes.partition_of(copy.lane), copy.sequence)
+            if not is_identity(copy.origin) or lanes.state_of(copy.lane) == lanes.ACTIVE:
+                # Any other may have its number from a mirror's other side.
+                self._keep_number_used(lanes.partition_of(copy.lane), copy.sequence)
             whole = copy.body_id in bodies or copy.body_id not in wanted
             is_set_aside = lanes.is_set_aside(copy.lane)
             has_rest = copy.payload is None or await self._has_large_body(copy, is_set_aside)
@@ -176,6 +180,12 @@ def _within_limit(copies: list[Copy]) -> Iterator[list[Copy]]:
         if size > PAGE_BYTES_MAX or end == len(copies):
             yield copies[start:end]
             start, size = end, 0
+
+
+def _is_of_feed(lane: int) -> bool:
+    """A mirror's change feed is left out. The restored side finds that, and compares."""
+    partition = lanes.partition_of(lane)
+    return lanes.is_shadow(partition) and lane != lanes.session_state_lane(partition)
 
 
 def _is_outgoing(lane: int) -> bool:

@@ -60,6 +60,12 @@ _LAST_BODY = "SELECT id FROM bodies ORDER BY id DESC LIMIT 1"
 _CHECKPOINTS = """
     SELECT found.* FROM unnest($1::text[]) AS wanted,
         LATERAL (SELECT key, subject, data FROM checkpoints WHERE key = wanted OFFSET 0) AS found"""
+_CHECKPOINTS_FROM = """
+    SELECT key, subject, data FROM checkpoints WHERE (key, subject) >= ($1, $2) AND key < $3
+    ORDER BY key, subject LIMIT $4"""
+_HISTORY = """
+    SELECT key, until_ms FROM seen WHERE partition_id = $1 AND key > $2 AND subject = 0
+    ORDER BY key LIMIT $3"""
 _COPIES = f"""
     SELECT {COPY_COLUMNS} FROM copies WHERE lane = $1 AND sequence > $2
     ORDER BY sequence LIMIT $3"""
@@ -71,8 +77,9 @@ _COPIES_AT = f"""
         LATERAL (SELECT {COPY_COLUMNS} FROM copies WHERE lane = $1 AND sequence = wanted OFFSET 0)
         AS found"""
 _COPIES_FROM = f"""
-    SELECT {COPY_COLUMNS} FROM copies
-    WHERE origin = ANY ($1) AND origin IS NOT NULL AND lane >> 2 = $2"""
+    SELECT found.* FROM unnest($1::bytea[]) AS wanted, LATERAL (
+        SELECT {COPY_COLUMNS} FROM copies WHERE origin = wanted AND lane >> 4 = $2 OFFSET 0
+    ) AS found"""
 _DUE = f"""
     SELECT {COPY_COLUMNS} FROM copies WHERE due_ms > 0 AND due_ms BETWEEN $1 AND $2
     ORDER BY due_ms, lane, sequence LIMIT $3"""
@@ -228,8 +235,9 @@ class PostgresStore:
         wanted = sorted({sequence for sequence in sequences if 0 <= sequence <= NOTHING})
         return copies_in(await self._db.rows(_COPIES_AT, lane, wanted))
 
-    async def copies_from(self, origins: Sequence[str], queue: int) -> list[Copy]:
-        return copies_in(await self._db.rows(_COPIES_FROM, list(map(encode_text, origins)), queue))
+    async def copies_from(self, origins: Sequence[str], partition: int) -> list[Copy]:
+        wanted = list(map(encode_text, dict.fromkeys(origins)))
+        return copies_in(await self._db.rows(_COPIES_FROM, wanted, partition))
 
     async def due(self, now_ms: int, limit: int) -> list[Copy]:
         copies = copies_in(await self._db.rows(_DUE, self._heads.due_ms, now_ms, limit))
@@ -257,6 +265,16 @@ class PostgresStore:
 
     async def checkpoints(self, keys: Sequence[str]) -> list[tuple[str, int, bytes]]:
         return [(row[0], row[1], row[2]) for row in await self._db.rows(_CHECKPOINTS, keys)]
+
+    async def checkpoints_from(
+        self, key: str, subject: int, end: str, limit: int
+    ) -> list[tuple[str, int, bytes]]:
+        rows = await self._db.rows(_CHECKPOINTS_FROM, key, subject, end, limit)
+        return [(row[0], row[1], row[2]) for row in rows]
+
+    async def history(self, partition: int, after: str, limit: int) -> list[tuple[str, int]]:
+        rows = await self._db.rows(_HISTORY, partition, encode_text(after), limit)
+        return [(decode_text(row[0]), row[1]) for row in rows]
 
     async def forget(self, now_ms: int, limit: int) -> int | None:
         next_ms = await self._next_forget_ms()

@@ -23,9 +23,9 @@ INSERT INTO checkpoints SELECT 'store/' || source_store, 0, 0, mark FROM marks;
 DROP FUNCTION apply;
 DROP TABLE marks;
 
--- With the lane, so that finding one subscription's copy does not read all the others'.
+-- With the partition, so that finding one subscription's copy does not read all the others'.
 DROP INDEX copies_by_origin;
-CREATE INDEX copies_by_origin ON copies (origin, (lane >> 2)) WHERE origin IS NOT NULL;
+CREATE INDEX copies_by_origin ON copies (origin, (lane >> 4)) WHERE origin IS NOT NULL;
 
 -- One commit's changes, in one round trip. It has no joins: a queue's size swings too fast for
 -- statistics, and a join that was planned for an empty table would read a full one.

@@ -31,6 +31,11 @@ _OCCUPIED: Final = "SELECT " + ", ".join(
 )
 _LOOK_UP: Final = """SELECT key, subject FROM {}
     WHERE partition_id = ?1 AND key IN (SELECT value FROM json_each(?2)) AND until_ms > ?3"""
+_FIRST_OF_EACH: Final = " UNION ALL ".join(
+    f"""SELECT * FROM (SELECT key, until_ms FROM {table}
+        WHERE partition_id = ?1 AND key > ?2 AND subject = 0 ORDER BY key LIMIT ?3)"""
+    for table in TABLES
+)
 _FORGET_NEWEST: Final = f"""
     DELETE FROM seen WHERE {_KEY} IN
         (SELECT partition_id, key, subject FROM seen WHERE until_ms <= ? LIMIT ?)"""
@@ -61,6 +66,11 @@ def look_up(query: Query, partition: int, keys: Sequence[str], now_ms: int) -> l
     tables = compress(TABLES, query(_OCCUPIED, (partition,))[0])
     statement = " UNION ".join(map(_LOOK_UP.format, tables))
     return query(statement, (partition, json.dumps(keys), now_ms)) if statement else []
+
+
+def in_order(query: Query, partition: int, after: str, limit: int) -> list[Any]:
+    sql = f"SELECT key, max(until_ms) FROM ({_FIRST_OF_EACH}) GROUP BY key ORDER BY key LIMIT ?3"
+    return query(sql, (partition, after, limit))
 
 
 def make_room(query: Query) -> None:

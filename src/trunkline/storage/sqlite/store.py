@@ -32,6 +32,9 @@ _LIST = "(SELECT value FROM json_each(?))"
 _TALLIES = "SELECT * FROM tallies"
 _LAST_BODY = "SELECT coalesce(max(last_body), 0) FROM packs"
 _CHECKPOINTS = f"SELECT * FROM checkpoints WHERE key IN {_LIST}"
+_CHECKPOINTS_FROM = """
+    SELECT * FROM checkpoints WHERE (key, subject) >= (?, ?) AND key < ?
+    ORDER BY key, subject LIMIT ?"""
 _RECORDS = "SELECT lane, sequence, record FROM copies"
 _COPIES = f"{_RECORDS} WHERE lane = ? AND sequence > ? ORDER BY sequence LIMIT ?"
 _SESSION_COPIES = f"""{_RECORDS} INDEXED BY copies_by_session
@@ -129,8 +132,8 @@ class SqliteStore:
     async def copies_at(self, lane: int, sequences: Sequence[int]) -> list[Copy]:
         return await self._copies(_COPIES_AT, (lane, json.dumps(sequences)))
 
-    async def copies_from(self, origins: Sequence[str], queue: int) -> list[Copy]:
-        bounds = (lanes.lane_id(queue, lanes.ACTIVE), lanes.lane_id(queue, lanes.WAITING))
+    async def copies_from(self, origins: Sequence[str], partition: int) -> list[Copy]:
+        bounds = (lanes.first_lane(partition), lanes.first_lane(partition + 1) - 1)
         return await self._copies(_COPIES_FROM, (json.dumps(origins), *bounds))
 
     async def due(self, now_ms: int, limit: int) -> list[Copy]:
@@ -152,6 +155,15 @@ class SqliteStore:
     async def checkpoints(self, keys: Sequence[str]) -> list[tuple[str, int, bytes]]:
         rows = verified(await self._rows(_CHECKPOINTS, (json.dumps(keys),)), "a position")
         return [(row[0], row[1], row[3]) for row in rows]
+
+    async def checkpoints_from(
+        self, key: str, subject: int, end: str, limit: int
+    ) -> list[tuple[str, int, bytes]]:
+        rows = await self._rows(_CHECKPOINTS_FROM, (key, subject, end, limit))
+        return [(row[0], row[1], row[3]) for row in verified(rows, "a mirror")]
+
+    async def history(self, partition: int, after: str, limit: int) -> list[tuple[str, int]]:
+        return await self._run(history.in_order, self._db.rows, partition, after, limit)
 
     async def forget(self, now_ms: int, limit: int) -> int | None:
         return await self._run(self._forget, now_ms, limit)

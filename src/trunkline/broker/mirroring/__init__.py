@@ -1,0 +1,22 @@
+"""A mirror's work in a broker. docs/architecture.md has the design, and `members` the hooks.
+
+memory       what is kept of a mirrored partition and of each of its feeds
+steps        follows the catalogue, and is all that `machine` calls besides the handlers
+rows         the format of a feed, and which of two states of a copy wins
+
+At the source
+recording    turns the copies that a command touched into changes
+writing      gathers changes into rows, within a feed's limit
+reading      hands rows out, and deletes them when they are acknowledged
+comparing    writes all that a member holds into a feed
+
+At the target
+applying     goes through rows, and removes copies
+merging      stores a copy, or brings one to a later state
+acceptances  duplicate history, and one message id that both sides accepted
+states       session states
+
+For a runner
+surveying    how a link stands, idleness, and the numbers that pairing checks
+deleting     what a deleted entity or an old standby leaves behind
+"""

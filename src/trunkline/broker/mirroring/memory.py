@@ -1,0 +1,156 @@
+"""What a broker keeps of its mirrored partitions, and of each one's end of a link.
+
+A feed's rows are copies in the partition's shadow (`lanes.shadow_of`), so that they count against
+no quota. A row's `first_sequence` is its token, and its `ready_ms` the feed's count of messages.
+"""
+
+from collections import deque
+from enum import Enum
+from typing import Any, Final
+
+from msgspec import Struct, msgpack
+
+from trunkline.broker.members import Member
+from trunkline.broker.mirroring.rows import Row, Section
+from trunkline.broker.queues import Partition
+from trunkline.broker.state import State
+from trunkline.model import identities, lanes
+from trunkline.model.catalogue import Entity
+from trunkline.model.commands import FeedCommand
+from trunkline.servicebus.errors import BusError, Fault
+from trunkline.servicebus.mirroring import NOWHERE, FeedPosition, Link, Mirror
+
+RUN_BITS: Final = 30  # a token is the run in which its row was written, and this many random bits
+
+
+class Phase(Enum):
+    REMOVALS = 1
+    COPIES = 2
+    STATES = 3
+    ALIASES = 4
+    HISTORY = 5
+
+
+class Kept(Struct, array_like=True):
+    """What is stored of a feed, besides its rows."""
+
+    token: int  # the link's
+    is_lost: bool = True  # it lacks changes, and takes no more until the sides are compared
+    is_counted: bool = False  # the messages that it lacks are known from its count
+    is_comparing: bool = False
+    since_ms: int = 0  # of the first change that it lacks
+    acknowledged: FeedPosition = NOWHERE
+    base: int = 0  # the rows up to this number are done with
+    base_count: int = 0
+    last_lost: FeedPosition = NOWHERE  # the last row that was dropped
+    applied: FeedPosition = NOWHERE  # of the other side's feed
+
+
+class Feed:
+    def __init__(self, root: Member, link: Link, side: int, kept: Kept) -> None:
+        """`side` is 0 for the link to the lower place, and 1 for the other."""
+        self.link = link
+        self.side = side
+        self.partition = root.id
+        self.key = feed_key(root.id, side)
+        self.lane = lanes.feed_lane(root.id, side)
+        self.count_lane = self.lane + 2  # only its `last_sequence` is used
+        self.kept = kept
+        self.filled: set[int] = set()  # members for which the other side has begun a comparison
+        # The next row:
+        self.row = Row()
+        self.size = 0
+        self.items = 0
+        self.shared: dict[int, int] = {}  # places in `row.shared`, by body id
+        self.is_awaited = True
+        # A comparison:
+        self.walk: deque[tuple[Phase, Member, Any]] = deque()  # with a cursor
+        self.walked: dict[int, int] = {}  # by member: later copies are left to the walk
+        self.progress: tuple[object, Any] = (None, None)  # of a sweep, and which one it is
+        # What the other side has said of its use: by member, the value and when it changed.
+        self.uses: dict[str, tuple[int, int]] = {}
+        self.heard_ms = 0
+
+    def section(self, member: Member) -> Section:
+        section = self.row.sections.get(member.name)
+        if section is None:
+            section = self.row.sections[member.name] = Section()
+        return section
+
+    def save(self, state: State) -> None:
+        state.batch.set_checkpoint(self.key, 0, msgpack.encode(self.kept))
+
+    def head(self, state: State) -> int:
+        return state.batch.totals_of(self.lane).last_sequence
+
+    def count(self, state: State) -> int:
+        return state.batch.totals_of(self.count_lane).last_sequence
+
+
+def feed_key(root: int, side: int) -> str:
+    return f"mirror/{root}/feed/{side}"
+
+
+def filled_key(member: int, side: int) -> str:
+    return f"mirror/{member}/filled/{side}"
+
+
+class Mirrored:
+    """One partition of a queue, or of a topic and its subscriptions."""
+
+    def __init__(self, partition: Partition, root: Member, mirror: Mirror) -> None:
+        self.partition = partition
+        self.root = root
+        self.mirror = mirror
+        self.members = {root.name: root}
+        self.feeds: dict[str, Feed] = {}  # by link
+        self.last_unpaired = 0
+
+    def outgoing(self, but: Feed | None = None) -> list[Feed]:
+        return [feed for feed in self.feeds.values() if feed.link.sends and feed is not but]
+
+    async def is_finished(self, member: Member, series: str, number: int) -> bool:
+        if await member.removed.has(series, number):
+            return True
+        base = identities.base_of(series)
+        if base == series:
+            return False
+        marks = self.root.removed
+        return await marks.has(base + identities.CANCELLED, number) or await marks.has(
+            base + identities.SUPERSEDED, number
+        )
+
+
+class Mirrors:
+    """All of one broker's."""
+
+    def __init__(self, state: State) -> None:
+        self.by_root: dict[int, Mirrored] = {}
+        self.run = 0
+        self.stepped_ms = state.now_ms
+        self.unsaved: dict[Member, None] = {}  # whose removals have changed
+        self.unsealed: dict[Feed, None] = {}  # whose next row has something
+        self.grown: dict[Feed, None] = {}
+        self.trimming: dict[int, int] = {}  # by lane: the last row to delete
+        self.ended: dict[int, None] = {}  # members whose records are yet to be cleared
+        self.roots: tuple[int, dict[str, Entity]] = (-1, {})  # by group, at a catalogue version
+        self.begin_run(state)
+
+    def begin_run(self, state: State) -> None:
+        self.run = state.random.getrandbits(31) + 1
+
+
+def mirrors_of(state: State) -> Mirrors:
+    if state.mirrors is None:
+        state.mirrors = Mirrors(state)
+    mirrors: Mirrors = state.mirrors
+    return mirrors
+
+
+def feed_for(state: State, command: FeedCommand[Any]) -> tuple[Mirrored, Feed]:
+    state.partition(command.partition)
+    mirrored = mirrors_of(state).by_root.get(command.partition)
+    feed = mirrored.feeds.get(command.link) if mirrored else None
+    if mirrored is None or feed is None:
+        raise BusError(Fault.BUSY, f"Store {state.index} does not know of the link yet.")
+    return mirrored, feed

@@ -1,0 +1,169 @@
+"""The rows of a feed. They are stored, and cross to the other side as they are.
+
+A row has a *section* for each member that changed. Applying a row twice does nothing, and within a
+row only the order of the entries matters.
+"""
+
+from enum import IntEnum
+from functools import lru_cache
+from typing import Annotated, Any, Final
+
+from msgspec import DecodeError, Meta, Struct, field, msgpack
+
+from trunkline.model.identities import SERIES_PATTERN
+from trunkline.model.messages.edits import Edits
+from trunkline.model.messages.incoming import TIME_MS_MAX
+from trunkline.servicebus.errors import BusError, Fault
+from trunkline.servicebus.mirroring import Name, Number
+
+Series = Annotated[str, Meta(pattern=SERIES_PATTERN)]
+Time = Annotated[int, Meta(ge=0, le=2 * TIME_MS_MAX)]
+Count = Annotated[int, Meta(ge=0, le=(1 << 31) - 1)]
+Session = Annotated[str, Meta(max_length=128, pattern=r"^[^\x00]*\Z")]
+IdKey = Annotated[str, Meta(max_length=4000, pattern=r"^i[ -~]*\Z")]
+
+
+class Rank(IntEnum):
+    """The states of a copy. Within a generation it only rises, and the higher one wins."""
+
+    SCHEDULED = 0
+    PUBLICATION = 1
+    ACTIVE = 2
+    DEFERRED = 3
+    DEAD = 4
+    DEAD_DEFERRED = 5
+    TRANSFER_DEAD = 6
+    TRANSFER_DEAD_DEFERRED = 7
+
+
+# By a lane's offset in its partition.
+RANKS: Final = {
+    0: Rank.ACTIVE,
+    1: Rank.DEFERRED,
+    2: Rank.SCHEDULED,
+    3: Rank.ACTIVE,
+    4: Rank.DEAD,
+    5: Rank.DEAD_DEFERRED,
+    8: Rank.TRANSFER_DEAD,
+    9: Rank.TRANSFER_DEAD_DEFERRED,
+    14: Rank.PUBLICATION,
+}
+DEFERRED_RANKS: Final = (Rank.DEFERRED, Rank.DEAD_DEFERRED, Rank.TRANSFER_DEAD_DEFERRED)
+
+
+class Destination(Struct, array_like=True):
+    """Of a transfer. Without a group, it is another partition of the member itself."""
+
+    group: Name
+    key: Name
+    index: Count
+    fallback: Annotated[int, Meta(ge=1, le=2)]  # a sub-queue
+
+
+class Entry(Struct, array_like=True, omit_defaults=True):
+    """A copy as it now is."""
+
+    series: Series
+    number: Number
+    rank: Rank
+    sequence: Number
+    body: bytes | Count | None  # or its place in `Row.shared`; None if only its details changed
+    size: Count
+    enqueued_ms: Time
+    first_sequence: Number = 0
+    session: Session | None = None
+    expires_ms: Time = 0
+    due_ms: Time = 0  # when it is scheduled for, or its retry delay ends
+    deliveries: Count = 0
+    edits: bytes | None = None
+    payload: Name | None = None
+    destination: Destination | None = None
+
+
+class Acceptance(Struct, array_like=True):
+    """A message id that duplicate detection remembers, and the message that brought it."""
+
+    key: IdKey
+    until_ms: Time
+    series: Series | None = None  # None in a comparison
+    number: Number = 0
+    precedence: Time = 0  # the same on every side
+
+
+class StateWrite(Struct, array_like=True):
+    """Each write of a session's state has an identity, which the next write removes."""
+
+    session: Session
+    state: bytes | None
+    written_ms: Time  # later than that of the write before it
+    series: Series | None = None  # None if it clears the state
+    number: Number = 0
+
+
+class Section(Struct, omit_defaults=True):
+    entries: list[Entry] = field(default_factory=list)
+    removed: dict[Series, list[Number]] = field(default_factory=dict)
+    # Edges of removals that are not looked for: they never had a copy, or a sweep follows.
+    ranges: dict[Series, list[Number]] = field(default_factory=dict)
+    accepted: list[Acceptance] = field(default_factory=list)
+    states: list[StateWrite] = field(default_factory=list)
+    aliases: list[tuple[Number, Series, Number]] = field(default_factory=list)
+    has_sessions: bool | None = None  # given when the member's comparison begins
+
+
+class Sweep(Struct, array_like=True):
+    """Has the target look through all of a member's copies, or states, for removed ones."""
+
+    member: Name
+    of_states: bool
+
+
+class Row(Struct, omit_defaults=True):
+    now_ms: Time = 0
+    sections: dict[Name, Section] = field(default_factory=dict)
+    shared: list[bytes] = field(default_factory=list)  # bodies of several entries
+    sweep: Sweep | None = None  # such a row has nothing else
+
+
+def _plain(value: Any) -> int | str:
+    """A time or a session id may still be of one of AMQP's types."""
+    return int(value) if isinstance(value, int) else "".join(value)
+
+
+encode: Final = msgpack.Encoder(enc_hook=_plain).encode
+_decode_row: Final = msgpack.Decoder(Row).decode
+
+
+def decode_row(data: bytes) -> Row:
+    try:
+        return _decode_row(data)
+    except (DecodeError, UnicodeDecodeError) as error:
+        raise malformed(str(error)) from None
+
+
+def malformed(reason: str) -> BusError:
+    return BusError(Fault.ARGUMENT, f"A row of the feed is malformed: {reason[:200]}")
+
+
+Version = tuple[int, int, int, int, bytes]
+
+
+def version(rank: int, deliveries: int, edits: bytes | None) -> Version:
+    """Orders all the states of one copy, in the same way on every side."""
+    generation, revision, portable = read_edits(edits)
+    return generation, rank, deliveries, revision, portable or b""
+
+
+@lru_cache(maxsize=32)
+def read_edits(data: bytes | None) -> tuple[int, int, bytes | None]:
+    """The generation, the revision, and the edits without what holds on one side only."""
+    try:
+        edits = Edits.decode(data)
+        edits.itinerary, edits.set_aside, edits.restored = None, None, False
+        counts = (edits.generation, edits.revision, edits.hops)
+        maps = (edits.properties, edits.application)
+        if all(type(each) is int for each in counts) and all(type(each) is dict for each in maps):
+            return edits.generation, edits.revision, edits.encode()
+    except Exception as error:  # any value at all may stand in any field
+        raise malformed("its edits cannot be read") from error
+    raise malformed("its edits have the wrong types")

@@ -1,0 +1,207 @@
+"""Gathering changes into a feed's rows: one for each commit, unless that would be too large.
+
+When a commit takes several rows, what entered comes before what left. So a side that has only the
+first of them may repeat work, and has lost none.
+"""
+
+import logging
+from collections.abc import Iterable
+from typing import Final
+
+from trunkline.broker.members import Member
+from trunkline.broker.mirroring.memory import RUN_BITS, Feed, mirrors_of
+from trunkline.broker.mirroring.rows import (
+    RANKS,
+    Destination,
+    Entry,
+    Rank,
+    Row,
+    Section,
+    Sweep,
+    encode,
+)
+from trunkline.broker.removals import Edges, edges_of
+from trunkline.broker.state import State
+from trunkline.model.commands import FeedGrew
+from trunkline.model.identities import Identity
+from trunkline.model.records import Copy
+
+FEED_BYTES_MAX = 256 << 20  # of one partition's feed for one link
+STORE_BYTES_MAX = 1 << 30  # of all the feeds of a store
+ROW_BYTES: Final = 1 << 20
+ROW_ITEMS: Final = 2000
+_ENTRY_BYTES: Final = 64
+
+_log = logging.getLogger(__name__)
+
+
+def section(state: State, feed: Feed, member: Member, items: int = 1, size: int = 0) -> Section:
+    """Where to put a change of this extent. What is put there for a lost feed is dropped."""
+    if feed.kept.is_lost:
+        return Section()
+    if feed.size >= 2 * ROW_BYTES or feed.items >= 8 * ROW_ITEMS:
+        seal(state, feed)
+        return section(state, feed, member, items, size)
+    mirrors_of(state).unsealed[feed] = None
+    feed.items += items
+    feed.size += size
+    return feed.section(member)
+
+
+def write_copies(
+    state: State,
+    feeds: Iterable[Feed],
+    member: Member,
+    copies: list[tuple[Identity, Copy]],
+    *,
+    are_new: bool,
+    destination: Destination | None = None,
+) -> None:
+    """Copies that `are_new` to the other side count as stranded until it has them."""
+    state.budget.spent += len(copies)
+    for feed in feeds:
+        due = copies
+        if member.id in feed.walked and destination is None:
+            due = [each for each in copies if each[1].sequence <= feed.walked[member.id]]
+        if due:
+            _write(state, feed, member, due, are_new, destination)
+
+
+def _write(
+    state: State,
+    feed: Feed,
+    member: Member,
+    copies: list[tuple[Identity, Copy]],
+    are_new: bool,
+    destination: Destination | None,
+) -> None:
+    counter = state.batch.totals_of(feed.count_lane)
+    if are_new:
+        state.batch.touch(counter)
+    entries = section(state, feed, member, 0).entries
+    for (series, number), copy in copies:
+        counter.last_sequence += are_new
+        if feed.kept.is_lost:
+            continue
+        body: bytes | int | None = copy.body
+        feed.size += _ENTRY_BYTES + len(copy.body or b"")
+        if copy.shared and copy.body is not None:
+            body = feed.shared.setdefault(copy.body_id, len(feed.row.shared))
+            if body == len(feed.row.shared):
+                feed.row.shared.append(copy.body)
+            else:
+                feed.size -= len(copy.body)
+        rank = RANKS[copy.lane & 15]
+        entry = Entry(series, number, rank, copy.sequence, body, copy.size, copy.enqueued_ms)
+        if destination is not None or not copy.is_plain():
+            _add_details(entry, copy, destination)
+            feed.size += len(copy.edits or b"")
+        entries.append(entry)
+        feed.items += 1
+        if feed.size >= ROW_BYTES or feed.items >= ROW_ITEMS:
+            _seal_entries(state, feed)
+            entries = section(state, feed, member, 0).entries
+
+
+def _add_details(entry: Entry, copy: Copy, destination: Destination | None) -> None:
+    entry.first_sequence, entry.session = copy.first_sequence, copy.session
+    entry.expires_ms, entry.deliveries = copy.expires_ms, copy.deliveries
+    entry.edits, entry.payload, entry.destination = copy.edits, copy.payload, destination
+    if entry.rank is Rank.SCHEDULED:
+        entry.due_ms = copy.due_ms
+    elif entry.rank is Rank.ACTIVE:
+        entry.due_ms = copy.ready_ms
+
+
+async def remove(
+    state: State, feeds: Iterable[Feed], member: Member, removed: dict[str, list[int]]
+) -> None:
+    """Record that these numbers of each series have left, and say so where that is news."""
+    for series, numbers in removed.items():
+        if await member.removed.add(series, edges_of(numbers)):
+            mirrors_of(state).unsaved[member] = None
+            for feed in feeds:
+                into = section(state, feed, member, len(numbers)).removed
+                into.setdefault(series, []).extend(numbers)
+
+
+async def remove_ranges(
+    state: State, feeds: Iterable[Feed], member: Member, series: str, edges: Edges
+) -> None:
+    """The same, for ranges that the other side need not look for at once."""
+    if await member.removed.add(series, edges):
+        mirrors_of(state).unsaved[member] = None
+        for feed in feeds:
+            section(state, feed, member, len(edges)).ranges.setdefault(series, []).extend(edges)
+
+
+def write_sweep(state: State, feed: Feed, sweep: Sweep) -> None:
+    seal(state, feed)
+    if not feed.kept.is_lost:
+        _append(state, feed, Row(sweep=sweep))
+
+
+def seal(state: State, feed: Feed) -> None:
+    mirrors_of(state).unsealed.pop(feed, None)
+    row = feed.row
+    _clear(feed)
+    if row.sections:
+        _append(state, feed, row)
+
+
+def _seal_entries(state: State, feed: Feed) -> None:
+    """The rest waits for the commit's last row, but a member's beginning cannot."""
+    row = Row(shared=feed.row.shared)
+    for name, each in feed.row.sections.items():
+        if each.entries or each.has_sessions is not None:
+            row.sections[name] = Section(each.entries, has_sessions=each.has_sessions)
+            each.entries, each.has_sessions = [], None
+    feed.row.shared, feed.shared = [], {}
+    feed.size = sum([len(w.state or b"") for s in feed.row.sections.values() for w in s.states])
+    feed.items = 0
+    _append(state, feed, row)
+
+
+def _clear(feed: Feed) -> None:
+    feed.row, feed.shared, feed.size, feed.items = Row(), {}, 0, 0
+
+
+def _append(state: State, feed: Feed, row: Row) -> None:
+    batch, mirrors = state.batch, mirrors_of(state)
+    totals = batch.totals_of(feed.lane)
+    row.now_ms = state.now_ms
+    data = encode(row)
+    totals.last_sequence += 1
+    copy = Copy(feed.lane, totals.last_sequence, batch.add_body(data), len(data), state.now_ms)
+    copy.first_sequence = mirrors.run << RUN_BITS | state.random.getrandbits(RUN_BITS)
+    copy.ready_ms = feed.count(state)
+    copy.deliveries = sum([len(each.entries) for each in row.sections.values()])
+    if totals.last_sequence == feed.kept.base + 1 and not feed.kept.is_comparing:
+        feed.kept.since_ms = state.now_ms
+        feed.save(state)
+    batch.add(copy)
+    is_full = totals.size > FEED_BYTES_MAX or totals.usage.size > STORE_BYTES_MAX
+    if is_full or (batch.store.low_on_space and totals.size > 32 * ROW_BYTES):
+        entity = state.partition(feed.partition).entity
+        _log.warning("mirror.overflowed", extra={"entity": entity.path, "link": feed.link.name})
+        lose(state, feed)
+        feed.kept.last_lost = (copy.first_sequence, copy.sequence)
+        feed.save(state)
+    if feed.is_awaited:
+        feed.is_awaited = False
+        mirrors.grown[feed] = None
+        state.events.append(FeedGrew(feed.partition))
+
+
+def lose(state: State, feed: Feed) -> None:
+    """Drop its rows. The sides must be compared before it takes more."""
+    kept = feed.kept
+    if not kept.is_lost:
+        kept.is_counted = not kept.is_comparing
+    kept.is_lost, kept.is_comparing = True, False
+    kept.since_ms = kept.since_ms or state.now_ms
+    kept.base = mirrors_of(state).trimming[feed.lane] = feed.head(state)
+    feed.walk.clear()
+    feed.walked.clear()
+    _clear(feed)
+    feed.save(state)

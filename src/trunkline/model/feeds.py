@@ -1,0 +1,86 @@
+"""The commands of a mirror. Like those in `commands`, they are plain values.
+
+`servicebus.mirroring` has the requests that they serve, and says what their fields mean.
+"""
+
+from dataclasses import dataclass
+
+from trunkline.model.commands import Command, FeedCommand
+from trunkline.servicebus.mirroring import Applied, Conflict, FeedPosition, FeedRow, FeedState
+
+
+@dataclass
+class ReadFeed(FeedCommand[list[FeedRow] | None]):
+    after: FeedPosition
+    acknowledged: FeedPosition
+    size: int
+
+
+@dataclass
+class ApplyFeed(FeedCommand[Applied]):
+    previous: FeedPosition
+    rows: list[FeedRow]
+    missing: list[str]
+    unfilled: list[str]
+    bodies: dict[str, str | None]
+
+
+@dataclass
+class CompareFeed(FeedCommand[int]):
+    position: FeedPosition
+    members: list[str] | None
+
+
+@dataclass
+class DeleteSeen(FeedCommand[int | None]):
+    """Replies with how much is left, or with None if it has to be given again."""
+
+    member: str | None  # None for all
+
+
+@dataclass
+class DeleteAdopted(FeedCommand[int | None]):
+    """Replies with how many it deleted, or with None if it has to be given again."""
+
+    origin_prefix: str
+    last_numbers: list[int]
+
+
+@dataclass
+class SurveyFeeds(Command[dict[int, FeedState]]):
+    link: str
+    uses: dict[int, dict[str, int] | None]  # by partition: the other side's, if they are in step
+
+
+@dataclass
+class GrownFeeds(Command[list[int]]):
+    """Those of the partitions for which `FeedGrew` was announced, and that nobody has asked for."""
+
+    link: str
+    entity: int | None  # None for all
+
+
+@dataclass
+class ListReserved(Command[list[tuple[int, bool, str]]]):
+    partition: int
+    after: int
+
+
+@dataclass
+class MatchReserved(Command[list[int]]):
+    partition: int
+    numbers: list[tuple[int, bool, str]]
+
+
+@dataclass
+class ReadConflicts(Command[list[Conflict]]):
+    """The first one past a session, if any."""
+
+    partition: int
+    after: str | None
+
+
+@dataclass
+class DismissConflicts(Command[None]):
+    partition: int
+    sessions: list[str]
