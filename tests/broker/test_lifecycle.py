@@ -193,4 +193,5 @@ def test_the_table_names_every_module_that_changes_a_state():
     }
     changing = {name for name, source in modules.items() if CHANGES_A_STATE.search(source)}
     named = {name for row in table() for name in row[3].split(", ")}
-    assert named == changing - {"lifecycle"}
+    # The rows of a change feed are stored as copies, and are no messages.
+    assert named == changing - {"lifecycle", "mirroring.writing", "mirroring.reading"}

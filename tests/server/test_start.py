@@ -22,7 +22,7 @@ from trunkline.server.errors import UserError
 from trunkline.server.node import run_node
 
 # Each costs milliseconds and megabytes at every start. Import another where it is first used.
-LIBRARIES = {"isodate", "msgspec", "trunkline", "uvloop", "zlib_ng"}
+LIBRARIES = {"isodate", "msgspec", "trunkline", "typing_extensions", "uvloop", "zlib_ng"}
 LATE = (
     *("trunkline.cli.app", "trunkline.cli.commands", "trunkline.gateway.http.web"),
     *("trunkline.gateway.certificates", "trunkline.relay", "trunkline.console", "trunkline.remote"),
