@@ -39,4 +39,5 @@ class Holders:
 
 
 def sequence_numbers(tokens: Iterable[bytes]) -> list[int]:
-    return [sequence_in(token) for token in tokens]
+    """A delivery that is not locked may have any tag."""
+    return [sequence_in(token) for token in tokens if len(token) == 16]

@@ -83,7 +83,8 @@ def close(
 
 
 def _row(found: Json) -> list[object]:
-    links = [*dict.fromkeys(f"{link['role']} {link['entity']}" for link in found["links"])]
+    named = (f"{link['role']} {link['entity'] or '-'}" for link in found["links"])
+    links = [*dict.fromkeys(named)]
     if more := found["link_count"] - len(found["links"]):
         links.append(f"{more:,} more")
     held = {"message": found["unsettled"], "session": found["sessions"]}

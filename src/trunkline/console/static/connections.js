@@ -66,7 +66,7 @@ function listPage({ fields, signal }) {
 const stacked = (first, second) => h(".stacked", first, h("small.muted", second));
 
 function linksOf({ links, link_count: count }) {
-  const names = [...new Set(links.map((link) => link.entity))];
+  const names = [...new Set(links.flatMap((link) => link.entity ?? []))];
   return stacked(h("span", shown(names.slice(0, 3).join(", "))), counted(count, "link"));
 }
 
@@ -145,7 +145,7 @@ function heldBy({ unsettled, sequence_numbers: numbers, session_id: session }) {
 }
 
 const LINK_COLUMNS = [
-  ["Entity", (link) => stacked(h("span", shown(link.entity)), link.role)],
+  ["Entity", (link) => stacked(h("span", text(link.entity) ?? "none named"), link.role)],
   ["Client", (link) => text(link.client_id), "name.wide"],
   ["Credit", (link) => link.role === "receiver" && w.amount(link.credit), "number.fit"],
   ["Holds", heldBy],

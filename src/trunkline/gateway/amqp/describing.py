@@ -4,7 +4,7 @@ from typing import Any
 
 from trunkline.amqp.link import Link
 from trunkline.amqp.sender import Sender
-from trunkline.amqp.termini import Source, Target
+from trunkline.amqp.termini import Coordinator, Source, Target
 from trunkline.gateway.amqp.outgoing_link import OutgoingLink
 from trunkline.gateway.amqp.peer import Peer
 from trunkline.model.commands import SessionLock
@@ -37,7 +37,11 @@ def holder_of(peer: Peer, link: Link | None = None) -> Holder:
 
 def entity_links(peer: Peer) -> list[Link]:
     """A link that waits for a session is one, though its attach has no answer yet."""
-    return [link for link in peer.connection.links() if link.address not in (None, CBS_NODE)]
+    return [
+        link
+        for link in peer.connection.links()
+        if link.address != CBS_NODE and not isinstance(link.remote.target, Coordinator)
+    ]
 
 
 def session_lock_of(link: Link) -> SessionLock | None:
@@ -73,7 +77,7 @@ def _link_json(peer: Peer, link: Link, tokens: list[bytes]) -> dict[str, Any]:
     """The role is the client's."""
     role = "management" if _is_management(link) else "sender" if link.is_receiver else "receiver"
     shown: dict[str, Any] = {
-        "entity": parse_address(link.address or "").node,
+        "entity": parse_address(link.address or "").node or None,  # JMS may name none
         "role": role,
         "name": _text(link.name),
         "client_id": holder_of(peer, link)["client_id"],

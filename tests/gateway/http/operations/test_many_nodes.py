@@ -1,0 +1,90 @@
+"""Connections, holders, keys and the audit trail, when a namespace has several nodes."""
+
+import json
+import time
+from contextlib import ExitStack
+
+import pytest
+from azure.servicebus import ServiceBusClient, ServiceBusMessage
+from azure.servicebus.exceptions import ServiceBusError
+
+from tests.gateway.http.operations.test_access import status_of
+from tests.gateway.http.operations.test_connections import connections, holders, receive
+from tests.support.cluster import Cluster
+from tests.support.operator import Operator
+from tests.support.postgres import Postgres
+from tests.support.server import Server
+from trunkline.servicebus.connection_string import ConnectionString
+
+pytestmark = pytest.mark.servers
+
+
+@pytest.fixture(scope="module", params=["cluster", "workers"])
+def doors(request, tmp_path_factory):
+    """Two ways in. With workers they are one port, and each connection goes to either."""
+    folder = tmp_path_factory.mktemp(request.param)
+    if request.param == "workers":
+        with Server(folder / "data", "--workers", 2) as server:
+            yield server, server
+    else:
+        with Postgres() as postgres, Cluster(folder, [postgres.new_database()], size=2) as cluster:
+            yield cluster.nodes
+
+
+def test_any_node_shows_and_closes_the_connections_of_all(doors, name):
+    apis = [Operator(door) for door in doors]
+    apis[0].create(name, enable_partitioning=True, lock_duration_ms=300_000)
+    apis[0].create(talks := f"talks-{name[1:]}", enable_partitioning=True, requires_session=True)
+    with ExitStack() as exits:
+        held = {}
+        while len({each["node"] for each in connections(apis[0], name)}) < 2:
+            door, client_id = doors[len(held) % 2], f"c{len(held)}"
+            apis[0].send(name, client_id)
+            receiver = door.client().get_queue_receiver(name, client_identifier=client_id)
+            (message,) = receive(exits.enter_context(receiver))
+            held[str(message)] = client_id
+        session = doors[1].client().get_queue_receiver(talks, session_id="s", client_identifier="s")
+        exits.enter_context(session)
+
+        for api in apis:
+            assert {body: each["client_id"] for body, each in holders(api, name).items()} == held
+            assert api.post("sessions", entity=talks)["sessions"][0]["holder"]["client_id"] == "s"
+        listed = json.loads(doors[1].run("connection", "list", "--text", name, "--json").stdout)
+        assert [each["id"] for each in connections(apis[0], name, limit=1)] == [
+            each["id"] for each in listed
+        ]
+        for each in listed:
+            apis[0].post("connection/close", id=each["id"])
+        assert connections(apis[1], name) == []
+        assert {each["connected"] for each in holders(apis[1], name).values()} == {False}
+    closed = apis[1].post("audit", action="close.done", newest_first=True, limit=len(listed))
+    assert {each["connection"] for each in closed["records"]} == {each["id"] for each in listed}
+
+
+def test_a_key_and_its_records_hold_on_every_node(doors, name):
+    Operator(doors[0]).create(name)
+    text = doors[1].run("key", "create", "app", "--rights", "send", "--entity", name).stdout.strip()
+    with ServiceBusClient.from_connection_string(text, retry_total=0) as client:
+        sender = client.get_queue_sender(name)
+        sender.send_messages(ServiceBusMessage(""))
+        doors[0].run("key", "rotate", "app", "--revoke", "--entity", name, check=True)
+        with pytest.raises(ServiceBusError):
+            sender.send_messages(ServiceBusMessage(""))
+    doors[1].run("purge", name, "--yes", check=True)
+    printed = doors[0].run("audit", "--entity", name, "--json").stdout
+    assert [json.loads(line)["action"] for line in printed.splitlines()] == [
+        *("queue.created", "key.created", "key.rotated", "purge.begun", "purge.done")
+    ]
+
+
+def test_the_nodes_share_one_limit(doors, name):
+    Operator(doors[0]).create(name)
+    options = "--rights", "send", "--entity", name, "--messages-per-second", 1
+    text = doors[0].run("key", "create", "app", *options).stdout.strip()
+    token = ConnectionString.parse(text).token(name, 2**32)
+    with ServiceBusClient.from_connection_string(text, retry_total=0) as client:
+        client.get_queue_sender(name).send_messages([ServiceBusMessage("")] * 500)
+    # The debt is heard of within moments. A node with a bucket of its own would refill in 1 s.
+    time.sleep(1.5)
+    apis = [Operator(door, token) for door in doors] * 10
+    assert {status_of(api, "POST", "send", {"entity": name}) for api in apis} == {503}
