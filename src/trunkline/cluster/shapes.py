@@ -178,7 +178,8 @@ def defaults_of(kind: type) -> dict[str, Any]:
 def reply_of(kind: type) -> Any:
     """None unless it is a command."""
     bases = getattr(kind, "__orig_bases__", ())
-    return next((typing.get_args(b)[0] for b in bases if typing.get_origin(b) is Command), None)
+    commands = [base for base in bases if issubclass(typing.get_origin(base) or base, Command)]
+    return typing.get_args(commands[0])[0] if commands else None
 
 
 def _facts_of(kind: type) -> Iterator[str]:

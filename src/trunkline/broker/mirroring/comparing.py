@@ -7,6 +7,8 @@ order. The walk is in memory only: a broker that ends during one compares again 
 
 from typing import Any, Final
 
+from msgspec import msgpack
+
 from trunkline.broker.budget import Postponed, first_within
 from trunkline.broker.members import Member
 from trunkline.broker.mirroring import states
@@ -170,6 +172,19 @@ async def _aliases(state: State, feed: Feed, member: Member, cursor: Any, count:
     return rows[-1][0] if rows else None
 
 
+async def _acceptances(state: State, feed: Feed, member: Member, cursor: Any, count: int) -> Any:
+    if not state.partition(member.id).description.requires_duplicate_detection:
+        return None
+    store, prefix = await state.batch.flush(), f"{member.prefix}id/"
+    rows = await store.checkpoints_from(cursor or prefix, 1, f"{prefix}~", count)
+    state.budget.spent += len(rows) * _ITEM_WORK
+    for _, _, data in rows:
+        acceptance = msgpack.decode(data, type=Acceptance)
+        section(state, feed, member, size=len(data)).accepted.append(acceptance)
+    seal(state, feed)
+    return rows[-1][0] if rows else None
+
+
 async def _history(state: State, feed: Feed, member: Member, cursor: Any, count: int) -> Any:
     """After the copies: an id that is remembered without its message would lose a retry."""
     if not state.partition(member.id).description.requires_duplicate_detection:
@@ -189,5 +204,6 @@ _PAGES: Final = {
     Phase.COPIES: _copies,
     Phase.STATES: _states,
     Phase.ALIASES: _aliases,
+    Phase.ACCEPTANCES: _acceptances,
     Phase.HISTORY: _history,
 }

@@ -28,7 +28,8 @@ class Phase(Enum):
     COPIES = 2
     STATES = 3
     ALIASES = 4
-    HISTORY = 5
+    ACCEPTANCES = 5
+    HISTORY = 6
 
 
 class Kept(Struct, array_like=True):
