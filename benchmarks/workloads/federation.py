@@ -1,21 +1,25 @@
-"""Moving a queue's messages to another broker.
+"""Moving, replicating and mirroring messages to another broker.
 
 Each mover drains a queue that was filled beforehand. The clock runs from when a tenth of the
 messages have arrived until all have, and amqp-load then checks that each arrived once and intact.
 """
 
 import asyncio
+import json
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import aio_pika
 
 from benchmarks.brokers import RabbitMQ, Trunkline
-from benchmarks.trial import QUEUE, RUN_ID, Figures, Trial, Value
-from tests.federation.harness import Runner, write_file
+from benchmarks.trial import QUEUE, RUN_ID, Figures, Trial, Value, side_by_side
+from tests.federation.harness import Runner, federate, write_file
 from tests.support import rabbitmq
+from tests.support.operator import Operator
 from tests.support.proxy import Proxy
+from tests.support.usage import cpu_s
 from tests.support.waiting import wait_until
 
 FAR_S = 0.1  # added to the round trip to each end
@@ -39,6 +43,89 @@ def move_ordered(trial: Trial) -> Figures:
         "near, msg/s": _task(trial, ordered=True),
         "far, msg/s": _task(trial, FAR_S, ordered=True),
     }
+
+
+def all_active_far(trial: Trial) -> Figures:
+    """All-active between two topics, with 100 ms added to the round trip to the target."""
+    app = "t/Subscriptions/app"
+    with _two_sites(trial, "all-active", "/t") as (source, target, file):
+        for server in (source, target):
+            with server.admin() as admin:
+                admin.create_topic("t")
+        with target.admin() as admin:
+            admin.create_subscription("t", "app")
+        federate(file, "--prepare", check=True)
+        trial.load(source, "t", mode="send", run_id=RUN_ID)
+        with Runner(file):
+            rate = _rate(trial, lambda: Operator(target).levels(app)["active"])
+        trial.load(target, app, mode="receive", run_id=RUN_ID)
+    return {"msg/s": rate}
+
+
+def mirror_far(trial: Trial) -> Figures:
+    """A mirror over the same link: a backlog that it finds, and one that it fell behind by."""
+
+    def case(is_paired: bool) -> Value:
+        with _two_sites(trial, "mirror", f"/{QUEUE}") as (source, target, file):
+            if is_paired:
+                with Runner(file):
+                    _until_in_step(file)
+            trial.load(source, mode="send", run_id=RUN_ID)
+            with Runner(file):
+                rate = _rate(trial, lambda: Operator(target).levels(QUEUE)["active"])
+            trial.load(target, mode="receive", run_id=RUN_ID)
+        return rate
+
+    return {"first copy, msg/s": case(False), "catching up, msg/s": case(True)}
+
+
+def mirror_cost(trial: Trial) -> Figures:
+    """The source's processor time for each message, without a mirror and with one."""
+
+    def case(is_mirrored: bool) -> dict[str, Value]:
+        with _two_sites(trial, "mirror", f"/{QUEUE}") as (source, _, file), ExitStack() as stack:
+
+            def microseconds(*modes: str) -> Value:
+                before_s = cpu_s(source.pid)
+                for mode in modes:
+                    trial.load(source, mode=mode, run_id=RUN_ID, window=1000)
+                    if is_mirrored:
+                        _until_in_step(file)
+                return (cpu_s(source.pid) - before_s) * 1e6 / trial.count or None
+
+            if is_mirrored:
+                stack.enter_context(Runner(file))
+                _until_in_step(file)
+            return {
+                "received at once, CPU µs": microseconds("both"),
+                "received later, CPU µs": microseconds("send", "receive"),
+            }
+
+    return side_by_side(alone=case(False), mirrored=case(True))
+
+
+@contextmanager
+def _two_sites(
+    trial: Trial, pattern: str, path: str
+) -> Iterator[tuple[Trunkline, Trunkline, Path]]:
+    """A source, a target that is far from it, and the file of a runner beside the source."""
+    with (
+        trial.trunkline(QUEUE) as source,
+        trial.trunkline(QUEUE) as target,
+        Proxy(target.port, delay_s=FAR_S / 2) as link,
+        trial.scratch() as folder,
+    ):
+        endpoints = {"near": source, "far": link.route(target.connection_string)}
+        task = f'[tasks.t]\npattern = "{pattern}"\nbetween = ["near{path}", "far{path}"]'
+        yield source, target, write_file(folder, endpoints, task)
+
+
+def _until_in_step(file: Path) -> None:
+    def nothing_waits() -> bool:
+        rows = json.loads(federate(file, "--status", "--json").stdout)
+        return all(row["in_step"] and row["messages"] == row["seconds"] == 0 for row in rows)
+
+    wait_until(nothing_waits, TIME_LIMIT_S)
 
 
 def _task(trial: Trial, round_trip_s: float = 0, ordered: bool = False) -> Value:

@@ -40,6 +40,17 @@ def replicas(name, *regions):
     [
         ('form = "eu/a"\nto = "us/a"', "tasks.t: unknown field 'form'. Did you mean from?"),
         ('to = "us/a"', "tasks.t.from: is required"),
+        ('pattern = "mirror"\nbetween = ["eu", "us/a"]', "tasks.t.between: us/a differs from eu"),
+        ('pattern = "mirror"\nbetween = ["eu", "us"]\nrate = 5', "tasks.t.rate: does not go with"),
+        ('pattern = "all-active"\nbetween = ["eu", "us"]', "tasks.t.between: must have the form"),
+        (
+            'pattern = "active-passive"\nbetween = ["eu/a", "us/a"]\nsteps = [{ call = "a:b" }]',
+            "tasks.t.steps: needs `keep",
+        ),
+        (
+            'from = "eu/a"\nto = "us/a"\n[tasks.m]\npattern = "mirror"\nbetween = ["eu", "us"]',
+            "tasks.t: messages would loop",
+        ),
         ('from = "eu/a"', "tasks.t.to: give either"),
         ('from = "mars/a"\nto = "us/a"', "tasks.t.from: must begin with the name of an endpoint"),
         ('from = "eu"\nto = "us/a"', "tasks.t.from: must have the form"),
@@ -49,7 +60,10 @@ def replicas(name, *regions):
         ('from = "eu/a"\nto = "us/a/$DeadLetterQueue"', "tasks.t.to: "),
         ('from = "eu/a"\nto = "eu-again/a"', "tasks.t.from: eu/a is also where"),
         ('pattern = "all-active"\nbetween = ["eu/p", "eu-again/p"]', "tasks.t.between: names the"),
-        ('between = ["eu/p", "us/p"]', "tasks.t.pattern: is required with `between`: one of all-"),
+        (
+            'between = ["eu/p", "us/p"]',
+            "tasks.t.pattern: is required with `between`: one of mirror, all-",
+        ),
         (MOVE + 'pattern = "all-active"', "tasks.t.from: goes with a move"),
         (MOVE + 'FROM = "eu/b"', "tasks.t: 'FROM' is given twice"),
         (MOVE + 'steps = { keep = "a" }', "tasks.t.steps: must be a list"),
@@ -63,7 +77,7 @@ def replicas(name, *regions):
         ('from = "log/a"\nto = "hook"', "tasks.t.dead_letters: is required"),
         ('from = "eu/a"\nroutes = [{ where = "a >", to = "us/a" }]', "tasks.t.routes[0].where: "),
         (MOVE + 'otherwise = "us/b"', "tasks.t.otherwise: goes with"),
-        (MOVE + 'pattern = "mirror"', "tasks.t.pattern: must be one of move, all-active"),
+        (MOVE + 'pattern = "copy"', "tasks.t.pattern: must be one of move, mirror"),
         (MOVE + 'steps = [{ shrink = "x" }]', "tasks.t.steps[0]: must be a table with one of"),
         (
             MOVE + 'steps = [{ keep = "a", remove = "b" }]',

@@ -16,6 +16,7 @@ from tests.federation.harness import (
     count,
     federate,
     properties,
+    receiver,
     send,
     settle,
     take,
@@ -109,7 +110,6 @@ class Storm:
             for path in paths[region]:
                 send(server, path, [self._message(region, path, n) for n in numbers])
         settle(self.eu, "jobs", WAVE, "abandon_message")
-        # Completions may reach the standby before the copies that they remove.
         settle(self.eu, "payments/Subscriptions/app", WAVE // 2, "complete_message")
 
     @staticmethod
@@ -152,13 +152,24 @@ def storm(tmp_path_factory):
             wait_until(lambda: runner.samples("state", state="running").count(0))
         runner.until("running")
         wait_until(lambda: _nothing_left(storm), what="every source to drain", interval_s=0.2)
+        wait_until(lambda: _is_mirrored(storm), what="the standby to be in step", interval_s=0.2)
         assert runner.stop() == 0
         yield storm
 
 
+def _is_mirrored(storm):
+    path = "payments/Subscriptions/app"
+    return _peek(storm.eu, path) == _peek(storm.us, path)
+
+
+def _peek(server, path):
+    with server.client() as client, receiver(client, path) as source:
+        return bodies(source.peek_messages(250))
+
+
 def _nothing_left(storm):
     sources = [(storm.eu, path) for path in ("plain", "sessions", "tills", "jobs/$DeadLetterQueue")]
-    sources += [(storm.asia, "tills"), (storm.eu, "federation.payments.completions")]
+    sources += [(storm.asia, "tills")]
     for server in storm.regions.values():
         with server.admin() as admin:
             sources += [

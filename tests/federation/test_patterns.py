@@ -219,7 +219,7 @@ def test_without_extensions_a_successor_outwaits_the_old_locks(eu, us, name, top
             assert bodies(take(us, app, 100)) == [str(n) for n in range(100)]
 
 
-def test_a_standby_follows_each_subscription_and_the_roles_can_swap(eu, us, name, topics, file):
+def test_a_standby_gets_each_subscription_with_its_rules(eu, us, name, topics, file):
     app, audit = topics(subscriptions=()), f"{name}/Subscriptions/audit"
     with eu.admin() as admin:
         admin.create_subscription(name, "app")
@@ -237,19 +237,8 @@ def test_a_standby_follows_each_subscription_and_the_roles_can_swap(eu, us, name
         assert bodies(take(us, app, 1)) == ["4"]
         assert bodies(take(us, audit, 3)) == ["2", "3", "4"]
         assert (count(eu, app), count(eu, audit)) == (1, 3)
-
-    swapped = between("active-passive", first="us", second="eu")
-    send(eu, name, ["not copied yet"])
-    assert "1 messages that never reached" in federate(file(swapped)).stderr
-    with Runner(file(between("active-passive"))):
-        until_count(us, app, 1)
-    assert federate(file(swapped), "--prepare").returncode == 0
-    assert bodies(take(eu, app, 2)) == ["4", "not copied yet"]
-    with Runner(file(swapped)):
-        send(us, name, ["new"])
-        until_count(eu, app, 1)
-        assert bodies(take(us, app, 2)) == ["not copied yet", "new"]
-        until_count(eu, app, 0)
+    send(us, name, [ServiceBusMessage("small", application_properties={"n": 1})])
+    assert (count(us, app), count(us, audit)) == (1, 0)
 
 
 def test_on_azure_the_standbys_copies_expire_instead(eu, us, name, topics, file):
@@ -313,18 +302,3 @@ def test_a_region_that_is_away_at_the_start_holds_up_no_other(eu, us, name, topi
             until_count(us, app, 1)
             asia.start()
             assert bodies(take(asia, app, 1)) == ["one"]
-
-
-def test_every_part_of_a_split_message_leaves_the_standby(eu, us, name, topics, file, tmp_path):
-    app = topics()
-    (tmp_path / "lines.py").write_text(
-        "from trunkline.federation import Message\n"
-        "def split(message):\n"
-        "    return [Message(line) for line in message.body.split()]\n"
-    )
-    with Runner(file(between("active-passive") + 'steps = [{ call = "lines:split" }]')) as runner:
-        runner.until("running")
-        send(eu, name, ["a b c", "d", "e f"])
-        until_count(us, app, 6)
-        settle(eu, app, 2, "complete_message")
-        assert bodies(take(us, app, 2)) == ["e", "f"]

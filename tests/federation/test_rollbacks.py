@@ -24,7 +24,6 @@ pattern = "active-passive"
 between = ["eu/payments", "us/payments"]
 """
 LEDGER = "payments/Subscriptions/ledger"
-COPYING = "payments/Subscriptions/federation.standby.us"
 
 
 @pytest.fixture
@@ -38,7 +37,6 @@ def running(tmp_path):
             if tasks:
                 endpoints = {"eu": root_key(eu), "us": root_key(us)}
                 await exits.enter_async_context(federating(tmp_path, endpoints, tasks))
-                await eventually(lambda: eu.node.namespace.catalogue.find(COPYING))
                 await eventually(lambda: us.node.namespace.catalogue.find(LEDGER))
             yield eu, us
 
@@ -55,12 +53,16 @@ async def create(eu, us):
 
 async def send(eu, *ids):
     for path in ("export", "payments"):
-        await eu.send(path, *map(message, ids))
+        await eu.send(path, *(message(id, session="one partition") for id in ids))
 
 
-async def moved(eu):
-    for path in ("export", COPYING):
-        await eu.until(path, active=0)
+async def moved(eu, us):
+    await eu.until("export", active=0)
+
+    async def is_mirrored():
+        return {*await eu.ids(LEDGER)} <= {*await us.ids(LEDGER)}
+
+    await eventually(is_mirrored)
 
 
 async def complete(client, path, *ids):
@@ -84,7 +86,7 @@ async def test_after_the_source_went_back(running, tmp_path, caplog):
     shutil.copytree(tmp_path / "eu", tmp_path / "snapshot")
     async with running() as (eu, us):
         await send(eu, "old-1", "old-2")
-        await moved(eu)
+        await moved(eu, us)
         await complete(eu, LEDGER, "old-2")
         await us.until(LEDGER, active=2)
     assert "source.went_back" not in caplog.messages
@@ -92,7 +94,7 @@ async def test_after_the_source_went_back(running, tmp_path, caplog):
     put_back(tmp_path / "eu")
     async with running() as (eu, us):
         await send(eu, "new-1", "new-2", "new-3")
-        await moved(eu)
+        await moved(eu, us)
         everything = ["new-1", "new-2", "new-3", "old-1", "old-2", "waiting"]
         assert sorted(await us.ids("import")) == everything
         assert await us.ids(LEDGER) == ["waiting", "old-1", "new-1", "new-2", "new-3"]
@@ -105,16 +107,17 @@ async def test_after_the_source_went_back(running, tmp_path, caplog):
 async def test_after_the_target_went_back(running, tmp_path):
     async with running(create) as (eu, us):
         await send(eu, "before")
-        await moved(eu)
+        await moved(eu, us)
     shutil.copytree(tmp_path / "us", tmp_path / "snapshot")
     async with running() as (eu, us):
         await send(eu, "lost with the snapshot")
-        await moved(eu)
+        await moved(eu, us)
     put_back(tmp_path / "us")
     async with running() as (eu, us):
         await send(eu, "after")
-        await moved(eu)
-        assert sorted(await us.ids("import")) == sorted(await us.ids(LEDGER)) == ["after", "before"]
+        await moved(eu, us)
+        assert sorted(await us.ids("import")) == ["after", "before"]
+        assert await us.ids(LEDGER) == ["before", "lost with the snapshot", "after"]
 
 
 @pytest.mark.parametrize("goes_back", [False, True])
@@ -149,7 +152,7 @@ async def test_a_runner_logs_that_its_target_went_back(tmp_path, caplog, goes_ba
     assert caplog.messages.count("target.went_back") == goes_back
 
 
-async def test_a_copy_that_a_rule_moved_to_another_partition_is_retired(running):
+async def test_a_copy_that_a_rule_moved_to_another_partition_leaves_the_standby(running):
     async def create_partitioned(eu, us):
         await eu.admin.create("export", queue())
         await us.admin.create("import", queue())

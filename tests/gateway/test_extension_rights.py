@@ -3,10 +3,9 @@
 from contextlib import AsyncExitStack
 from dataclasses import replace
 
-import aiohttp
 import pytest
 
-from tests.remote.support import cancel_scheduled, schedule, take
+from tests.remote.support import cancel_scheduled, schedule
 from tests.storage.backup.sample import LARGE, connected, queue, serving
 from tests.support.actor import TESTER
 from tests.support.transactions import Controller
@@ -14,15 +13,12 @@ from trunkline.amqp.message import Message, Properties, data_body
 from trunkline.model.messages.incoming import inspect
 from trunkline.remote.errors import Refused
 from trunkline.remote.links import check
-from trunkline.servicebus import sas
 from trunkline.servicebus.entities import AuthorizationRule, EntityDescription, Kind, Right
 from trunkline.servicebus.errors import BusError, Fault
 from trunkline.servicebus.extensions import (
     ORIGIN,
     POSITION,
     REPEATS_ID,
-    RETIRE,
-    RETIRE_MAX,
     SKIP_SUBSCRIPTIONS,
 )
 from trunkline.servicebus.positions import Position, pack_position
@@ -169,36 +165,9 @@ async def test_what_was_sent_is_known_after_a_key_is_rotated_or_to_another_manag
     assert await root.ids("plain") == ["first", "second"]
 
 
-async def test_a_send_key_cannot_have_a_standby_delete_messages(root):
-    """Neither by writing to the feed, nor by giving its own message another's origin."""
-    till = await root.with_key("till", Right.SEND, Right.LISTEN)
-    await root.admin.create("feed", queue(max_message_size_kb=2048))
-    await till.send("feed", marked("before it is a feed", {}))
-    await check((feed := await root.bus.receiver("feed")).complete(await take(feed, 1)))
-    feeding = EntityDescription(Kind.SUBSCRIPTION, completion_feed="feed")
-    await root.node.namespace.administration.by(TESTER).update(AUDIT, feeding)
-    for way in WAYS:
-        assert "completion feed" in await refusal(send(till, way, "feed", "forged", {}))
-    address = till.string
-    token = sas.make_token("http://localhost/feed", address.key_name, address.key, 2**32)
-    async with aiohttp.ClientSession(headers={"Authorization": token}) as http:
-        for path in ("feed/messages", "$trunkline/send"):
-            url = f"http://127.0.0.1:{address.amqp_port}/{path}"
-            answer = await http.post(url, json={"entity": "feed"})
-            assert answer.status in (401, 403) and "completion feed" in await answer.text()
-
-    await till.send("news", marked("decoy", {ORIGIN: "primary/57"}))
-    await check((audit := await root.bus.receiver(AUDIT)).complete(await take(audit, 1)))
-    [news] = await take(feed, 1)
-    assert b"origins" in news.payload and b"primary/57" not in news.payload
-
-
-async def test_retiring_and_sending_to_a_subscription_need_manage(root):
+async def test_sending_to_a_subscription_needs_manage(root):
     user = await root.with_key("user", Right.SEND, Right.LISTEN)
     await refusal(user.bus.sender(AUDIT))
-    await refusal(user.bus.operations(AUDIT).request(RETIRE, {"origins": ["eu/1"]}))
-    many = {"origins": ["eu/1"] * (RETIRE_MAX + 1)}
-    await refusal(root.bus.operations(AUDIT).request(RETIRE, many), Fault.OUT_OF_RANGE)
 
 
 async def test_an_origin_cannot_go_via_another_entity(root):

@@ -43,13 +43,6 @@ PLANTED = {
         "forwarding",
         "no loss",
     ),
-    "name a publication without its era": (
-        "trunkline/servicebus/extensions.py",
-        "if era else",
-        "if False else",
-        "active_passive",
-        "progress",
-    ),
     "let the watermark pass a locked copy": (
         "trunkline/broker/eras.py",
         "Stamp(era, watermark, topic_era)",
@@ -112,7 +105,6 @@ PLANTED = {
 RARE = {
     "forget the forwarding checkpoint",
     "begin no new era",
-    "name a publication without its era",
 }
 
 

@@ -3,10 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tests.simulation import clients, standby
+from tests.simulation import clients
 from tests.simulation.sites import Federator, Site
 from trunkline.federation.lease import LEASE_QUEUE, LEASE_QUEUE_DESCRIPTION
-from trunkline.federation.patterns.task import EVERYTHING
 from trunkline.servicebus.entities import EntityDescription, Kind
 from trunkline.servicebus.rule_descriptions import CorrelationFilter, Rule, SqlAction, SqlFilter
 
@@ -161,30 +160,7 @@ async def federation(world, site):
     return Route(site, "export", lambda _: ["import"], in_sessions, source or target, in_sessions)
 
 
-async def active_passive(world, site):
-    """A topic and its standby. The standby's second subscription shows all that was copied."""
-    spare = world.add_site("spare", 1)
-    partitioned = [world.chance(0.25), world.chance(0.25)]
-    work, twin = "primary/Subscriptions/work", "standby/Subscriptions/work"
-    copied, feed = "standby/Subscriptions/copied", "federation.task.completions"
-    await _create(site, "primary", Kind.TOPIC, enable_partitioning=partitioned[0])
-    await _create(site, feed)
-    await _create(site, work, Kind.SUBSCRIPTION, completion_feed=feed)
-    await _create(site, "primary/Subscriptions/federation.task.far", Kind.SUBSCRIPTION, EVERYTHING)
-    await _create(spare, "standby", Kind.TOPIC, enable_partitioning=partitioned[1])
-    for path in (twin, copied):
-        await _create(spare, path, Kind.SUBSCRIPTION)
-    table = 'pattern = "active-passive"\nbetween = ["near/primary", "far/standby"]'
-    await _federate(world, site, spare, table)
-    _consume(world, site, work, verdicts=["defer"] * 3)
-    _consume(world, spare, copied)
-    world.add(standby.Verifier(world, site, work, spare, twin))
-    world.add(standby.Clearer(world, spare, twin))
-    return Route(site, "primary", lambda _: [work, copied], False, any(partitioned))
-
-
 WORKLOADS = [
-    active_passive,
     queue,
     sessions,
     topic,

@@ -10,6 +10,7 @@ The file becomes *tasks*. A task has one *leg* for each source, and a leg descri
     connectors/        sources and targets. A new one is a module there, named in CONNECTORS
     steps/             what is done to a message on the way. A new one is named in STEPS
     Running            runner, then flow, pump, chain, outlet, closing
+    Mirrors            feeds/ carries their messages, and catalogues their entities and keys
     Limits             lease picks one runner, pace keeps a rate, in_flight bounds the unsettled
     A message          message, splice (its fast, undecoded form), history
     Claims             claim_trail tells a sweep which namespaces they were carried to

@@ -28,21 +28,26 @@ _UNRECORDED = (
 
 
 class ClaimTrail:
-    def __init__(self, leg: Leg) -> None:
+    def __init__(self, leg: Leg, backwards: bool = False) -> None:
+        """`backwards` is for the other direction of a mirror."""
+
         def namespaces(*places: Place | None) -> set[str]:
             return {name_of(place.bus.address) for place in places if place and place.on_bus}
 
-        task, targets = leg.task, namespaces(*leg.target_places)
+        source, *others = (
+            (leg.target_places[0], leg.source) if backwards else (leg.source, *leg.target_places)
+        )
+        task, targets = leg.task, namespaces(*others)
         for step in task.steps:
             if isinstance(step, CheckIn | CopyPayload):
                 step.sends_to(targets)
         # After these steps a message no longer needs its old store. A dead letter still does.
         if any(isinstance(step, CheckOut | CopyPayload) for step in task.steps):
             targets = set()
-        self._source = leg.source
+        self._source = source
         self._is_prepared = task.claims_prepared
-        others = (targets | namespaces(task.dead_letters)) - namespaces(leg.source)
-        self._others = sorted(others) if leg.source.on_bus else []
+        reached = (targets | namespaces(task.dead_letters)) - namespaces(source)
+        self._others = sorted(reached) if source.on_bus else []
         self._renew_at = 0.0
 
     async def leave(self, deliveries: Sequence[Delivery], status: LegStatus) -> None:

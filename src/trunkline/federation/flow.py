@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from trunkline.federation.connectors import Reading, Source, Target
 from trunkline.federation.lease import RunnerLease
 from trunkline.federation.message import Message
+from trunkline.federation.status import LegStatus
 from trunkline.federation.steps import Step
 
 
@@ -30,3 +31,11 @@ class Flow:
     lease: Callable[[], Awaitable[RunnerLease | None]] | None = None
     # Called now and then while the flow runs.
     upkeep: Callable[[], Awaitable[None]] | None = None
+
+
+@dataclass(frozen=True)
+class Mirroring:
+    """In place of a flow: work that takes no messages from a source, and so needs no pump."""
+
+    run: Callable[[LegStatus], Awaitable[None]]  # until it raises or is cancelled
+    lease: Callable[[], Awaitable[RunnerLease | None]]

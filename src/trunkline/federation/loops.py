@@ -18,19 +18,24 @@ def refuse_loops(tasks: Sequence[Task]) -> None:
     # Replicas pass every message among themselves, so each set of them counts as one place.
     joined: dict[str, str] = {}
     shown: dict[str, str] = {}
+    mirrored: set[str] = set()  # whole namespaces
 
     def place(address: Place) -> str:
         name = shown.setdefault(address.identity, str(address).lower())
+        if address.path and (whole := place(address.at(""))) in mirrored:
+            name = f"{whole}/{address.path}".lower()
         while name in joined:
             name = joined[name]
         return name
 
-    for task in tasks:
+    for task in sorted(tasks, key=lambda task: all(each.path for each in task.replicas)):
         replicas = [place(each) for each in task.replicas]
         if len(set(replicas)) < len(replicas):
             raise SetupError(f"{task.field}.between", "other tasks already join these: a loop")
         for other in replicas[1:]:
             joined[other] = replicas[0]
+            if not task.replicas[0].path:
+                mirrored.add(replicas[0])
 
     moves: dict[str, dict[str, Task]] = defaultdict(dict)
     for task in tasks:

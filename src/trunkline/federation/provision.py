@@ -90,6 +90,20 @@ class Provisioner:
         delete = place.bus.admin.delete
         await self._change(f"delete {place}", delete, place.path, raced=Fault.NOT_FOUND)
 
+    async def delete_if_present(self, place: Place) -> None:
+        with ignoring(Fault.UNAUTHORIZED):  # so this key did not create it
+            if await place.bus.describe(place.path):
+                await self.delete(place)
+
+    async def create(self, place: Place, description: EntityDescription) -> None:
+        await self._create(place, description, None)
+
+    def note(self, change: str) -> None:
+        """For one that the caller makes by itself."""
+        self.changes[change] = None
+        if self.acts:
+            _log.info("task.provisioned", extra={"change": change})
+
     async def _create(self, place: Place, what: EntityDescription, rule: Rule | None) -> None:
         text = f"create {what.kind} {place}" + (f" with rule {_show(rule)}" if rule else "")
         await self._change(text, place.bus.admin.create, place.path, what, rule)

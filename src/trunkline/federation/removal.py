@@ -8,11 +8,14 @@ from functools import partial
 from trunkline.federation.config import Federation
 from trunkline.federation.connectors.servicebus import ServiceBus
 from trunkline.federation.errors import SetupError, describe
+from trunkline.federation.feeds.pairing import unpair
+from trunkline.federation.patterns.link import side_at
 from trunkline.federation.place import Place, own_name
 from trunkline.federation.provision import Provisioner
 from trunkline.servicebus.addresses import subscription_path
 from trunkline.servicebus.atom import EntityReport
-from trunkline.servicebus.task_entities import reading_task
+from trunkline.servicebus.mirroring import WHOLE
+from trunkline.servicebus.task_entities import read_link_name, reading_task
 
 
 @dataclass
@@ -50,6 +53,7 @@ class _Finder:
 
     async def search(self, namespace: Place) -> None:
         await self._refuse_if_running(namespace)
+        await self._search_links(namespace)
         admin = namespace.bus.admin
         for queue in await admin.queues():
             self._consider(namespace.at(queue.name), queue)
@@ -57,9 +61,18 @@ class _Finder:
             for each in await admin.subscriptions(topic.name):
                 self._consider(namespace.at(subscription_path(topic.name, each.name)), each)
 
+    async def _search_links(self, namespace: Place) -> None:
+        for link in await namespace.bus.mirror_links():
+            task, endpoints = read_link_name(link["name"])
+            if task == self._task and self._region in ("", *endpoints):
+                scope = namespace.at(link["scope"])
+                what = namespace if scope.path == WHOLE else scope
+                text = f"stop mirroring {what} ({' and '.join(endpoints)}), which keeps all it has"
+                self.removal.steps[text] = partial(_unpair, link["name"], scope)
+
     async def _refuse_if_running(self, namespace: Place) -> None:
         for task in await namespace.bus.running_tasks():
-            regions = {each.partition("/")[0].lower() for each in task["targets"]}
+            regions = {each.partition("/")[0].lower() for each in task["sources"] + task["targets"]}
             if task["name"].lower() == self._task and self._region in ("", *regions):
                 problem = f"the runner {task['runner']} would create it again. Stop that first"
                 raise SetupError("--remove", problem)
@@ -78,3 +91,11 @@ class _Finder:
             return
         text = f"delete {place}" + (f", with {held:,} messages that were not moved" if held else "")
         self.removal.steps[text] = partial(Provisioner(acts=True).delete, place)
+
+
+async def _unpair(link: str, scope: Place) -> None:
+    await unpair(link, await side_at(scope))
+    if scope.path == WHOLE and all(
+        each["scope"] != WHOLE for each in await scope.bus.mirror_links()
+    ):
+        await Provisioner(acts=True).delete(scope)

@@ -16,7 +16,7 @@ from trunkline.federation.config import Federation
 from trunkline.federation.connectors import Connector, Reading
 from trunkline.federation.connectors.servicebus import ServiceBus
 from trunkline.federation.errors import SetupError, asked_pause_s, describe, first_of
-from trunkline.federation.flow import Flow
+from trunkline.federation.flow import Flow, Mirroring
 from trunkline.federation.lease import RunnerLease
 from trunkline.federation.loops import refuse_loops
 from trunkline.federation.pace import Pace, PacedSource, Shares
@@ -65,8 +65,10 @@ class Runner:
                 async with asyncio.timeout(
                     PREPARE_TIMEOUT_S if provisioner.acts else PLAN_TIMEOUT_S
                 ):
-                    await leg.flow(provisioner, await leg.intake(provisioner))
-                    if for_narrow_keys and leg.task.pattern == "move":
+                    flow = await leg.flow(provisioner, await leg.intake(provisioner))
+                    if isinstance(flow, Mirroring):
+                        await _leave_trails(leg, provisioner)
+                    elif for_narrow_keys and leg.task.pattern == "move":
                         await ClaimTrail(leg).make(provisioner)
             except SetupError:
                 raise
@@ -171,7 +173,7 @@ class _LegRunner:
         status = self._status
         try:
             async with asyncio.timeout(PLAN_TIMEOUT_S):
-                status.backlog = await self._leg.source.connector.backlog(self._reading)
+                await self._leg.measure(self._reading, status)
             status.recovered(self.measure)
         except Exception as error:
             status.backlog = None
@@ -187,6 +189,24 @@ class _LegRunner:
         async with asyncio.timeout(PREPARE_TIMEOUT_S):
             self._reading = reading = await self._leg.intake(provisioner)
             flow = await self._leg.flow(provisioner, reading)
+        if isinstance(flow, Mirroring):
+            await self._mirror(flow)
+        else:
+            await self._pump(flow, reading)
+
+    async def _mirror(self, mirroring: Mirroring) -> None:
+        await _leave_trails(self._leg, Provisioner(acts=True))
+        lease = await self._lease(mirroring)
+        assert lease is not None
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(lease.keep())
+                self._enter(TaskState.RUNNING)
+                await mirroring.run(self._status)
+        finally:
+            await close_quietly(lease)
+
+    async def _pump(self, flow: Flow, reading: Reading) -> None:
         # Closed in reverse: the source gives back its messages before the lease passes on.
         async with AsyncExitStack() as stack:
             pump = Pump(flow, self._status, self._trail)
@@ -221,7 +241,7 @@ class _LegRunner:
         distinct = {each.endpoint: each.connector for each in leg.target_places}.values()
         return await self._shares.of([leg.source.connector, *distinct])
 
-    async def _lease(self, flow: Flow) -> RunnerLease | None:
+    async def _lease(self, flow: Flow | Mirroring) -> RunnerLease | None:
         if flow.lease is None:
             return None
         while (lease := await flow.lease()) is None:
@@ -248,6 +268,13 @@ class _LegRunner:
             self._status.phase = phase
             fields = {"task": self._status.task, "source": self._status.source}
             _log.info(f"task.{phase}", extra=fields)
+
+
+async def _leave_trails(leg: Leg, provisioner: Provisioner) -> None:
+    """A mirror looks into no message, so any of them may be a claim."""
+    await ClaimTrail(leg).make(provisioner)
+    if leg.task.pattern == "mirror":
+        await ClaimTrail(leg, backwards=True).make(provisioner)
 
 
 def _is_detach(error: BaseException) -> bool:

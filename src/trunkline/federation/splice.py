@@ -26,7 +26,6 @@ from trunkline.federation.history import ENQUEUE_TIME, SEQUENCE, iso_time
 from trunkline.servicebus.annotations import (
     BROKER_OWNED,
     DEAD_LETTER_SOURCE,
-    ENQUEUE_SEQUENCE_NUMBER,
     ENQUEUED_TIME,
     PARTITION_KEY,
     SEQUENCE_NUMBER,
@@ -55,7 +54,6 @@ class Spliced:
         self.rest = b""
         self.session_id: str | None = None
         self.sequence = -1
-        self.first_sequence = -1
         self.enqueued_ms = -1
         self.is_forwarded_dead_letter = False
 
@@ -126,8 +124,6 @@ def _read_annotations(spliced: Spliced) -> bool:
             spliced.sequence = _number(data, start)
         elif name == ENQUEUED_TIME:
             spliced.enqueued_ms = _number(data, start)
-        elif name == ENQUEUE_SEQUENCE_NUMBER:
-            spliced.first_sequence = _number(data, start)
         elif name == DEAD_LETTER_SOURCE:
             spliced.is_forwarded_dead_letter = True
         elif name == PARTITION_KEY:

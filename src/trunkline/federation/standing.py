@@ -1,6 +1,7 @@
 """What a failure now would strand, asked of the namespaces: no runner need be there to say."""
 
 import asyncio
+import math
 from contextlib import suppress
 from typing import Any
 
@@ -10,39 +11,40 @@ from trunkline.federation.errors import describe
 from trunkline.federation.patterns.task import Leg
 from trunkline.federation.status import Standing, TaskState
 
-TIMEOUT_S = 20
+TIMEOUT_S = 30
 
 
 async def read_standings(federation: Federation) -> list[dict[str, Any]]:
-    """A row for each leg, since what is stranded depends on which side fails."""
+    """A row for each direction, since what is stranded depends on which side fails."""
     legs = [leg for task in federation.tasks for leg in task.legs]
     buses = [each for each in federation.endpoints.values() if isinstance(each, ServiceBus)]
     reports, standings = await asyncio.gather(
-        asyncio.gather(*map(_reports, buses)), asyncio.gather(*map(_standing, legs))
+        asyncio.gather(*map(_reports, buses)), asyncio.gather(*map(_standings, legs))
     )
     running = [task for each in reports for task in each]
     return [
         {
             "task": leg.task.name,
             "pattern": leg.task.pattern,
-            "source": leg.name,
-            "targets": leg.targets,
+            "source": standing.ends[0] if standing.ends else leg.name,
+            "targets": standing.ends[1] if standing.ends else leg.targets,
             "in_step": standing.in_step,
             "messages": standing.messages,
-            "seconds": None if standing.seconds is None else round(standing.seconds, 1),
+            "seconds": standing.seconds and math.ceil(standing.seconds * 10) / 10,  # 0 is exact
             "runner": _state_of(leg.task.name, running),
             "remarks": [federation.secrets.hide(remark) for remark in standing.remarks],
         }
-        for leg, standing in zip(legs, standings, strict=True)
+        for leg, directions in zip(legs, standings, strict=True)
+        for standing in directions
     ]
 
 
-async def _standing(leg: Leg) -> Standing:
+async def _standings(leg: Leg) -> list[Standing]:
     try:
         async with asyncio.timeout(TIMEOUT_S):
-            return await leg.standing()
+            return await leg.standings()
     except Exception as error:
-        return Standing(remarks=[describe(error)])
+        return [Standing(remarks=[describe(error)])]
 
 
 async def _reports(bus: ServiceBus) -> list[dict[str, Any]]:

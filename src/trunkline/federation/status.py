@@ -27,14 +27,14 @@ class Standing:
     """What has yet to leave a source, and would be stranded if that failed. None is unknown."""
 
     messages: int | None = None
-    seconds: float | None = None  # how long the oldest has waited
+    seconds: float | None = None  # how long the oldest has waited, or a mirror's oldest change
     remarks: list[str] = field(default_factory=list)  # what a person should know besides
     is_whole: bool = True  # False if the target lacks more than those messages
+    ends: tuple[str, Sequence[str]] | None = None  # the source and targets, if not the leg's
 
     @property
     def in_step(self) -> bool:
-        waited_s = 0 if self.messages == 0 else self.seconds
-        return self.is_whole and waited_s is not None and waited_s < IN_STEP_S
+        return self.is_whole and self.seconds is not None and self.seconds < IN_STEP_S
 
 
 class LegStatus:
@@ -50,6 +50,8 @@ class LegStatus:
         self.last_error_at = 0.0
         self.oldest_at: float | None = None  # when the oldest message in hand was enqueued
         self.stalled_at: float | None = None  # stands in for that while nothing can be taken
+        self.is_whole = True  # see `Standing`
+        self.remarks: Sequence[str] = ()
         self.phase = TaskState.STARTING
         self._failing: dict[object, str] = {}
         self._hide = hide
@@ -66,7 +68,18 @@ class LegStatus:
     @property
     def in_step(self) -> bool:
         is_well = self.state in (TaskState.RUNNING, TaskState.STANDBY)
-        return is_well and self.lag_s < IN_STEP_S
+        return is_well and self.is_whole and self.lag_s < IN_STEP_S
+
+    def show(self, standings: Sequence[Standing]) -> None:
+        """For a leg whose figures come from the namespaces."""
+        known = [each.messages for each in standings if each.messages is not None]
+        waited_s = max(each.seconds or 0 for each in standings)
+        self.backlog = sum(known) if known else None
+        self.oldest_at = time.time() - waited_s if waited_s else None
+        self.is_whole = all(each.is_whole for each in standings)
+        self.remarks = list(
+            dict.fromkeys(self._hide(r) for each in standings for r in each.remarks)
+        )
 
     def failed(self, part: object, error: BaseException, where: str = "") -> None:
         """`part` is whatever failed, and the leg is retrying until it has `recovered`."""
@@ -110,5 +123,6 @@ class TaskStatus:
             "lag_s": round(max(leg.lag_s for leg in self.legs), 1),
             "moved": sum(leg.moved for leg in self.legs),
             "dead_lettered": sum(leg.dead_lettered for leg in self.legs),
+            "remarks": [remark for leg in self.legs for remark in leg.remarks],
             "last_error": max(self.legs, key=lambda leg: leg.last_error_at).last_error,
         }

@@ -31,6 +31,7 @@ class Entity:
     created_ms: int = 0
     updated_ms: int = 0
     mirror: Mirror | None = None  # of a queue or topic that is paired, or has been
+    histories: str = ""  # JSON: see `admin/histories.py`
 
     @property
     def kind(self) -> Kind:

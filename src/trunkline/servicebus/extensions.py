@@ -39,6 +39,9 @@ SENT_ANNOTATIONS: Final = frozenset({ORIGIN, SKIP_SUBSCRIPTIONS, POSITION, REPEA
 # any broker on the way, but any sender can write it, so it never passes duplicate detection.
 DEAD_LETTERED_AT: Final = "repl-dead-letter-source"
 
+# A $management operation on a mirror's scope: see catalogue_items.py.
+CATALOGUE: Final = "trunkline:catalogue"
+
 # A $management operation that takes ORIGIN and POSITION. Its reply's "recalled" is false if the
 # entity has had neither that message nor a later one of its source, from this sender.
 RECALL: Final = "trunkline:recall"

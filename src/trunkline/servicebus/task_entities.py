@@ -26,6 +26,17 @@ def reading_task(name: str, description: EntityDescription) -> str | None:
     return _task_in(description.user_metadata or "") if is_of_federation(name) else None
 
 
+def link_name(task: str, *endpoints: str) -> str:
+    """Of the link between two sides of a mirror. It stays the same if they are swapped."""
+    return f"{task}:{'+'.join(sorted(name.lower() for name in endpoints))}".lower()
+
+
+def read_link_name(link: str) -> tuple[str, list[str]]:
+    """The task and the endpoints, in lower case."""
+    task, _, endpoints = link.partition(":")
+    return task, endpoints.split("+")
+
+
 def skip_entry(task: str) -> str:
     """Among the subscriptions to skip, this stands for all that the task reads."""
     return f"task:{task.lower()}"

@@ -16,6 +16,8 @@ FORMAT_VERSION = 2  # adds only fields with defaults, so format 1 is read as it 
 # A deletion is remembered for this many versions. A node that is further behind reads everything.
 DELETIONS_KEPT = 10_000
 
+_HISTORIES = ',"histories":'  # within a JSON string, its quotes would be escaped
+
 ENTITY_COLUMNS = "id, path, description, stores, topic_id, rules, created_ms, updated_ms"
 EntityRow = tuple[int, str, str, str, int | None, str, int, int]
 HeadRow = tuple[int, int, str]  # version, next_entity_id, keys
@@ -57,7 +59,7 @@ def _row(entity: Entity) -> EntityRow:
     return (
         entity.id,
         entity.path,
-        _description_text(entity.description, entity.mirror),
+        _with_histories(_description_text(entity.description, entity.mirror), entity.histories),
         _stores_text(entity.stores),
         entity.topic_id,
         encode_rules(entity.rules),
@@ -68,7 +70,8 @@ def _row(entity: Entity) -> EntityRow:
 
 def decode_entity(row: EntityRow) -> Entity:
     entity_id, path, description, stores, topic_id, rules, created_ms, updated_ms = row
-    described, mirror = _description(description)
+    settings, _, histories = description.partition(_HISTORIES)
+    described, mirror = _description(settings + "}" if histories else settings)
     return Entity(
         entity_id,
         path,
@@ -79,7 +82,13 @@ def decode_entity(row: EntityRow) -> Entity:
         created_ms,
         updated_ms,
         mirror,
+        histories[:-1],
     )
+
+
+def _with_histories(description: str, histories: str) -> str:
+    """The last member, kept as text, so that entities can still share what comes before it."""
+    return f"{description[:-1]}{_HISTORIES}{histories}}}" if histories else description
 
 
 def needs_whole(since: int, head: HeadRow) -> bool:

@@ -235,6 +235,30 @@ def test_replicate_all_active(page, terminal, regions):
             region.holds(shop, *by_name)
 
 
+def test_mirror_a_namespace(page, terminal, eu, us):
+    def pay(region):
+        return region.server.run("receive", "payments", "--body").stdout
+
+    status = page.block("sh", "--status")
+    (key,) = re.findall(r"Endpoint=\S+", terminal.run(page.block("sh", "key create")))
+    eu.send("payments", "1")
+    with terminal.running(page.block("sh", "mirror.toml\n")):
+        us.until_created("payments")
+        eu.send("payments", "2")
+        us.holds("payments", "1", "2")
+        assert pay(eu) == "1"
+        us.holds("payments", "2")
+        there = key.replace(f":{eu.server.port}", f":{us.server.port}")
+        terminal.run("trunkline send payments 3", TRUNKLINE_CONNECTION_STRING=there)
+        assert pay(us) == "2"
+        eu.holds("payments", "3")
+        assert terminal.run(status).count("yes") == 2
+    terminal.run(page.block("sh", "--remove"))
+    for region in (eu, us):
+        region.holds("payments", "3")
+        region.server.run("key", "delete", "shop", "--yes")
+
+
 def test_keep_a_standby(page, terminal, eu, us):
     billing, federate = "orders/Subscriptions/billing", page.block("sh", "standby.toml\n")
 
@@ -244,9 +268,6 @@ def test_keep_a_standby(page, terminal, eu, us):
     terminal.run(page.block("sh", "topic create"))
     with terminal.running(federate):
         us.until_created(billing)
-        eu.until_created(
-            "orders/Subscriptions/federation.orders.us", "federation.orders.completions"
-        )
         for body in "123":
             eu.send("orders", body)
         us.holds(billing, "1", "2", "3")
@@ -256,10 +277,10 @@ def test_keep_a_standby(page, terminal, eu, us):
 
     swap = ('"eu/orders", "us/orders"', '"us/orders", "eu/orders"')
     replace_in(terminal.folder / "standby.toml", *swap)
-    terminal.run(page.block("sh", "--prepare") + page.block("sh", "purge"))
+    terminal.run(page.block("sh", "--prepare"))
     with terminal.running(federate):
         us.send("orders", "4")
-        eu.holds(billing, "4")
+        eu.holds(billing, "3", "4")
         us.holds(billing, "3", "4")
 
 

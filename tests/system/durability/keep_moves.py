@@ -28,7 +28,6 @@ from trunkline.model import commands
 from trunkline.remote.links import check
 from trunkline.servicebus.entities import EntityDescription, Kind
 from trunkline.servicebus.errors import BusError, Fault
-from trunkline.servicebus.extensions import RETIRE
 
 MOVES = FORMATS / "moves"
 TASKS = """
@@ -41,6 +40,7 @@ pattern = "active-passive"
 between = ["eu/payments", "us/payments"]
 """
 LEDGER = "payments/Subscriptions/ledger"
+RETIRE = "trunkline:retire"  # only version 0.1 has this, and the feed
 FEED = "federation.standby.completions"
 COPYING = "payments/Subscriptions/federation.standby.us"
 

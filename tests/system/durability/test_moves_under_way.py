@@ -11,10 +11,12 @@ import time
 import pytest
 
 from tests.federation.in_process import federating, root_key
+from tests.federation.mirrors.sides import holds
 from tests.remote.support import take
 from tests.storage.backup.sample import message, serving
 from tests.storage.backup.tools import back_up, restore
 from tests.support.postgres import Postgres, program
+from tests.support.waiting import eventually
 from tests.system.durability.keep_moves import COPYING, FEED, LEDGER, MOVES, TASKS
 from trunkline.model.clock import Clock
 from trunkline.remote.links import check
@@ -44,13 +46,12 @@ async def assert_each_arrives_once(home, eu_place, us_place):
         assert sorted(await us.ids("import")) == [*copied, "new", "waiting"]
 
         await eu.send("payments", message("new"), message("new and finished"))
-        await eu.until(COPYING, active=0)
-        await eu.until(FEED, active=0)
+        await eventually(lambda: not any(map(eu.node.namespace.catalogue.find, (COPYING, FEED))))
         ledger = await eu.bus.receiver(LEDGER)
         _, later, _, _, new = await take(ledger, 5)
         await check(ledger.complete([later, new]))
-        await us.until(LEDGER, active=3)
-        assert await us.ids(LEDGER) == await eu.ids(LEDGER) == ["copied", "waiting", "new"]
+        assert await eu.ids(LEDGER) == ["copied", "waiting", "new"]
+        await holds(us, LEDGER, "copied", "waiting", "new")
 
 
 def test_there_are_kept_moves():

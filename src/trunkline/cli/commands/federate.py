@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+from base64 import b64encode
 from contextlib import aclosing, nullcontext
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,6 +20,7 @@ from trunkline.cli.commands.options import JsonOption, YesOption
 from trunkline.federation.config import Federation, load
 from trunkline.federation.errors import SetupError
 from trunkline.federation.metrics import serve_metrics
+from trunkline.federation.patterns.link import LinkLeg
 from trunkline.federation.provision import Provisioner
 from trunkline.federation.removal import plan_removal
 from trunkline.federation.runner import Runner
@@ -50,6 +52,15 @@ def federate(
             "--status", help="Print what a failure now would strand. Fails unless all is in step."
         ),
     ] = False,
+    conflicts: Annotated[
+        bool,
+        typer.Option(
+            "--conflicts", help="Print the session states that lost in a mirror, as JSON."
+        ),
+    ] = False,
+    dismiss: Annotated[
+        bool, typer.Option("--dismiss", help="With --conflicts: forget them once printed.")
+    ] = False,
     as_json: JsonOption = False,
     remove: Annotated[
         str | None,
@@ -67,13 +78,16 @@ def federate(
     log_format: Annotated[LogFormat, typer.Option(help="Of the log on standard error.")] = "text",
 ) -> None:
     """Run replication tasks between namespaces and other systems."""
-    modes = [status, remove is not None, prepare]
-    if sum(modes) > 1 or (status and plan) or (metrics and (status or remove is not None)):
-        raise UserError("--status and --remove go with no other work.")
-    if (as_json and not status) or (yes and remove is None):
-        raise UserError("--json goes with --status, and --yes with --remove.")
+    asks = [status, conflicts, remove is not None]
+    others = [prepare, bool(metrics), plan and remove is None]
+    if any(asks) and sum([*asks, *others]) > 1:
+        raise UserError("--status, --conflicts and --remove go with no other work.")
+    if (as_json and not (status or conflicts)) or (yes and remove is None) or dismiss > conflicts:
+        raise UserError(
+            "--json goes with --status, --dismiss with --conflicts, --yes with --remove."
+        )
     console = Console()
-    watched = console.is_terminal and not (plan or any(modes))
+    watched = console.is_terminal and not (plan or prepare or any(asks))
     with Live(console=console, auto_refresh=False) if watched else nullcontext() as live:
         configure_logs(log_format)  # here, so that log lines scroll above the table
         for library in _NOISY_LIBRARIES:
@@ -82,6 +96,8 @@ def federate(
             federation = load(file, needs_tasks=remove is None)
             if status:
                 uvloop.run(_status(federation, as_json))
+            elif conflicts:
+                uvloop.run(_conflicts(federation, dismiss))
             elif remove is not None:
                 uvloop.run(_remove(federation, remove, plan, yes))
             else:
@@ -134,6 +150,23 @@ def _status_cells(row: dict[str, Any]) -> list[str]:
     figures = ["?" if row[name] is None else f"{row[name]:,}" for name in ("messages", "seconds")]
     ends = row["source"], ", ".join(row["targets"])
     return [row["task"], *ends, "yes" if row["in_step"] else "no", *figures, row["runner"]]
+
+
+async def _conflicts(federation: Federation, dismiss: bool) -> None:
+    async with aclosing(federation):
+        links = [leg for task in federation.tasks for leg in task.legs if isinstance(leg, LinkLeg)]
+        for link in links:
+            async for place, lost in link.conflicts(dismiss):
+                rows = [
+                    {
+                        "entity": place,
+                        "session": each.session,
+                        "state_base64": b64encode(each.state or b"").decode(),
+                    }
+                    for each in lost
+                ]
+                display.write(display.json_lines(rows))
+                display.sync_output()
 
 
 async def _remove(federation: Federation, what: str, plan: bool, yes: bool) -> None:

@@ -109,7 +109,7 @@ function tasks({ tasks }) {
   const stranded = ({ backlog, lag_s }) =>
     backlog === null
       ? "unknown"
-      : `${counted(backlog, "message")}, ${age((backlog ? (lag_s ?? 0) : 0) * 1000)}`;
+      : `${counted(backlog, "message")}, ${age((lag_s ?? 0) * 1000)}`;
   const columns = [
     [
       "Task",
@@ -117,6 +117,7 @@ function tasks({ tasks }) {
         h("strong", shown(task.name)),
         h("p.muted", route(task)),
         task.state === "retrying" && problem(task.last_error),
+        task.remarks.map((remark) => h("p.muted", shown(remark))),
       ],
     ],
     ["State", stateBadge],

@@ -28,7 +28,6 @@ from trunkline.servicebus.extensions import (
     NAMESPACE_ID,
     ORIGINS_CAPABILITY,
     POSITIONS_CAPABILITY,
-    RETIRE,
 )
 
 _ADMIN_TIMEOUT_S = 20
@@ -133,9 +132,15 @@ class ServiceBus(Connector):
     async def reading(self) -> RemoteConnection:
         return await self._reading.open()
 
+    async def writing(self) -> RemoteConnection:
+        return await self._writing.open()
+
     async def extended(self) -> bool:
-        """Whether this is Trunkline, with its origins and completion feeds."""
+        """Whether this is Trunkline, with its origins."""
         return self._extended(await self.reading())
+
+    async def can_mirror(self) -> bool:
+        return self._has_positions(await self.reading())
 
     async def has_quota(self) -> bool:
         """Whether this is Azure, and is not known to be Premium. Only Manage may ask the tier."""
@@ -151,20 +156,17 @@ class ServiceBus(Connector):
         record = await self.admin.find(path)
         return record.description if record else None
 
-    async def source(self, reading: Reading, publications: bool = False) -> Source:
-        """With `publications`, an origin names the message in all of its topic's subscriptions."""
+    async def source(self, reading: Reading) -> Source:
         connection = await self.reading()
         found = await self._look_up(reading.path)
-        return await open_source(connection, reading, found, self.extensions, publications)
+        return await open_source(connection, reading, found, self.extensions)
 
     async def target(self, path: str, skip: list[str] | None = None) -> Target:
         """A Trunkline topic gives no copy to the subscriptions named in `skip`."""
         connection = await self._writing.open()
         topic, direct, _ = path.lower().partition("/subscriptions/")
         found = await self._look_up(topic)
-        positions = self._extended(connection) and (
-            POSITIONS_CAPABILITY in connection.offered_capabilities
-        )
+        positions = self._has_positions(connection)
         witness = self._witnesses.setdefault(path, Witness(f"{self.address.netloc}/{path}"))
         if positions:
             await witness.ask(connection.operations(path))
@@ -198,16 +200,18 @@ class ServiceBus(Connector):
             oldest_ms = peeked[0].message.annotations.get(ENQUEUED_TIME) if peeked else 0
         return max(0.0, float(now_ms - oldest_ms) / 1000) if oldest_ms else 0.0
 
+    async def mirror_links(self) -> list[dict[str, str]]:
+        """The `name` and `scope` of each."""
+        if not await self.can_mirror():
+            return []
+        return list((await self.admin.get_json("$trunkline/federation"))["links"])
+
     async def running_tasks(self) -> list[dict[str, Any]]:
         """What the runners that are alive have reported here. Only Trunkline is told."""
         if not await self.extended():
             return []
         tasks = (await self.admin.get_json("$trunkline/federation"))["tasks"]
         return [task for task in tasks if task["state"] in tuple(TaskState)]
-
-    async def retire(self, subscription: str, origins: list[str]) -> None:
-        connection = await self._writing.open()
-        await connection.operations(subscription).request(RETIRE, {"origins": origins})
 
     async def report(self, runner_id: str, status: dict[str, Any]) -> None:
         """Tells a Trunkline console how the tasks are doing."""
@@ -219,6 +223,10 @@ class ServiceBus(Connector):
 
     def _extended(self, connection: RemoteConnection) -> bool:
         return self.extensions and ORIGINS_CAPABILITY in connection.offered_capabilities
+
+    def _has_positions(self, connection: RemoteConnection) -> bool:
+        """Whether it is version 0.2 or later."""
+        return self.extensions and POSITIONS_CAPABILITY in connection.offered_capabilities
 
     async def _look_up(self, path: str) -> EntityReport | None:
         """None also if the key may only send or listen."""

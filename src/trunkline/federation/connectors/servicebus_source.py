@@ -23,7 +23,6 @@ from trunkline.remote.receiver import RemoteReceiver
 from trunkline.servicebus.addresses import SubQueue, parse_address
 from trunkline.servicebus.annotations import (
     DEAD_LETTER_SOURCE,
-    ENQUEUE_SEQUENCE_NUMBER,
     SEQUENCE_NUMBER,
 )
 from trunkline.servicebus.atom import EntityReport
@@ -33,8 +32,6 @@ from trunkline.servicebus.extensions import (
     EXCLUSIVE,
     ORIGIN_PREFIX,
     STAMPED,
-    TOPIC_ORIGIN_PREFIX,
-    publication_origin,
 )
 from trunkline.servicebus.positions import SPAN_MS, Position, Stamp, stamp_of
 
@@ -57,11 +54,10 @@ async def open_source(
     reading: Reading,
     found: EntityReport | None,
     extensions: bool,
-    publications: bool,
 ) -> Source:
     """`found` is None if the key may not describe the entity."""
     lock_s = found.description.lock_duration_ms / 1000 if found else SHORTEST_LOCK_S
-    entity = _Entity(connection, reading.path, lock_s / 4, extensions, publications)
+    entity = _Entity(connection, reading.path, lock_s / 4, extensions)
     if entity.is_dead_letter_queue or not (found and found.description.requires_session):
         # Trunkline then takes back whatever an earlier reader holds, even one that hangs.
         exclusive = {EXCLUSIVE: True} if reading.memory and extensions else {}
@@ -96,14 +92,12 @@ class _Entity:
         path: str,
         renew_every_s: float,
         extensions: bool,
-        publications: bool,
     ) -> None:
         self.connection = connection
         self.path = path
         self.renew_every_s = renew_every_s
         self.operations = connection.operations(path)
         self.extensions = extensions
-        self.publications = publications
         self.is_dead_letter_queue = parse_address(path).sub_queue is not SubQueue.MAIN
         self.name = as_id(f"{connection.endpoint.address.host}/{path}".lower())
         self.asks = {STAMPED: True} if extensions else {}
@@ -125,7 +119,6 @@ class _Link:
         stated = receiver.properties if entity.extensions else {}
         self._is_stamped = bool(stated.get(STAMPED))
         self._prefix = stated.get(ORIGIN_PREFIX)
-        self._topic_prefix = stated.get(TOPIC_ORIGIN_PREFIX) if entity.publications else None
 
     async def receive(self, count_max: int, timeout_s: float | None = None) -> list[Delivery]:
         received = await self.receiver.receive(count_max, timeout_s)
@@ -136,13 +129,12 @@ class _Link:
         if self._prefix and (spliced := splice(received.payload)):
             message = Message.from_amqp(spliced)
             delivery = Delivery(message, (self, received), spliced.session_id, spliced.enqueued_ms)
-            number, first_number = spliced.sequence, spliced.first_sequence
+            number = spliced.sequence
             is_forwarded_dead_letter = spliced.is_forwarded_dead_letter
         else:
             delivery = read_delivery(received, (self, received))
             facts = delivery.message.amqp.annotations
             number = facts.get(SEQUENCE_NUMBER, -1)
-            first_number = facts.get(ENQUEUE_SEQUENCE_NUMBER, -1)
             is_forwarded_dead_letter = facts.get(DEAD_LETTER_SOURCE) is not None
         message, enqueued_ms = delivery.message, delivery.enqueued_ms
         message.repeats_id = self._entity.is_dead_letter_queue or is_forwarded_dead_letter
@@ -153,12 +145,9 @@ class _Link:
         stamp = stamp_of(received.payload) if self._is_stamped else _NO_STAMP
         era, watermark = stamp.era, stamp.watermark
         prefix = self._prefix or self._entity.name
-        if self._topic_prefix and first_number >= 0:
-            message.origin = publication_origin(self._topic_prefix, stamp.topic_era, first_number)
-        else:
-            # Numbers come again in an entity that Azure made anew, or on a disk that was rolled
-            # back. Without the time, a new message would then be dropped as a repeat.
-            message.origin = f"{prefix}/{number}/{enqueued_ms}"
+        # Numbers come again in an entity that Azure made anew, or on a disk that was rolled back.
+        # Without the time, a new message would then be dropped as a repeat.
+        message.origin = f"{prefix}/{number}/{enqueued_ms}"
         if enqueued_ms is not None:
             source = _source_id(prefix, number >> _PARTITION_SHIFT)
             if not era:

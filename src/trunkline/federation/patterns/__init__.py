@@ -1,7 +1,7 @@
 """The kinds of task. Each reads its table of the file, and says which flows carry it out.
 
-`task` has their base classes. `replica` is the leg that all-active and active-passive share, and
-`routes` chooses a move's targets.
+`task` has their base classes. `replica` is the leg that copies a topic's publications, `link` the
+one that mirrors, and `routes` chooses a move's targets.
 """
 
 from collections.abc import Callable
@@ -9,12 +9,14 @@ from typing import Any
 
 from trunkline.federation.patterns.active_passive import ActivePassive
 from trunkline.federation.patterns.all_active import AllActive
+from trunkline.federation.patterns.mirror import Mirror
 from trunkline.federation.patterns.move import Move
 from trunkline.federation.patterns.spillover import Spillover
 from trunkline.federation.patterns.task import Scope, Task
 
 PATTERNS: dict[str, Callable[[str, dict[str, Any], Scope], Task]] = {
     "move": Move,
+    "mirror": Mirror,
     "all-active": AllActive,
     "active-passive": ActivePassive,
     "spillover": Spillover,

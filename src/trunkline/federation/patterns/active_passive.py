@@ -1,37 +1,41 @@
-"""Copies a topic to a standby, where copies expire or go when the primary's are finished.
+"""Copies a queue or topic to a standby. Nothing flows back.
 
-Completions travel one way only. Were they mirrored back, purging the standby would empty the
-primary.
+Between Trunkline namespaces it is a mirror in one direction. With `keep`, which Azure needs, a
+topic's publications are copied instead, and expire at the standby.
 """
 
-from collections import defaultdict
-from collections.abc import Sequence
+import math
+import time
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from pydantic import Field
 
-from trunkline.amqp.errors import DecodeError
-from trunkline.amqp.message import read_value
-from trunkline.federation.connectors import Failures, Reading, Target
-from trunkline.federation.errors import Rejected
-from trunkline.federation.flow import Destination, Flow
+from trunkline.federation.connectors import Reading
+from trunkline.federation.errors import SetupError
+from trunkline.federation.feeds import standing as feeds
+from trunkline.federation.feeds.carrier import SURVEY_S_MAX
+from trunkline.federation.feeds.pairing import adopt, unpair
+from trunkline.federation.flow import Flow
 from trunkline.federation.message import Message
+from trunkline.federation.patterns.link import LinkLeg, Upkeep, side_at
 from trunkline.federation.patterns.replica import BetweenTask, PairTable, ReplicaLeg, as_replicas
-from trunkline.federation.patterns.task import Leg, Scope
+from trunkline.federation.patterns.task import Scope
 from trunkline.federation.place import Place, own_name
 from trunkline.federation.provision import Provisioner
 from trunkline.federation.settings import DurationMs
 from trunkline.federation.splice import HEADER_TTL_MS_MAX
+from trunkline.federation.status import Standing
 from trunkline.federation.steps import Step
+from trunkline.remote.catalogue_items import RemoteCatalogue
 from trunkline.servicebus.addresses import subscription_path
 from trunkline.servicebus.entities import EntityDescription, Kind, Status
 from trunkline.servicebus.errors import Fault, ignoring
-from trunkline.servicebus.extensions import RETIRE_MAX
-from trunkline.servicebus.task_entities import PREFIX
+from trunkline.servicebus.mirroring import Describe
+from trunkline.servicebus.task_entities import is_of_federation, link_name
 
-_NEEDS_KEEP = 'is not on Trunkline, so completions cannot be mirrored: set `keep = "2m"`'
+_NEEDS_KEEP = 'is not on Trunkline 0.2 or later, so it cannot be mirrored: set `keep = "2m"`'
 
 
 class _Table(PairTable):
@@ -41,74 +45,157 @@ class _Table(PairTable):
 class ActivePassive(BetweenTask):
     def __init__(self, name: str, raw: dict[str, Any], scope: Scope) -> None:
         table = _Table.read(raw, f"tasks.{name}", scope.folder)
+        for field in ("steps", "rate"):
+            if table.keep is None and getattr(table, field):
+                problem = 'needs `keep = "2m"`: without it, messages are mirrored as they are'
+                raise SetupError(f"tasks.{name}.{field}", problem)
         super().__init__(name, table, scope)
         self.keep_ms = table.keep
         self.replicas = self.primary, self.standby = as_replicas(self.between)
-        self.completions = self.primary.at(own_name(name, "completions"))
-        self.legs = [_CopyLeg(self, self.primary, self.standby)]
-        if self.keep_ms is None:
-            self.legs = [*self.legs, _CompletionLeg(self, self.completions, [self.standby])]
+        leg = _StandbyLeg if self.keep_ms is None else _ExpiringLeg
+        self.legs = [leg(self, self.primary, self.standby)]
 
-    async def report_completions(self, provisioner: Provisioner) -> None:
-        await provisioner.require(self.primary, Kind.TOPIC)
-        if self.keep_ms is not None:
-            await self.stop_reporting(provisioner, self.primary)
-            return
-        if not await self.primary.bus.extended():
-            raise self.primary.wrong(_NEEDS_KEEP)
-        await provisioner.queue(self.completions, self.description(Kind.QUEUE))
-        for place, found in await _consumers(self.primary):
-            if found.completion_feed not in (None, self.completions.path):
-                raise place.wrong(f"already reports its completions to {found.completion_feed}")
-            await provisioner.update(place, found, completion_feed=self.completions.path)
-
-    async def stop_reporting(self, provisioner: Provisioner, topic: Place) -> None:
-        for place, found in await _consumers(topic):
-            if found.completion_feed == self.completions.path:
-                await provisioner.update(place, found, completion_feed=None)
-
-    async def prepare_standby(self, provisioner: Provisioner) -> None:
-        await provisioner.require(self.standby, Kind.TOPIC)
-        if self.keep_ms is None and not await self.standby.bus.extended():
-            raise self.standby.wrong(_NEEDS_KEEP)
-        await self._end_former_role(provisioner)
+    async def follow_subscriptions(self, provisioner: Provisioner) -> None:
+        """Gives each of the primary's a twin at the standby, unless somebody has made one."""
         ours = f"Standby copy, kept by the federation task {self.name}."
-        for place, found in await _consumers(self.primary):
-            twin = self.standby.at(self.standby.path + place.path[len(self.primary.path) :])
-            present = await twin.bus.describe(twin.path)
-            if present is None or present.user_metadata == ours:
-                description = replace(
-                    found,
-                    status=Status.ACTIVE,
-                    auto_delete_on_idle_ms=None,  # a standby is idle until the day it is needed
-                    dead_letter_on_expiry=found.dead_letter_on_expiry and self.keep_ms is None,
-                    forward_dead_letters_to=None,
-                    completion_feed=None,
-                    user_metadata=ours,
-                )
-                rules = await place.bus.admin.rules(place.path)
+        twins = await self.standby.bus.admin.subscriptions(self.standby.path)
+        theirs = {each.name.lower() for each in twins if each.description.user_metadata != ours}
+        members = await self._members()
+        for each in await self.primary.bus.admin.subscriptions(self.primary.path):
+            found, name = each.description, each.name.lower()
+            if (
+                is_of_federation(name)
+                or name in theirs
+                or (found.forward_to and name not in members)
+            ):
+                continue
+            twin = self.standby.at(subscription_path(self.standby.path, each.name))
+            description = replace(self.for_standby(found), user_metadata=ours)
+            if found.forward_to and await twin.bus.describe(found.forward_to):
+                description = replace(description, forward_to=found.forward_to)
+            with ignoring(Fault.NOT_FOUND):  # it has just been deleted
+                path = subscription_path(self.primary.path, each.name)
+                rules = await self.primary.bus.admin.rules(path)
                 await provisioner.subscription(twin, description, rules)
 
-    async def _end_former_role(self, provisioner: Provisioner) -> None:
-        """If the two were swapped in the file, stops the standby's copying and reporting."""
+    async def _members(self) -> Collection[str]:
+        """They include a subscription that forwards to an entity which is mirrored too."""
+        if self.keep_ms is not None:
+            return ()
+        return (await (await side_at(self.primary)).call(Describe())).shapes[""].sessions
+
+    def for_standby(self, description: EntityDescription) -> EntityDescription:
+        return replace(
+            description,
+            status=Status.ACTIVE,
+            auto_delete_on_idle_ms=None,  # a standby is idle until the day it is needed
+            dead_letter_on_expiry=description.dead_letter_on_expiry and self.keep_ms is None,
+            forward_to=None,
+            forward_dead_letters_to=None,
+            authorization_rules=(),
+        )
+
+    async def end_former_role(self, provisioner: Provisioner, is_topic: bool) -> None:
+        """If the two were swapped in the file, nothing may be left that only the standby has."""
         outgoing = self.own_subscription(self.standby, self.primary.endpoint)
-        if record := await outgoing.bus.admin.find(outgoing.path):
-            if record.counts.total:
-                raise outgoing.wrong(
-                    f"holds {record.counts.total} messages that never reached {self.primary}. "
-                    "Swap the two back until the backlog is 0"
-                )
+        record = await outgoing.bus.admin.find(outgoing.path) if is_topic else None
+        waiting = record.counts.total if record else 0
+        if not waiting and await self.standby.bus.can_mirror():
+            with ignoring(Fault.NOT_FOUND, Fault.NOT_ALLOWED):  # it is not paired
+                standings = await (await side_at(self.standby)).standing(self.link)
+                waiting = sum(each.messages for each in standings)
+        if waiting:
+            raise self.standby.wrong(
+                f"holds {waiting} messages that never reached {self.primary}. "
+                "Swap the two back until the backlog is 0"
+            )
+        if record:
             await provisioner.delete(outgoing)
-        await self.stop_reporting(provisioner, self.standby)
+        await provisioner.delete_if_present(self.completions_at(self.standby))
+
+    @property
+    def link(self) -> str:
+        return link_name(self.name, self.primary.endpoint, self.standby.endpoint)
+
+    def completions_at(self, primary: Place) -> Place:
+        """The queue in which version 0.1 reported what its primary had finished."""
+        return primary.at(own_name(self.name, "completions"))
 
 
-async def _consumers(topic: Place) -> list[tuple[Place, EntityDescription]]:
-    """The subscriptions that applications read."""
-    return [
-        (topic.at(subscription_path(topic.path, each.name)), each.description)
-        for each in await topic.bus.admin.subscriptions(topic.path)
-        if not each.name.startswith(f"{PREFIX}.") and not each.description.forward_to
-    ]
+class _StandbyLeg(LinkLeg):
+    task: ActivePassive
+    one_way = True
+
+    async def prepare(self, provisioner: Provisioner) -> None:
+        task, (primary, standby) = self.task, self.places
+        for place in self.places:
+            if not await place.bus.can_mirror():
+                raise place.wrong(_NEEDS_KEEP)
+        found, present = await self.describe(primary), await self.describe(standby)
+        if found is None:
+            raise primary.wrong("does not exist")
+        is_topic = found.kind is Kind.TOPIC
+        if present is None:
+            await provisioner.create(standby, task.for_standby(found))
+        else:
+            await task.end_former_role(provisioner, present.kind is Kind.TOPIC)
+        await self.pair(provisioner, is_ready=present is not None)
+        if is_topic and (present or provisioner.acts):
+            await task.follow_subscriptions(provisioner)
+            await provisioner.delete_if_present(task.own_subscription(primary, standby.endpoint))
+
+    async def upkeep(self) -> Upkeep:
+        sides = [RemoteCatalogue(await each.bus.writing(), each.path) for each in self.places]
+        found = await self.describe(self.source)
+        is_topic = found is not None and found.kind is Kind.TOPIC
+        return _StandbyUpkeep(self, sides, await self._is_upgrading()) if is_topic else Upkeep()
+
+    async def inspect(self) -> Standing:
+        if not await self._is_upgrading():
+            return Standing()
+        remark = "The standby still holds the copies that version 0.1 made."
+        return Standing(remarks=[remark], is_whole=False)
+
+    async def _is_upgrading(self) -> bool:
+        completions = self.task.completions_at(self.source)
+        with ignoring(Fault.UNAUTHORIZED):
+            return await completions.bus.describe(completions.path) is not None
+        return False
+
+
+class _StandbyUpkeep(Upkeep):
+    def __init__(self, leg: _StandbyLeg, sides: list[RemoteCatalogue], is_upgrading: bool) -> None:
+        self._leg = leg
+        self._sides = sides
+        self._is_upgrading = is_upgrading
+        self._followed: list[str] = []  # the catalogues' versions
+        self._compared_s = math.inf  # since when no comparison is being written
+
+    async def refresh(self) -> None:
+        versions = [(await side.heads()).version for side in self._sides]
+        if versions != self._followed:
+            await self._leg.task.follow_subscriptions(Provisioner(acts=True))
+            self._followed = versions
+
+    async def follow(self, standings: Sequence[feeds.Standing]) -> None:
+        await self.refresh()
+        leg = self._leg
+        if self._is_upgrading and standings and self._is_refilled(standings[0]):
+            # The standby now has a mirrored copy of whatever is unfinished, so all that 0.1 made
+            # can go, whether or not its completion was reported. The queue says until then that
+            # this is still to be done.
+            await adopt(leg.link, *await leg.sides())
+            await Provisioner(acts=True).delete(leg.task.completions_at(leg.source))
+            self._is_upgrading = False
+
+    def _is_refilled(self, standing: feeds.Standing) -> bool:
+        """Under load it is never quite in step, but what waits is newer than the comparison."""
+        now_s = time.monotonic()
+        if standing.comparing or standing.problem or not (standing.in_step or standing.seconds):
+            self._compared_s = math.inf
+            return False
+        self._compared_s = min(self._compared_s, now_s)
+        return standing.in_step or standing.seconds + 2 * SURVEY_S_MAX < now_s - self._compared_s
 
 
 class _Expiring(Step):
@@ -121,71 +208,23 @@ class _Expiring(Step):
         return [message]
 
 
-class _CopyLeg(ReplicaLeg):
+class _ExpiringLeg(ReplicaLeg):
     task: ActivePassive
 
-    async def intake(self, provisioner: Provisioner) -> Reading:
-        # This comes first, or a message could be copied and its completion go unreported.
-        await self.task.report_completions(provisioner)
-        return await super().intake(provisioner)
-
     async def flow(self, provisioner: Provisioner, reading: Reading) -> Flow:
-        await self.task.prepare_standby(provisioner)
-        flow = replace(await super().flow(provisioner, reading), upkeep=self._follow_changes)
-        if self.task.keep_ms is None:
-            return replace(flow, open_source=partial(self.source.bus.source, publications=True))
-        return replace(flow, steps=[*flow.steps, _Expiring(keep_ms=self.task.keep_ms)])
+        task = self.task
+        await provisioner.require(task.standby, Kind.TOPIC)
+        await task.end_former_role(provisioner, is_topic=True)
+        await task.follow_subscriptions(provisioner)
+        # In case the task had no `keep` before.
+        await provisioner.delete_if_present(task.completions_at(task.primary))
+        for place in task.between:
+            if provisioner.acts and await place.bus.can_mirror():
+                await unpair(task.link, await side_at(place))
+        flow = await super().flow(provisioner, reading)
+        assert task.keep_ms is not None
+        steps = [*flow.steps, _Expiring(keep_ms=task.keep_ms)]
+        return replace(flow, steps=steps, upkeep=self._follow_changes)
 
     async def _follow_changes(self) -> None:
-        provisioner = Provisioner(acts=True)
-        await self.task.report_completions(provisioner)
-        await self.task.prepare_standby(provisioner)
-
-
-class _CompletionLeg(Leg):
-    task: ActivePassive
-
-    async def intake(self, provisioner: Provisioner) -> Reading:
-        await self.task.report_completions(provisioner)
-        return Reading(self.task.name, self.source.path)
-
-    async def flow(self, provisioner: Provisioner, reading: Reading) -> Flow:
-        await self.task.prepare_standby(provisioner)
-        return Flow(self.source.connector.source, [Destination(self.targets[0], self._open)])
-
-    async def _open(self) -> Target:
-        await self.task.standby.bus.extended()  # fails if the standby is away
-        return _Retiring(self.task.standby)
-
-
-class _Retiring(Target):
-    def __init__(self, standby: Place) -> None:
-        self._standby = standby
-
-    async def send(self, messages: Sequence[Message]) -> Failures:
-        finished: dict[str, list[str]] = defaultdict(list)
-        refusals = {}
-        for index, message in enumerate(messages):
-            match _value(message):
-                case {"subscription": str(name), "origins": [*origins]} if all(
-                    isinstance(origin, str) for origin in origins
-                ):
-                    finished[name] += origins
-                case _:
-                    refusals[index] = Rejected("NotACompletion", "The broker did not write this.")
-        for name, origins in finished.items():
-            path = subscription_path(self._standby.path, name)
-            with ignoring(Fault.NOT_FOUND):  # no subscription, so no copies in it
-                for at in range(0, len(origins), RETIRE_MAX):
-                    await self._standby.bus.retire(path, origins[at : at + RETIRE_MAX])
-        return refusals
-
-    async def close(self) -> None:
-        """The connection belongs to the endpoint."""
-
-
-def _value(message: Message) -> Any:
-    try:
-        return read_value(message.amqp.body)
-    except DecodeError:
-        return None
+        await self.task.follow_subscriptions(Provisioner(acts=True))

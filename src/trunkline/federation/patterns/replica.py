@@ -35,9 +35,9 @@ class PairTable(BetweenTable):
 
 
 class BetweenTask(Task):
-    def __init__(self, name: str, table: BetweenTable, scope: Scope) -> None:
+    def __init__(self, name: str, table: BetweenTable, scope: Scope, whole: bool = False) -> None:
         super().__init__(name, table, scope)
-        self.between = scope.places(table.between, f"{self.field}.between", "target")
+        self.between = scope.places(table.between, f"{self.field}.between", "target", whole)
         for place in self.between:
             if not place.on_bus:
                 raise place.wrong("is not in a Service Bus namespace")

@@ -1,8 +1,10 @@
 """What the patterns share: a task, its legs, and the entities that any of them may need."""
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from dataclasses import field as dataclass_field
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,7 +14,7 @@ from pydantic import Field
 from trunkline.federation import steps
 from trunkline.federation.connectors import Connector, Reading, Role
 from trunkline.federation.errors import SetupError
-from trunkline.federation.flow import Destination, Flow
+from trunkline.federation.flow import Destination, Flow, Mirroring
 from trunkline.federation.lease import LEASE_QUEUE, LEASE_QUEUE_DESCRIPTION, RunnerLease
 from trunkline.federation.pace import Pace
 from trunkline.federation.place import Place, own_name, refuse_twins
@@ -20,7 +22,7 @@ from trunkline.federation.plugins import find_plugin
 from trunkline.federation.provision import Provisioner
 from trunkline.federation.secrets import Secrets
 from trunkline.federation.settings import DurationMs, Number, Settings, lasting
-from trunkline.federation.status import Standing
+from trunkline.federation.status import LegStatus, Standing
 from trunkline.servicebus.addresses import subscription_path
 from trunkline.servicebus.entities import LOCK_DURATIONS, MESSAGE_KB_MAX, EntityDescription, Kind
 from trunkline.servicebus.rule_descriptions import BooleanFilter, Rule
@@ -37,21 +39,27 @@ class Scope:
     endpoints: dict[str, Connector]
     secrets: Secrets
     folder: Path
+    mirrors: list["Leg"] = dataclass_field(default_factory=list)  # the links of all mirror tasks
+    pairing_mutex: asyncio.Lock = dataclass_field(default_factory=asyncio.Lock)
 
-    def place(self, address: str, field: str, role: Role) -> Place:
+    def place(self, address: str, field: str, role: Role, whole: bool = False) -> Place:
+        """With `whole`, an endpoint alone stands for its namespace."""
         name, _, path = address.strip().partition("/")
         endpoint = next((each for each in self.endpoints if each.lower() == name.lower()), None)
         if endpoint is None:
             known = ", ".join(self.endpoints)
             raise SetupError(field, f"must begin with the name of an endpoint ({known})")
         try:
-            self.endpoints[endpoint].check(path, role)
+            if path or not whole:
+                self.endpoints[endpoint].check(path, role)
         except ValueError as error:
             raise SetupError(field, str(error)) from None
         return Place(endpoint, path, self.endpoints[endpoint], field)
 
-    def places(self, addresses: Sequence[str], field: str, role: Role) -> list[Place]:
-        places = [self.place(address, field, role) for address in addresses]
+    def places(
+        self, addresses: Sequence[str], field: str, role: Role, whole: bool = False
+    ) -> list[Place]:
+        places = [self.place(address, field, role, whole) for address in addresses]
         refuse_twins(places)
         return places
 
@@ -150,14 +158,18 @@ class Leg(ABC):
         """Prepares the source alone, so that it collects messages while a target is away."""
 
     @abstractmethod
-    async def flow(self, provisioner: Provisioner, reading: Reading) -> Flow:
+    async def flow(self, provisioner: Provisioner, reading: Reading) -> Flow | Mirroring:
         """Prepares the targets and whatever else the leg needs, and says how messages flow."""
 
-    async def standing(self) -> Standing:
+    async def measure(self, reading: Reading, status: LegStatus) -> None:
+        status.backlog = await self.source.connector.backlog(reading)
+
+    async def standings(self) -> list[Standing]:
+        """One for each direction."""
         provisioner = Provisioner(acts=False)
         reading = await self.intake(provisioner)
         if provisioner.changes:
-            return Standing(remarks=["No runner has set it up yet."])
+            return [Standing(remarks=["No runner has set it up yet."])]
         connector = self.source.connector
         messages = await connector.backlog(reading)
-        return Standing(messages, await connector.waited_s(reading) if messages else messages)
+        return [Standing(messages, await connector.waited_s(reading) if messages else messages)]

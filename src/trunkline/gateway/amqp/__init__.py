@@ -11,6 +11,7 @@ attaching        decides what serves a new link, after `attach_checks` has refus
   first_use      a missing queue or topic is made. `late_attach` answers these last three
   nodes          request and reply links, for `cbs` and `management`; `request_decoding` and
                  `arguments` read a request, and `replies` encodes the answer
+  catalogue_items  what `management` does for a mirror's catalogue
   transactions   the coordinator
 roster           answers who is connected and who holds a lock, in the words of `describing`
 errors           a BusError in AMQP's terms, and the outcome that answers a transfer

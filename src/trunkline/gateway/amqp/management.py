@@ -7,6 +7,7 @@ from uuid import UUID
 from trunkline.amqp.message import Message
 from trunkline.amqp.types import Array, Int, Symbol, Timestamp
 from trunkline.gateway import refusals
+from trunkline.gateway.amqp import catalogue_items
 from trunkline.gateway.amqp.arguments import Arguments
 from trunkline.gateway.amqp.describing import holder_of
 from trunkline.gateway.amqp.outcomes import properties_of
@@ -51,7 +52,7 @@ _VERDICTS = {
     "suspended": Verdict.DEAD_LETTER,
 }
 # A rollback would not undo these. Reads, renewals and receiving take effect at once, as on Azure.
-_IRREVERSIBLE = (names.BATCH_DELETE, names.ADD_RULE, names.REMOVE_RULE, extensions.RETIRE)
+_IRREVERSIBLE = (names.BATCH_DELETE, names.ADD_RULE, names.REMOVE_RULE, extensions.CATALOGUE)
 
 
 async def serve(
@@ -273,17 +274,10 @@ class _Call:
         rules = sorted(self._entity.rules, key=lambda rule: rule.name.lower())[skip : skip + top]
         return {"rules": [encode_rule_entry(rule) for rule in rules]}
 
-    async def retire(self) -> Result:
-        self._subscription()
-        origins = self._arguments.items("origins", str)
-        if len(origins) > extensions.RETIRE_MAX:
-            raise BusError(
-                Fault.OUT_OF_RANGE, f"A request may retire {extensions.RETIRE_MAX} origins."
-            )
-        for origin in origins:
-            check_key("origin", origin, extensions.ORIGIN_LENGTH_MAX)
-        await self._requests.retire([str(origin) for origin in origins])
-        return {}
+    async def catalogue(self) -> Result:
+        await self._reply_room.grow(REPLY_BYTES_MAX)
+        document = self._arguments.required("json", bytes)
+        return {"json": await catalogue_items.serve(self._peer, self._entity, document)}
 
     async def recall(self) -> Result:
         origin = str(self._arguments.required(extensions.ORIGIN, str))
@@ -388,5 +382,5 @@ _OPERATIONS: dict[str, tuple[Right, Callable[[_Call], Awaitable[Result]]]] = {
     names.REMOVE_RULE: (Right.LISTEN, _Call.remove_rule),
     names.ENUMERATE_RULES: (Right.LISTEN, _Call.list_rules),
     extensions.RECALL: (Right.SEND, _Call.recall),
-    extensions.RETIRE: (Right.MANAGE, _Call.retire),
+    extensions.CATALOGUE: (Right.MANAGE, _Call.catalogue),
 }

@@ -5,9 +5,11 @@ from dataclasses import replace
 
 from trunkline.model import mirrors
 from trunkline.model.admin import entity_checks as checks
+from trunkline.model.admin.histories import Recorder
 from trunkline.model.catalogue import Catalogue, Change, Entity
 from trunkline.rules.router import validate
 from trunkline.servicebus.addresses import resource_path, subscription_path
+from trunkline.servicebus.catalogue_items import History
 from trunkline.servicebus.entities import AuthorizationRule, EntityDescription, Kind, Right
 from trunkline.servicebus.errors import BusError, Fault, entity_not_found
 from trunkline.servicebus.mirroring import WHOLE, Mirror
@@ -33,6 +35,8 @@ class Draft:
 
     def __init__(self, catalogue: Catalogue, now_ms: int) -> None:
         self.keys = catalogue.keys
+        # Set for a mirror's edits, which come with their histories and add nothing to them.
+        self.given_histories: dict[str, History] | None = None
         self._catalogue = catalogue
         self._version = catalogue.version
         self._now_ms = now_ms
@@ -242,6 +246,7 @@ class Draft:
         """The change to commit, if any. Targets are checked here, so edits come in any order."""
         for entity in self._written.values():
             self.check_targets(entity)
+        self._record_histories()
         keys = None if self.keys == self._catalogue.keys else self.keys
         if not self._written and not self._deleted and keys is None:
             return None
@@ -252,6 +257,14 @@ class Draft:
             deleted=tuple(sorted(self._deleted)),
             keys=keys,
         )
+
+    def _record_histories(self) -> None:
+        recorder = Recorder(self._catalogue, self.find, self._now_ms)
+        if self.given_histories is None:
+            recorder.note_change(self._written.values(), self._deleted, self.keys)
+        for name, history in (self.given_histories or {}).items():
+            recorder.put(name, history)
+        self._written |= {entity.path.lower(): entity for entity in recorder.entities()}
 
     def _write(self, entity: Entity) -> Entity:
         entity = self._written[entity.path.lower()] = replace(entity, updated_ms=self._now_ms)

@@ -5,6 +5,7 @@ What waits here for a task that no runner is working on is measured, since nobod
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from aiohttp import web
@@ -14,11 +15,14 @@ from trunkline.gateway.http.operations.expiring import Expiring
 from trunkline.gateway.http.operations.fields import Fields
 from trunkline.model.admin.entity_checks import invalid
 from trunkline.model.catalogue import Catalogue, Entity
+from trunkline.model.mirrors import is_whole
 from trunkline.routing.gauges import read_gauges, total
+from trunkline.routing.mirroring import LocalSide
 from trunkline.routing.namespace import Namespace
 from trunkline.routing.nodes import Nodes
 from trunkline.servicebus.entities import Kind, Right
-from trunkline.servicebus.task_entities import reading_task
+from trunkline.servicebus.errors import BusError
+from trunkline.servicebus.task_entities import read_link_name, reading_task
 
 RESOURCE = "$trunkline/federation"
 SILENT_AFTER_S = 15
@@ -29,6 +33,7 @@ PLACES_MAX = 32
 REPORT_BYTES_MAX = 512 << 10
 _NAME_LENGTH_MAX = 400
 _ERROR_LENGTH_MAX = 500
+_REMARKS_MAX = 10
 _AWAY = ("silent", "stopped")
 
 Task = dict[str, Any]
@@ -57,7 +62,11 @@ class Runners:
 
         async def get(call: Call) -> dict[str, list[Task]]:
             call.require(RESOURCE, Right.MANAGE)
-            return {"tasks": await self.measured(call.namespace)}
+            links = _links(call.namespace.catalogue)
+            return {
+                "tasks": await self.measured(call.namespace),
+                "links": [{"name": name, "scope": scope.path} for name, scope in links],
+            }
 
         return [api.route("PUT", "federation/{runner}", put), api.route("GET", "federation", get)]
 
@@ -90,17 +99,19 @@ class Runners:
         """`tasks`, and those that have entities here. Without a runner, figures are our own."""
         tasks = self.tasks()
         intakes = _intakes(namespace.catalogue, tasks)
-        for name in intakes.keys() - {task["name"] for task in tasks}:
-            paths = [entity.path for entity in intakes[name]]
+        links: dict[str, list[tuple[str, Entity]]] = {}
+        for link, scope in _links(namespace.catalogue):
+            links.setdefault(read_link_name(link)[0], []).append((link, scope))
+        for name in (intakes.keys() | links.keys()) - {task["name"].lower() for task in tasks}:
+            read = [*intakes.get(name, []), *(scope for _, scope in links.get(name, []))]
+            paths = list(dict.fromkeys(entity.path for entity in read))
             tasks.append(_UNREPORTED | {"name": name, "sources": paths[:PLACES_MAX]})
-        for task in tasks:
-            if task["state"] not in (*_AWAY, "no runner"):
-                continue
-            gauges = await read_gauges(namespace, intakes.get(task["name"], []))
-            levels = total(each.levels for each in gauges)
-            waited_ms = namespace.clock.now_ms() - levels.oldest_ms if levels.oldest_ms else 0
-            task["backlog"] = levels.active if gauges else None
-            task["lag_s"] = round(waited_ms / 1000, 1) if gauges else None
+        for at, task in enumerate(tasks):
+            name = task["name"].lower()
+            if task["state"] in (*_AWAY, "no runner") and name in links:
+                tasks[at] = task | await _unmirrored(namespace, links[name])
+            elif task["state"] in (*_AWAY, "no runner"):
+                tasks[at] = task | await _unmoved(namespace, intakes.get(name, []))
         return sorted(tasks, key=lambda task: (task["name"], task["runner"] or ""))
 
 
@@ -109,24 +120,57 @@ _UNREPORTED: Task = {
     "state": "no runner",
     "in_step": False,
     "targets": [],
+    "remarks": [],
 }
 
 
+async def _unmoved(namespace: Namespace, intakes: list[Entity]) -> Task:
+    if not intakes:
+        return {"backlog": None, "lag_s": None}
+    levels = total(each.levels for each in await read_gauges(namespace, intakes))
+    waited_ms = namespace.clock.now_ms() - levels.oldest_ms if levels.oldest_ms else 0
+    return {"backlog": levels.active, "lag_s": round(waited_ms / 1000, 1)}
+
+
+async def _unmirrored(namespace: Namespace, links: list[tuple[str, Entity]]) -> Task:
+    standings = []
+    for link, scope in links:
+        with suppress(BusError):  # it has just been unpaired
+            standings += await LocalSide(namespace, scope).standing(link)
+    if not standings:  # a standby, which sends nothing
+        return {"backlog": None, "lag_s": None}
+    return {
+        "backlog": sum(each.messages for each in standings),
+        "lag_s": round(max(each.seconds for each in standings), 1),
+    }
+
+
+def _links(catalogue: Catalogue) -> list[tuple[str, Entity]]:
+    """Each mirror's link, with its scope."""
+    return [
+        (link.name, entity)
+        for entity in catalogue.entities()
+        if entity.mirror and entity.mirror.whole == is_whole(entity)
+        for link in entity.mirror.links
+    ]
+
+
 def _intakes(catalogue: Catalogue, tasks: list[Task]) -> dict[str, list[Entity]]:
-    """The entities of this namespace that each task reads."""
+    """The entities of this namespace that each task reads, by its name in lower case."""
     intakes: dict[str, dict[int, Entity]] = {}
     for entity in catalogue.entities():
         if name := reading_task(entity.name, entity.description):
-            intakes.setdefault(name, {})[entity.id] = entity
+            intakes.setdefault(name.lower(), {})[entity.id] = entity
     for task in tasks:
         for endpoint, _, path in (source.partition("/") for source in task["sources"]):
             found = catalogue.find(path) if endpoint == task["endpoint"] else None
             if found and found.kind in (Kind.QUEUE, Kind.SUBSCRIPTION):
-                intakes.setdefault(task["name"], {})[found.id] = found
+                intakes.setdefault(task["name"].lower(), {})[found.id] = found
     return {name: list(entities.values()) for name, entities in intakes.items()}
 
 
 def _task(given: Fields) -> Task:
+    remarks = given.texts("remarks", TASKS_MAX) or []
     places = {side: given.texts(side, TASKS_MAX) or [] for side in ("sources", "targets")}
     return {
         **{name: given.required(name, _NAME_LENGTH_MAX) for name in ("name", "pattern", "state")},
@@ -135,6 +179,7 @@ def _task(given: Fields) -> Task:
             side: [p[:_NAME_LENGTH_MAX] for p in each[:PLACES_MAX]] for side, each in places.items()
         },
         "in_step": given.flag("in_step"),
+        "remarks": [each[:_ERROR_LENGTH_MAX] for each in remarks[:_REMARKS_MAX]],
         "lag_s": given.fraction("lag_s"),
         "last_error": (given.text("last_error", REPORT_BYTES_MAX) or "")[:_ERROR_LENGTH_MAX]
         or None,

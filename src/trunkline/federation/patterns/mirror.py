@@ -1,0 +1,143 @@
+"""Keeps a queue, a topic or whole namespaces the same on each side, while all sides stay open."""
+
+import asyncio
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+from trunkline.federation.catalogues import Catalogues
+from trunkline.federation.errors import SetupError
+from trunkline.federation.feeds import standing as feeds
+from trunkline.federation.patterns.link import REMARKS_MAX, LinkLeg, Upkeep
+from trunkline.federation.patterns.replica import BetweenTable, BetweenTask, as_replicas
+from trunkline.federation.patterns.task import Scope
+from trunkline.federation.place import Place
+from trunkline.federation.provision import Provisioner
+from trunkline.federation.status import Standing
+from trunkline.remote.catalogue_items import RemoteCatalogue
+from trunkline.servicebus.addresses import resource_path
+from trunkline.servicebus.catalogue_items import key_item
+from trunkline.servicebus.entities import EntityDescription, Kind, Status
+from trunkline.servicebus.task_entities import is_of_federation
+
+_WHOLE = EntityDescription(
+    Kind.QUEUE,
+    status=Status.SEND_DISABLED,
+    user_metadata="It stands for this namespace in a mirror, and holds no messages.",
+)
+
+
+class Mirror(BetweenTask):
+    def __init__(self, name: str, raw: dict[str, Any], scope: Scope) -> None:
+        table = BetweenTable.read(raw, f"tasks.{name}", scope.folder)
+        for field in sorted(table.model_fields_set - {"pattern", "between"}):
+            problem = "does not go with a mirror, which copies every message as it is"
+            raise SetupError(f"tasks.{name}.{field}", problem)
+        super().__init__(name, table, scope, whole=True)
+        self.replicas = first, *_ = as_replicas(self.between)
+        for place in self.between:
+            if place.path.lower() != first.path.lower():
+                problem = "a mirror joins whole namespaces, or entities of one name"
+                raise place.wrong(f"differs from {first}: {problem}")
+            if is_of_federation(place.path):
+                raise place.wrong("belongs to a task, and cannot be mirrored")
+        self.links = [_MirrorLeg(self, *pair, scope) for pair in pairwise(self.between)]
+        self.legs = self.links
+        scope.mirrors.extend(self.links)
+
+
+class _MirrorLeg(LinkLeg):
+    task: Mirror
+
+    def __init__(self, task: Mirror, first: Place, second: Place, scope: Scope) -> None:
+        super().__init__(task, first, second)
+        self._all_links = scope.mirrors
+        self._mutex = scope.pairing_mutex
+
+    async def prepare(self, provisioner: Provisioner) -> None:
+        for place in self.places:
+            if not await place.bus.can_mirror():
+                raise place.wrong("cannot be mirrored: that needs Trunkline 0.2 on every side")
+        await self._prepare(provisioner, [])
+
+    async def upkeep(self) -> Upkeep:
+        return _CatalogueUpkeep(await self._catalogues())
+
+    async def inspect(self) -> Standing:
+        catalogues = await self._catalogues()
+        names, remarks = await catalogues.differences(), catalogues.remarks[:REMARKS_MAX]
+        if names:
+            more = f" and {len(names) - REMARKS_MAX:,} more" if len(names) > REMARKS_MAX else ""
+            remarks.insert(0, f"The sides differ in {', '.join(names[:REMARKS_MAX])}{more}.")
+        return Standing(remarks=remarks, is_whole=not names)
+
+    async def _prepare(self, provisioner: Provisioner, waiting: list["_MirrorLeg"]) -> bool:
+        """Whether the sides are paired now. `waiting` has the links that need this one first."""
+        found = await asyncio.gather(*map(self.describe, self.scopes))
+        model = _WHOLE if not self.source.path else next(filter(None, found), None)
+        is_new = None in found or await self._is_unpaired()
+        if not is_new:
+            return True
+        is_ready = None not in found
+        for link in await self._needed_first(found):
+            if link is not self and link not in waiting:
+                is_ready &= await link._prepare(provisioner, [*waiting, self])
+        for scope, present in zip(self.scopes, found, strict=True):
+            if present is None and model is not None:
+                await provisioner.create(scope, model)
+            elif present is None and (provisioner.acts or self is self.task.links[0]):
+                raise self.source.wrong(f"does not exist, and nor does {self.places[1]}")
+        async with self._mutex:
+            await self.pair(provisioner, is_ready)
+        return provisioner.acts
+
+    async def _is_unpaired(self) -> bool:
+        plan = Provisioner(acts=False)
+        try:
+            await self.pair(plan, is_ready=True)
+        except SetupError:
+            return True  # perhaps only until another link is paired
+        return bool(plan.changes)
+
+    async def _needed_first(self, found: Sequence[EntityDescription | None]) -> list["_MirrorLeg"]:
+        """The mirrors of what it forwards to, and what keeps a chain from being two mirrors."""
+        descriptions = list(filter(None, found))
+        for scope, each in zip(self.scopes, found, strict=True):
+            if each and each.kind is Kind.TOPIC:
+                descriptions += [
+                    s.description for s in await scope.bus.admin.subscriptions(scope.path)
+                ]
+        targets = {resource_path(t).lower() for d in descriptions for t in d.targets.values()}
+        endpoints = {place.endpoint for place in self.places}
+        links = [
+            link
+            for link in self._all_links
+            if isinstance(link, _MirrorLeg)
+            and link.source.path.lower() in targets
+            and {place.endpoint for place in link.places} == endpoints
+        ]
+        at = self.task.links.index(self)
+        return links + (self.task.links[at - 1 : at] if at > 1 or not any(found) else [])
+
+    async def _catalogues(self) -> Catalogues:
+        sides = [RemoteCatalogue(await each.bus.writing(), each.path) for each in self.scopes]
+        # If one side's secret for a key of this name replaced another's, we would be locked out.
+        own_keys = {
+            key_item(owner, name)
+            for place in self.task.between
+            if (name := place.bus.address.key_name)
+            for owner in ("", place.path)
+        }
+        return Catalogues(self.link, sides, [each.endpoint for each in self.places], own_keys)
+
+
+class _CatalogueUpkeep(Upkeep):
+    def __init__(self, catalogues: Catalogues) -> None:
+        self._catalogues = catalogues
+
+    async def refresh(self) -> None:
+        await self._catalogues.require_aligned()
+
+    async def follow(self, standings: Sequence[feeds.Standing]) -> None:
+        await self._catalogues.align()
+        self.problems, self.remarks = self._catalogues.problems, self._catalogues.remarks

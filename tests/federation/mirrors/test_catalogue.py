@@ -1,0 +1,264 @@
+"""Entities, rules and keys, between namespaces that are mirrored whole."""
+
+from dataclasses import replace
+
+import pytest
+
+from tests.federation.mirrors.sides import SUBSCRIPTION, TOPIC, holds, settle, task
+from tests.storage.backup.sample import message, queue
+from tests.support.waiting import eventually
+from trunkline.federation import catalogues
+from trunkline.model.mirrors import is_paired
+from trunkline.remote.catalogue_items import RemoteCatalogue
+from trunkline.remote.connection import RemoteConnection
+from trunkline.remote.endpoint import Endpoint
+from trunkline.remote.links import check
+from trunkline.servicebus.catalogue_items import EntityValue, Item, Write, after_change
+from trunkline.servicebus.connection_string import ROOT_KEY_NAME
+from trunkline.servicebus.entities import EntityDescription, Kind, Right
+from trunkline.servicebus.errors import BusError
+from trunkline.servicebus.mirroring import WHOLE
+from trunkline.servicebus.rule_descriptions import CorrelationFilter, Rule, SqlAction, SqlFilter
+
+pytestmark = pytest.mark.servers
+
+BOTH = task("eu", "us")
+APP = "news/Subscriptions/app"
+
+
+def entities(side):
+    return {
+        entity.path: (
+            replace(entity.description, authorization_rules=()),
+            [repr(replace(rule, created_ms=0)) for rule in entity.rules],
+            keys(entity.description.authorization_rules),
+        )
+        for entity in side.node.namespace.catalogue.entities()
+        if not entity.name.startswith("federation.")
+    }
+
+
+def keys(listed):
+    return {
+        key.name: (key.rights, key.primary_key, key.secondary_key)
+        for key in listed
+        if key.name != ROOT_KEY_NAME
+    }
+
+
+async def alike(*sides):
+    for side in sides[1:]:
+        assert entities(side) == entities(sides[0])
+        assert keys(await side.keys.keys()) == keys(await sides[0].keys.keys())
+    return entities(sides[0]), keys(await sides[0].keys.keys())
+
+
+async def change(side, path, **settings):
+    old = (await side.admin.get(path)).description
+    await side.admin.update(path, replace(old, **settings), old)
+
+
+async def test_all_that_is_created_changed_and_deleted_follows_from_either_side(sides):
+    eu, us = await sides.start("eu", "us")
+    roots = [side.node.connection.key for side in (eu, us)]
+    await eu.admin.create("zebra", queue(requires_session=True, retry_delay_ms=5))
+    await eu.admin.create("ant", queue(forward_to="zebra"))
+    await us.admin.create("news", TOPIC)
+    await us.admin.create(APP, SUBSCRIPTION, Rule("dear", SqlFilter("n > 1"), SqlAction("SET a=1")))
+    await us.admin.create("door", EntityDescription(Kind.HYBRID_CONNECTION))
+    await us.keys.add_key("till", [Right.SEND])
+    await eu.keys.add_key("own", [Right.LISTEN], "zebra")
+    async with sides.running(BOTH):
+        found, found_keys = await alike(eu, us)
+        assert (set(found), set(found_keys)) == ({"zebra", "ant", "news", APP, "door"}, {"till"})
+        assert "own" in found["zebra"][2]
+
+        await eu.admin.add_rule(APP, Rule("typed", CorrelationFilter(properties={"n": 1.0})))
+        await eu.keys.rotate_key("till")
+        await us.keys.remove_key("own", "zebra")
+        await change(us, "zebra", max_delivery_count=3)
+        await us.admin.delete("ant")
+        await sides.in_step()
+        found, _ = await alike(eu, us)
+        assert "ant" not in found and len(found[APP][1]) == 2
+        assert (found["zebra"][0].max_delivery_count, found["zebra"][2]) == (3, {})
+
+        await eu.admin.delete("news")
+        await sides.in_step()
+        assert set((await alike(eu, us))[0]) == {"zebra", "door"}
+    for side, root in zip((eu, us), roots, strict=True):
+        assert (await side.keys.keys())[0].primary_key == root
+
+
+async def test_the_first_side_wins_but_not_against_a_revocation(sides, caplog):
+    eu, us = await sides.start("eu", "us")
+    await eu.admin.create("orders", queue())
+    for name in ("rotated", "removed"):
+        await eu.keys.add_key(name, [Right.SEND])
+    await sides.converge(BOTH)
+    leaked = keys(await eu.keys.keys())["rotated"][1]
+
+    await change(eu, "orders", max_delivery_count=1)
+    await change(us, "orders", max_delivery_count=2)
+    for name in ("rotated", "removed"):
+        await eu.keys.rotate_key(name)
+    await us.keys.rotate_key("rotated", revoke=True)
+    await us.keys.remove_key("removed")
+    await sides.converge()
+    found, found_keys = await alike(eu, us)
+    assert found["orders"][0].max_delivery_count == 1
+    assert list(found_keys) == ["rotated"] and leaked not in found_keys["rotated"]
+    assert "mirror.overruled" in caplog.messages
+
+
+@pytest.mark.parametrize("how", ["restored", "fresh"])
+async def test_a_first_side_that_comes_back_older_undoes_nothing(sides, how):
+    eu, us = await sides.start("eu", "us")
+
+    async def declare(side):
+        for path in ("orders", "gone"):
+            await side.admin.create(path, queue())
+        await side.keys.add_key("till", [Right.SEND], secrets=("one", "two"))
+
+    await declare(eu)
+    await sides.converge(BOTH)
+    if how == "restored":
+        eu = await sides.snapshot("eu")
+    await change(eu, "orders", max_delivery_count=2)
+    await eu.admin.delete("gone")
+    await eu.keys.remove_key("till")
+    await eu.admin.create("later", queue())
+    await eu.send("later", message("kept"))
+    await sides.converge()
+
+    eu = await sides.replace("eu")
+    if how == "fresh":
+        await declare(eu)
+    await sides.converge()
+    found, found_keys = await alike(eu, us)
+    assert (set(found), found_keys) == ({"orders", "later"}, {})
+    assert found["orders"][0].max_delivery_count == 2
+    assert await eu.ids("later") == await us.ids("later") == ["kept"]
+
+
+async def test_a_deletion_removes_only_what_its_side_had_seen(sides):
+    eu, us = await sides.start("eu", "us")
+    await eu.admin.create("news", TOPIC)
+    await eu.admin.create(APP, SUBSCRIPTION)
+    for path in ("seen", "busy", "again"):
+        await eu.admin.create(path, queue())
+    for path in ("seen", "busy", "again", "news"):
+        await eu.send(path, message("old"))
+    await sides.converge(BOTH)
+
+    for path in ("seen", "busy", "again", "news"):
+        await eu.admin.delete(path)
+    await eu.admin.create("again", queue(requires_duplicate_detection=True))
+    await check((await eu.bus.sender("again")).send([message("new")]))
+    for path in ("busy", "news"):
+        await us.send(path, message("unseen"))
+    await sides.converge()
+    assert set((await alike(eu, us))[0]) == {"busy", "again", "news", APP}
+    for side in (eu, us):
+        assert await side.ids("busy") == await side.ids(APP) == ["unseen"]
+        assert await side.ids("again") == ["new"]
+    assert "busy was deleted on one side, and is kept" in (await sides.command("--status")).stdout
+
+
+async def test_entities_that_cannot_be_alike_are_reported_until_one_is_empty(sides, monkeypatch):
+    monkeypatch.setattr(catalogues, "RETRY_AFTER_S", 0)
+    eu, us = await sides.start("eu", "us")
+    await eu.admin.create("other", queue())
+    await sides.converge(BOTH)
+    await eu.admin.create("q", queue(requires_duplicate_detection=True))
+    await us.admin.create("q", queue())
+    await us.send("q", message("in the way"))
+    async with sides.running(settle=False) as runner:
+        summary = runner.tasks[0].summary
+        await eventually(lambda: "RequiresDuplicateDetection" in (summary()["last_error"] or ""))
+        await eu.send("other", message("goes on"))
+        await holds(us, "other", "goes on")
+        assert await us.ids("q") == ["in the way"]
+        await settle(us, "q", "complete")
+        await sides.in_step()
+    assert (await alike(eu, us))[0]["q"][0].requires_duplicate_detection
+
+
+async def test_changes_travel_along_a_chain_and_a_ring_is_refused(sides):
+    eu, us, asia, moon = await sides.start("eu", "us", "asia", "moon")
+    chain = task("eu", "us", "asia", "moon")
+    async with sides.running(chain):
+        await moon.admin.create("orders", queue())
+        await moon.send("orders", message("far"))
+        await eu.keys.add_key("till", [Right.SEND])
+        await holds(eu, "orders", "far")
+        await sides.in_step()
+        assert "till" in (await alike(eu, us, asia, moon))[1]
+    ring = task("moon", "eu", name="ring")
+    assert "a loop" in (await sides.command("--plan", tasks=chain + ring)).stderr
+    assert "cannot mirror moon and eu" in (await sides.command("--prepare", tasks=ring)).stderr
+
+
+async def test_the_runners_own_key_stays_as_each_side_has_it(sides):
+    await sides.start("eu", "us")
+    for name, side in sides.items():
+        key = await side.keys.add_key("runner", [Right.MANAGE])
+        connection = replace(side.node.connection, key_name="runner", key=key.primary_key)
+        sides.endpoints[name] = connection.text()
+    await sides.converge(BOTH)
+    assert keys(await sides["eu"].keys.keys()) != keys(await sides["us"].keys.keys())
+
+
+async def test_removing_a_mirror_leaves_each_side_what_it_has(sides):
+    eu, us = await sides.start("eu", "us")
+    await eu.admin.create("orders", queue())
+    await eu.send("orders", message("both"))
+    await sides.converge(BOTH)
+    await us.send("orders", message("waits"))
+    (shown,) = (await us.admin.get_json("$trunkline/health"))["tasks"]
+    assert (shown["name"], shown["in_step"], shown["backlog"]) == ("t", False, 1)
+
+    done = await sides.command("--remove", "t", "--yes", tasks="")
+    assert done.stdout.count("stop mirroring") == 2
+    for side, ids in ((eu, ["both"]), (us, ["both", "waits"])):
+        assert await side.ids("orders") == ids and not await side.admin.find(WHOLE)
+        assert not any(
+            is_paired(e) or e.histories for e in side.node.namespace.catalogue.entities()
+        )
+
+
+async def test_a_key_of_one_entity_reaches_nothing_else_through_a_mirror(sides):
+    eu, _ = await sides.start("eu", "us")
+    for path in ("orders", "secret"):
+        await eu.admin.create(path, queue())
+    await eu.keys.add_key("till", [Right.SEND])
+    await sides.converge(BOTH)
+
+    async def catalogue_for(path):
+        key = await eu.keys.add_key("own", [Right.MANAGE], path)
+        text = replace(eu.node.connection, key_name="own", key=key.primary_key).text()
+        bus = await RemoteConnection.open(Endpoint.from_connection_string(text))
+        return bus, RemoteCatalogue(bus, path)
+
+    bus, catalogue = await catalogue_for(WHOLE)
+    async with bus:
+        with pytest.raises(BusError, match="Manage"):
+            await catalogue.heads()
+    bus, catalogue = await catalogue_for("orders")
+    async with bus:
+        assert set((await catalogue.heads()).heads) == {"orders", "orders#own"}
+        assert [each.value for each in await catalogue.read(["#till", "secret"])] == [None, None]
+        (orders,) = await catalogue.read(["orders"])
+
+        def write(path, over, **settings):
+            value = EntityValue(path, orders.value.settings | settings)
+            return Write(Item(path, after_change(path, None, (), "id"), value), over)
+
+        for bad, why in [
+            (write("new", None), "not part of the mirror"),
+            (write("orders", orders.head, forward_to="secret"), "Manage"),
+            (write("orders", orders.head, max_size_mb="large"), "malformed"),
+            (write("orders", orders.head, colour="red"), "no setting 'colour'"),
+        ]:
+            (failure,) = await catalogue.write("t:eu+us", [bad])
+            assert why in failure.why
