@@ -52,8 +52,12 @@ def test_bad_settings_are_named(run, name):
     run(f"queue create {name}")
     with pytest.raises(UserError, match="at least one setting"):
         run(f"queue update {name}")
-    with pytest.raises(BusError, match="RequiresSession"):
+    with pytest.raises(BusError, match="To change --requires-session,"):
         run(f"queue update {name} --requires-session")
+    with pytest.raises(BusError, match=r"^--max-delivery-count must be from 1 to 2147483647\.$"):
+        run(f"queue update {name} --max-delivery-count 0")
+    with pytest.raises(BusError, match=f"^The queue '{name}' already exists"):
+        run(f"queue create {name}")
 
 
 def test_delete_says_what_it_destroys_and_asks(server, run, name):

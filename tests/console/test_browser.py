@@ -3,56 +3,16 @@
 import re
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
-from urllib.parse import urlencode
 
 import pytest
 from playwright.sync_api import expect
 
 from tests.gateway.http.operations.traffic import drain, kill, send, take
-from tests.support.browser import chromium, sign_in
-from tests.support.waiting import DEADLINE_S
+from tests.support.browser import press, sign_in, visit
 
 pytestmark = pytest.mark.servers
 
 MARKUP = '<img src=x onerror="window.ran=1"><script>window.ran=1</script></td><b id="made">'
-
-expect.set_options(timeout=DEADLINE_S * 1000)
-
-
-# Not for the session: Playwright keeps an event loop running, which async tests cannot share.
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
-
-
-@pytest.fixture
-def visitor(browser, server):
-    """A page that must raise no error, break no policy, and load nothing from elsewhere."""
-    context = browser.new_context(viewport={"width": 1280, "height": 800})
-    context.set_default_timeout(DEADLINE_S * 1000)
-    page = context.new_page()
-    faults = []
-    page.on("pageerror", faults.append)
-    page.on("console", lambda said: "Failed to load" in said.text or faults.append(said.text))
-    page.on("request", lambda sent: server.url in sent.url or faults.append(sent.url))
-    yield page
-    context.close()
-    assert faults == []
-
-
-@pytest.fixture
-def page(visitor, server):
-    sign_in(visitor, server)
-    return visitor
-
-
-def visit(page, where, **fields):
-    page.goto(f"{page.url.partition('#')[0]}#/{where}?{urlencode(fields)}")
-
-
-def press(scope, label):
-    scope.get_by_role("button", name=label, exact=True).click()
 
 
 def test_a_dead_letter_is_found_by_its_body_edited_redriven_and_received(page, client, name):

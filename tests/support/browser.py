@@ -2,6 +2,7 @@
 
 import shutil
 from contextlib import contextmanager
+from urllib.parse import urlencode
 
 from playwright.sync_api import sync_playwright
 
@@ -28,3 +29,11 @@ def sign_in(page, server, name=None, key=None):
     page.get_by_label("Key", exact=True).fill(key or server.key)
     page.get_by_role("button", name="Sign in").click()
     page.get_by_role("heading", name="Overview").wait_for()
+
+
+def visit(page, where, **fields):
+    page.goto(f"{page.url.partition('#')[0]}#/{where}?{urlencode(fields)}")
+
+
+def press(scope, label):
+    scope.get_by_role("button", name=label, exact=True).click()

@@ -90,6 +90,11 @@ class DuplicateHistory:
             member.note_accepted(message, key, self._state.now_ms + description.duplicate_window_ms)
         return True
 
+    def count_repeated_ids(self, messages: list[Incoming]) -> int:
+        """How many of them `add` would drop for their ids."""
+        keys = {_id_key(self._partition, message) for message in messages}
+        return len(messages) - len([key for key in keys if not self._has(key, DUPLICATE)])
+
     def would_lose(self, messages: list[Incoming]) -> bool:
         """Whether `add` would drop a message with `refuse_if_seen` for its id alone."""
         earlier: dict[str, tuple[str, str] | None] = {}  # the origin of the first with each id

@@ -83,6 +83,7 @@ async def _forward_batch(state: State, queue: Queue, target: Entity | None) -> N
         except Exception as error:
             set_aside_after(state, copy, error)
     source.outgoing += len(copies)
+    source.forwarded_out += len(copies)
     if not window.is_empty():
         state.forwarding[queue.id] = None
     if queue.has_sessions:

@@ -94,6 +94,8 @@ async def _store_run(state: State, partition_id: int, transfers: list[TransferMe
         else:
             refusals[transfer.position] = refusal
     await store_messages(state, partition, admitted)
+    # One that was sent via another entity has no number there, and was not counted there.
+    partition.forwarded_in += sum(1 for message in admitted if message.first_sequence)
     return refusals
 
 

@@ -34,7 +34,7 @@ from trunkline.broker.budget import Postponed
 from trunkline.broker.inbox import Inbox, Pending
 from trunkline.broker.mirroring import recording, surveying
 from trunkline.broker.mirroring import steps as mirroring
-from trunkline.broker.operations import measuring, redriving, scanning
+from trunkline.broker.operations import duplicate_ids, measuring, redriving, scanning
 from trunkline.broker.state import State
 from trunkline.model import commands, holds, operations
 from trunkline.model import spanning as spanning_commands
@@ -104,6 +104,7 @@ HANDLERS: dict[type, Callable[[State, Any], Awaitable[Any]]] = {
     operations.BreakSessionLock: session_locks.break_session_lock,
     operations.FindSessions: sessions.find_sessions,
     operations.DescribeSessions: sessions.describe_sessions,
+    operations.CountDuplicates: duplicate_ids.count_duplicates,
     operations.Measure: measuring.measure,
     operations.MeasureStore: measuring.measure_store,
     **mirroring.HANDLERS,

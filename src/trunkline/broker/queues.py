@@ -34,6 +34,8 @@ class Partition:
         self.incoming = 0
         self.outgoing = 0
         self.dead_lettered = 0
+        self.forwarded_in = 0
+        self.forwarded_out = 0
         self.oldest_ms = 0
         self.oldest_signature = (0, 0)
 

@@ -97,6 +97,8 @@ async def describe_sessions(state: State, command: DescribeSessions) -> list[Ses
         stored = await store.session_state(command.partition, session_id)
         state.budget.spent += QUERY_WORK + len(stored or b"") // BYTES_PER_WORK
         session = queue.sessions.get(session_id)
+        if not (copies or session or stored is not None or await _waits(state, queue, session_id)):
+            continue
         described.append(
             SessionFacts(
                 session_id,
@@ -110,3 +112,11 @@ async def describe_sessions(state: State, command: DescribeSessions) -> list[Ses
             )
         )
     return described
+
+
+async def _waits(state: State, queue: Queue, session_id: str) -> bool:
+    """Whether it has a deferred or a scheduled message."""
+    for lane in map(queue.lane, (lanes.DEFERRED, lanes.SCHEDULED)):
+        if state.batch.messages_in(lane) and await state.batch.copies(lane, 0, 1, session_id):
+            return True
+    return False

@@ -1,6 +1,5 @@
 """Whether a stored message is among those that an operator asked for."""
 
-import json
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -27,34 +26,66 @@ REASON_LENGTH_MAX = 200  # reasons that differ only after this count as one
 # A larger AMQP value is searched as it is encoded, since decoding it could take a second.
 _VALUE_BYTES_MAX = 16 << 10
 _DATA_SECTION = b"\x00\x53\x75"
+# An escaped backslash goes first and is undone last, so that it escapes nothing.
+_ESCAPES = [
+    ("\\\\", "\\u005c"),
+    *(("\\" + a, b) for a, b in zip('"/bfnrt', '"/\b\f\n\r\t', strict=True)),
+]
+_UNESCAPINGS = 2  # envelopes often hold JSON as a string within JSON
+_ESCAPED_BYTES_MAX = 14  # of one character: a surrogate pair, escaped twice
 
 
 class Needle:
-    """Finds text in UTF-8, in any letter case, also as JSON would escape it."""
+    """Finds text in UTF-8, in any letter case, also where JSON or XML has escaped it."""
 
     def __init__(self, text: str) -> None:
-        escaped = {json.dumps(each)[1:-1] for each in (text, text.lower(), text.title())}
-        plain = {text} if text.isascii() else set()
-        self._ascii = [each.lower().encode() for each in escaped | plain]
-        self._folded = None if text.isascii() else text.casefold()
-        self.bytes_max = max(map(len, self._ascii))
+        folded = text.casefold()
+        in_xml = folded.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+        quoted = [in_xml.replace('"', "&quot;").replace("'", each) for each in ("&apos;", "&#39;")]
+        self._spellings = list({folded, in_xml, *quoted})
+        self._ascii = [each.encode() for each in self._spellings] if text.isascii() else None
+        self.bytes_max = _ESCAPED_BYTES_MAX * max(map(len, self._spellings))
 
-    def work(self, size_bytes: int) -> int:
-        per_kb = 2 * (len(self._ascii) + 1) + (0 if self._folded is None else 20)
-        return 2 * per_kb * size_bytes // 1024 + min(size_bytes, _VALUE_BYTES_MAX) // 16
+    def work(self, data: bytes) -> int:
+        searching = 2 * (len(self._spellings) + 1)
+        per_kb = searching + (20 if self._ascii is None else 0)
+        if b"\\" in data:
+            per_kb += _UNESCAPINGS * (40 + searching) // 2
+        return 2 * per_kb * len(data) // 1024 + min(len(data), _VALUE_BYTES_MAX) // 16
 
     def is_in(self, data: bytes) -> bool:
-        lowered = data.lower()
-        for spelling in self._ascii:
-            if spelling in lowered:
+        if self._ascii is not None:
+            lowered = data.lower()
+            if any(spelling in lowered for spelling in self._ascii):
                 return True
-        return self._folded is not None and self._folded in data.decode(errors="replace").casefold()
+            if b"\\" not in data:
+                return False
+        text = data.decode(errors="replace")
+        if self._ascii is None and self._is_in_text(text):
+            return True
+        for _ in range(_UNESCAPINGS):
+            if "\\" in text and self._is_in_text(text := _unescaped(text)):
+                return True
+        return False
 
     def is_in_body_of(self, encoded: bytes) -> bool:
-        # Most messages are ruled out without being decoded. Text may span data sections, though.
-        if not self.is_in(encoded) and encoded.count(_DATA_SECTION) < 2:
+        # Most messages are ruled out without being decoded. Text may span data sections, though,
+        # and a byte of a length may pass for a backslash.
+        if b"\\" not in encoded and not self.is_in(encoded) and encoded.count(_DATA_SECTION) < 2:
             return False
         return any(map(self.is_in, _texts_of_body(Message.decode(encoded).body)))
+
+    def _is_in_text(self, text: str) -> bool:
+        folded = text.casefold()
+        return any(spelling in folded for spelling in self._spellings)
+
+
+def _unescaped(text: str) -> str:
+    """Undoes JSON's escapes, in any text. Each step is a loop in C."""
+    for escape, character in _ESCAPES:
+        text = text.replace(escape, character)
+    text = text.encode("raw_unicode_escape").decode("raw_unicode_escape", "replace")
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # joins the pairs
 
 
 class Matcher:
@@ -73,7 +104,7 @@ class Matcher:
         work = 0
         if self._needle is not None:
             decodings += 1
-            work += self._needle.work(len(body_of(copy)))
+            work += self._needle.work(body_of(copy))
         if self._filter is not None:
             decodings += 1
             work += self._filter_cost.at(copy.size + len(copy.edits or b""))

@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import Any, Final
 
 from trunkline.model.commands import Command
+from trunkline.model.messages.incoming import Incoming
 from trunkline.model.messages.rendering import ReceivedMessage
 from trunkline.model.records import Copy
 from trunkline.model.store import StoreGauges
@@ -166,6 +167,14 @@ class SetAsideDamaged(Command[None]):
 
 
 @dataclass
+class CountDuplicates(Command[int]):
+    """How many of these duplicate detection would drop for their ids. Their `data` is not read."""
+
+    partition: int
+    messages: list[Incoming]
+
+
+@dataclass
 class BreakLock(Command[None]):
     partition: int
     sequence: int
@@ -200,6 +209,8 @@ class SessionFacts:
 
 @dataclass
 class DescribeSessions(Command[list[SessionFacts]]):
+    """Leaves out those that `FindSessions` would not find."""
+
     partition: int
     sessions: list[str]
 
@@ -221,6 +232,8 @@ class Levels:
     incoming: int = 0
     outgoing: int = 0
     dead_lettered: int = 0
+    forwarded_in: int = 0  # of `incoming`, from another entity
+    forwarded_out: int = 0  # of `outgoing`
     oldest_ms: int = 0  # when the first active message was enqueued
 
 

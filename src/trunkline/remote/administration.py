@@ -28,7 +28,10 @@ _PAGE_SIZE = 100
 
 
 class RemoteAdministration:
-    """A subscription's path is `topic/Subscriptions/name`. A forward's target is a path too."""
+    """A subscription's path is `topic/Subscriptions/name`. A forward's target is a path too.
+
+    With a `version`, which only Trunkline gives, a change is refused if that has been replaced.
+    """
 
     def __init__(self, endpoint: Endpoint, timeout_s: float = 60) -> None:
         self._endpoint = endpoint
@@ -60,14 +63,18 @@ class RemoteAdministration:
         return _found(_entity(await self._call("PUT", path, body, headers)), path)
 
     async def update(
-        self, path: str, description: EntityDescription, previous: EntityDescription
+        self,
+        path: str,
+        description: EntityDescription,
+        previous: EntityDescription,
+        version: str | None = None,
     ) -> EntityReport:
         body = atom.description_entry(self._with_urls(description), previous=previous)
-        headers = await self._forwarding_headers(description) | {"If-Match": "*"}
+        headers = await self._forwarding_headers(description) | _if_match(version)
         return _found(_entity(await self._call("PUT", path, body, headers)), path)
 
-    async def delete(self, path: str) -> None:
-        await self._call("DELETE", path)
+    async def delete(self, path: str, version: str | None = None) -> None:
+        await self._call("DELETE", path, headers=_if_match(version) if version else None)
 
     async def is_premium(self) -> bool:
         return atom.parse_tier(await self._call("GET", "$namespaceinfo")) == "Premium"
@@ -94,12 +101,13 @@ class RemoteAdministration:
     async def add_rule(self, subscription: str, rule: Rule) -> None:
         await self._call("PUT", _rule_path(subscription, rule.name), atom.rule_entry(rule))
 
-    async def update_rule(self, subscription: str, rule: Rule) -> None:
+    async def update_rule(self, subscription: str, rule: Rule, version: str | None = None) -> None:
         path = _rule_path(subscription, rule.name)
-        await self._call("PUT", path, atom.rule_entry(rule), {"If-Match": "*"})
+        await self._call("PUT", path, atom.rule_entry(rule), _if_match(version))
 
-    async def remove_rule(self, subscription: str, name: str) -> None:
-        await self._call("DELETE", _rule_path(subscription, name))
+    async def remove_rule(self, subscription: str, name: str, version: str | None = None) -> None:
+        headers = _if_match(version) if version else None
+        await self._call("DELETE", _rule_path(subscription, name), headers=headers)
 
     async def put_json(self, path: str, document: object) -> None:
         """For Trunkline's own resources, under `$trunkline/`."""
@@ -185,6 +193,10 @@ class RemoteAdministration:
 
     def _refusal(self, status: int, document: bytes) -> BusError:
         return atom.parse_error(status, document)
+
+
+def _if_match(version: str | None) -> dict[str, str]:
+    return {"If-Match": f'"{version}"' if version else "*"}
 
 
 def _respelt(description: EntityDescription, spell: Callable[[str], str]) -> EntityDescription:

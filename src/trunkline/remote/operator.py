@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import AsyncIterator, Iterable
+from itertools import groupby
 from typing import Any
 from urllib.parse import quote
 
 from trunkline.remote.administration import RemoteAdministration, not_trunkline, read_json
 from trunkline.servicebus.entities import AuthorizationRule, Right
-from trunkline.servicebus.errors import BusError, Fault
+from trunkline.servicebus.errors import BusError, Fault, ignoring
 
 Json = dict[str, Any]
 
@@ -35,6 +36,16 @@ class RemoteOperator(RemoteAdministration):
                 return
             request = request | {"cursor": reply["cursor"]}
             limit = limit and limit - reply["matched"]
+
+    async def lines(self, entity: str, reply: Json) -> AsyncIterator[bytes]:
+        """The exact lines of one reply of `search`, in order. A large one is fetched by itself."""
+        for is_text, run in groupby(reply["lines"], key=lambda line: isinstance(line, str)):
+            if is_text:
+                yield "".join(run).encode()
+                continue
+            for large in run:
+                with ignoring(Fault.MESSAGE_NOT_FOUND):  # a receiver has just taken it
+                    yield await self.fetch("export", {"entity": entity} | large)
 
     async def names(self, prefix: str) -> list[str]:
         query = f"&prefix={quote(prefix, safe='')}"

@@ -34,6 +34,7 @@ from trunkline.model.messages.rendering import ReceivedMessage
 from trunkline.model.operations import (
     BreakLock,
     BreakSessionLock,
+    CountDuplicates,
     DescribeSessions,
     FindSessions,
     SessionFacts,
@@ -74,6 +75,21 @@ class EntityRequests:
 
     async def send(self, messages: list[Incoming]) -> None:
         await self._sender_for(messages).send(messages, self._transaction)
+
+    async def count_duplicates(self, messages: list[Incoming]) -> int:
+        """How many of them would be dropped if they were sent now, one by one."""
+        if not self._entity.description.requires_duplicate_detection:
+            return 0
+        sender = EntitySender(self._namespace, self._entity)
+        by_index: dict[int, list[Incoming]] = {}
+        for message in messages:
+            index = sender.index_for(sender.key_of([message], False), None)
+            by_index.setdefault(index, []).append(message)
+        counts = [
+            self._submit(index, CountDuplicates(self._partition(index), group))
+            for index, group in by_index.items()
+        ]
+        return sum(await asyncio.gather(*counts))
 
     async def schedule(self, messages: list[Incoming]) -> list[int]:
         return await self._sender_for(messages).schedule(messages, self._transaction)

@@ -50,6 +50,8 @@ class Namespace:
         self.clock = clock
         self.administration = Administration(catalogue, catalogue_store, clock, self._catch_up)
         self.nodes = Nodes()
+        # What the next start puts back, by lower-case path: see `server.config.declarations`.
+        self.configured: dict[str, dict[str, Any]] = {}
         self.dispatchers = Dispatchers(ports, random, is_local)
         self.watchdog = Watchdog(ports, self.dispatchers.note_hanging)
         self._locality = Locality(catalogue, ports, is_local) if is_local else None

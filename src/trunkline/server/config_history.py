@@ -56,6 +56,7 @@ async def apply_unless_superseded(
         return
     changed = await namespace.administration.by(Actor.server("config")).edit_slowly(edits)
     if changed is None:
+        namespace.configured = {}
         reason = (
             "The cluster has had a newer file, so this one's entities were not applied. "
             "To go back to it, give it a new revision under [namespace]."

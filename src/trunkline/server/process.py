@@ -71,7 +71,8 @@ def run_process(
         if until_eof:
             threading.Thread(target=_stop_at_eof, daemon=True).start()
         premium = any(config.premium for config in configs)
-        _serve(Plan(settings, replace(mode, is_testing=testing), configs, premium))
+        configured = {k: v for config in configs for k, v in config.configured().items()}
+        _serve(Plan(settings, replace(mode, is_testing=testing), configs, premium, configured))
 
 
 def _serve(plan: Plan) -> None:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import uvloop
 
@@ -30,6 +30,7 @@ class Plan:
     mode: Mode
     configs: Sequence[Config]
     premium: bool  # as one of the files says
+    configured: dict[str, dict[str, Any]]  # see `Config.configured`
 
 
 class Greeting(NamedTuple):
@@ -45,6 +46,7 @@ async def serve_here(plan: Plan, worker: "Worker | None" = None) -> AsyncIterato
 
     async def prepare(namespace: Namespace) -> None:
         namespace.administration.premium |= plan.premium
+        namespace.configured = plan.configured
         for config in plan.configs:
             if settings.store:
                 from trunkline.server.cluster_opening import apply_config

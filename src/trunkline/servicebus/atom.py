@@ -28,6 +28,7 @@ _FAULTS = {
     408: Fault.TIMEOUT,
     409: Fault.ALREADY_EXISTS,
     410: Fault.NOT_FOUND,
+    412: Fault.STALE,
     413: Fault.TOO_LARGE,
     429: Fault.BUSY,
     501: Fault.NOT_IMPLEMENTED,

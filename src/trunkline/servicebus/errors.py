@@ -16,6 +16,7 @@ class Fault(Enum):
     QUOTA = "amqp:resource-limit-exceeded", 403
     TOO_LARGE = "amqp:link:message-size-exceeded", 403
     ALREADY_EXISTS = "com.microsoft:entity-already-exists", 409
+    STALE = "trunkline:stale", 412  # an edit is based on a version that has been replaced
     MESSAGE_LOCK_LOST = "com.microsoft:message-lock-lost", 410
     SESSION_LOCK_LOST = "com.microsoft:session-lock-lost", 410
     SESSION_HELD = "com.microsoft:session-cannot-be-locked", 410

@@ -12,6 +12,7 @@ from trunkline.amqp.message import Header, Message, Properties
 from trunkline.servicebus import annotations
 from trunkline.servicebus.atom_xml import to_datetime, write_datetime
 from trunkline.servicebus.dotnet_values import decode_decimal
+from trunkline.servicebus.typed_values import types_of
 
 BODY_KEYS = ("body", "body_base64", "body_value", "body_sequence", "amqp_base64")
 
@@ -36,6 +37,7 @@ def describe(encoded: bytes) -> dict[str, Any]:
     header, properties = message.header or Header(), message.properties or Properties()
     state = message.annotations.get(annotations.MESSAGE_STATE)
     expires_ms = properties.absolute_expiry_time if header.ttl else None  # alone it ends nothing
+    others = {k: v for k, v in message.annotations.items() if k not in _NOT_SHOWN}
     record = {name: message.annotations.get(key) for name, key in _ANNOTATIONS.items()} | {
         "state": _STATES.get(state) if isinstance(state, int) else None,
         "delivery_count": header.delivery_count,
@@ -50,10 +52,11 @@ def describe(encoded: bytes) -> dict[str, Any]:
         "to": properties.to,
         "reply_to": properties.reply_to,
         "reply_to_session_id": properties.reply_to_group_id,
-        "annotations": {k: v for k, v in message.annotations.items() if k not in _NOT_SHOWN}
-        or None,
+        "annotations": others or None,
+        "annotation_types": types_of(others) or None,
         "footer": message.footer or None,
         "properties": message.application_properties,
+        "property_types": types_of(message.application_properties) or None,
     }
     return {key: jsonable(value) for key, value in record.items() if value is not None} | body
 

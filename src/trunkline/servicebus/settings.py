@@ -80,6 +80,13 @@ class Setting:
             return f"{duration_words(least)} to {longest}"
         return f"{least} to {most}" if also is None else f"{also}, or {least} to {most}"
 
+    @property
+    def range_problem(self) -> str:
+        """What follows its name or label when a value is outside the range."""
+        if self.range is not None and self.range.also is not None:
+            return f"must be {self.range_text}."
+        return f"{'may have' if self.type is Type.TEXT else 'must be from'} {self.range_text}."
+
     def spell(self, value: Any) -> Any:
         """A value as a file or an option gives it. None is a setting that is left out."""
         if value is None:

@@ -3,7 +3,9 @@
 import re
 from decimal import Decimal
 
+from trunkline.servicebus.addresses import resource_path
 from trunkline.servicebus.atom_xml import read_duration_ms
+from trunkline.servicebus.field_errors import FieldError
 
 _UNIT_MS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
 _UNIT_WORDS = {"d": "day", "h": "hour", "m": "minute", "s": "second", "ms": "millisecond"}
@@ -13,6 +15,16 @@ _SPAN = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,9})?) *(ms|s|m|h|d) *")
 def fold(name: str) -> str:
     """The same for `lock_duration`, `LockDuration` and `lock-duration`."""
     return name.lower().replace("_", "").replace("-", "")
+
+
+def plain_name(text: str, field: str = "entity") -> str:
+    """Refuses what Service Bus's protocols would read as a URL, and so as another entity's name."""
+    if resource_path(text) != text:
+        refusal = (
+            f"{text[:300]!r} is not a valid name. It cannot have ? : or %, or begin or end with /"
+        )
+        raise FieldError(field, refusal, refusal)
+    return text
 
 
 def duration_text(duration_ms: int) -> str:

@@ -44,6 +44,8 @@ async def _levels(state: State, partition: Partition) -> Levels:
         incoming=partition.incoming,
         outgoing=partition.outgoing,
         dead_lettered=partition.dead_lettered,
+        forwarded_in=partition.forwarded_in,
+        forwarded_out=partition.forwarded_out,
     )
     for offset, lane in enumerate(lanes.all_of(partition.id)):
         totals = state.batch.totals.get(lane)

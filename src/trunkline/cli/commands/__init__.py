@@ -3,9 +3,9 @@
     Commands                                Helped by
     serve, federate, relay
     connection_string, keys, certificates
-    entities, rules                         entity_options, rule_options
+    entities, rules                         entity_options, rule_options, consequences
     apply                                   manifest_files
-    send, receive                           message_output, message_files
+    send, receive                           send_input, message_output, message_files
     operations, locks                       message_output, walk_bar
     audit, connections
     console, cluster

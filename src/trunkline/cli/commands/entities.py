@@ -5,17 +5,17 @@ from typing import Annotated, Any
 
 import typer
 
-from trunkline.cli.commands import entity_options, options, rule_options, rules
+from trunkline.cli.commands import consequences, entity_options, options, rule_options, rules
 from trunkline.cli.commands.entity_options import with_settings
-from trunkline.cli.display import confirm, counted, print_fields, print_list, print_result
+from trunkline.cli.display import confirm, counted, print_fields, print_list, print_result, tell
 from trunkline.cli.target import Target, find_target
 from trunkline.remote.administration import RemoteAdministration
 from trunkline.remote.operator import RemoteOperator
 from trunkline.server.errors import UserError
 from trunkline.servicebus.addresses import subscription_path
 from trunkline.servicebus.atom import EntityReport
-from trunkline.servicebus.entities import Kind
-from trunkline.servicebus.errors import BusError
+from trunkline.servicebus.entities import SETTINGS, Kind
+from trunkline.servicebus.errors import BusError, Fault, ignoring
 from trunkline.servicebus.rule_descriptions import DEFAULT_RULE, Rule
 
 queue = typer.Typer(help="Create, list, show, update and delete queues.")
@@ -24,9 +24,15 @@ subscription = typer.Typer(help="Create, list, show, update and delete subscript
 topic.add_typer(subscription, name="subscription", no_args_is_help=True)
 topic.add_typer(rules.app, name="rule", no_args_is_help=True)
 
-Name = Annotated[str, typer.Argument(metavar="NAME")]
-Existing = Annotated[str, typer.Argument(metavar="NAME", autocompletion=options.entity_names)]
+Name = Annotated[str, typer.Argument(metavar="NAME", callback=options.checked_name)]
+Existing = Annotated[
+    str,
+    typer.Argument(
+        metavar="NAME", autocompletion=options.entity_names, callback=options.checked_name
+    ),
+]
 
+_UPDATE_ATTEMPTS = 10
 _COLUMNS = {
     Kind.QUEUE: ("name", "status", "active", "dead_letter", "scheduled", "size_bytes"),
     Kind.TOPIC: ("name", "status", "subscriptions", "scheduled", "size_bytes"),
@@ -182,15 +188,39 @@ def _create(
     as_json: bool,
 ) -> None:
     description = entity_options.new_description(kind, path, settings)
-    report = target.administer(lambda admin: admin.create(path, description, first_rule))
+    with entity_options.in_option_names(kind):
+        report = target.administer(lambda admin: admin.create(path, description, first_rule))
     print_result(entity_options.describe(report), f"Created {kind} {path}.", as_json)
+    if description.forward_to:
+        consequences.tell_of_loop(target, path)
 
 
 def _update(target: Target, kind: Kind, path: str, settings: dict[str, Any], as_json: bool) -> None:
+    """Atom replaces every setting, so this starts again if somebody else has changed one."""
+    for _ in range(_UPDATE_ATTEMPTS - 1):
+        with ignoring(Fault.STALE):
+            return _try_update(target, kind, path, settings, as_json)
+    return _try_update(target, kind, path, settings, as_json)
+
+
+def _try_update(
+    target: Target, kind: Kind, path: str, settings: dict[str, Any], as_json: bool
+) -> None:
+    facts = consequences.facts_of(target, path)
     old = _get(target, kind, path).description
     new = entity_options.changed_description(old, path, settings)
-    report = target.administer(lambda admin: admin.update(path, new, old))
+    with entity_options.in_option_names(kind):
+        report = target.administer(lambda it: it.update(path, new, old, facts.get("version")))
     print_result(entity_options.describe(report), f"Updated {kind} {path}.", as_json)
+    configured = (facts.get("configured") or {}).get("settings", {})
+    undone = [
+        SETTINGS[field].name
+        for field in entity_options.changed_fields(kind, settings)
+        if configured.get(field, getattr(new, field)) != getattr(new, field)
+    ]
+    consequences.tell_if_restored(undone, ", ".join(undone))
+    if new.forward_to and new.forward_to != old.forward_to:
+        consequences.tell_of_loop(target, path)
 
 
 def _show(target: Target, kind: Kind, path: str, as_json: bool) -> None:
@@ -213,6 +243,7 @@ def _set_aside(target: Target, paths: list[str]) -> int:
 
 
 def _delete(target: Target, kind: Kind, path: str, yes: bool, as_json: bool) -> None:
+    facts = consequences.facts_of(target, path)
     report = _get(target, kind, path)
     children = (
         target.administer(lambda admin: admin.subscriptions(path)) if kind is Kind.TOPIC else []
@@ -226,8 +257,11 @@ def _delete(target: Target, kind: Kind, path: str, yes: bool, as_json: bool) -> 
         loss += f" ({dead:,} dead-lettered)"
     if kind is Kind.TOPIC:
         loss = f"{counted(len(children), 'subscription')} and {loss}"
+    if sources := consequences.sources_sentence(target, path):
+        tell(sources)
+    consequences.tell_if_restored(facts.get("configured"), f"the {kind}, empty")
     confirm(f"Delete {kind} {path}, with {loss}?", yes)
-    target.administer(lambda admin: admin.delete(path))
+    target.administer(lambda admin: admin.delete(path, facts.get("version")))
     destroyed = {"name": path, "subscriptions": len(children), "messages": messages}
     print_result(destroyed, f"Deleted {kind} {path}, with {loss}.", as_json)
 

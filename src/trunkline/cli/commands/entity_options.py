@@ -1,7 +1,9 @@
 """An entity's settings as options and as output. They have the configuration file's names."""
 
 import inspect
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from typing import Annotated, Any, TypeVar
 
@@ -11,9 +13,10 @@ from trunkline.server.errors import UserError
 from trunkline.servicebus import entities
 from trunkline.servicebus.atom import EntityReport
 from trunkline.servicebus.entities import EntityDescription, Kind, settings_of
-from trunkline.servicebus.errors import BusError
+from trunkline.servicebus.errors import BusError, Fault
 from trunkline.servicebus.message_json import time_text
 from trunkline.servicebus.settings import Setting, Type
+from trunkline.servicebus.spelling import plain_name
 from trunkline.topology import fields
 
 F = TypeVar("F", bound=Callable[..., None])
@@ -38,7 +41,28 @@ def new_description(kind: Kind, path: str, settings: dict[str, Any]) -> EntityDe
         given = fields.validate(model, settings, lambda at: _flag(str(at[0])) if at else "")
     except BusError as error:
         raise UserError(f"{path}: {error}") from None
-    return entities.new_description(kind, given.stated())
+    description = entities.new_description(kind, given.stated())
+    for target in description.targets.values():
+        if "://" not in target:
+            plain_name(target)
+    return description
+
+
+def changed_fields(kind: Kind, settings: dict[str, Any]) -> list[str]:
+    return [each.field for each in settings_of(kind) if settings.get(each.name) is not None]
+
+
+@contextmanager
+def in_option_names(kind: Kind) -> Iterator[None]:
+    """A namespace refuses in Azure's words, which are not those that were typed."""
+    try:
+        yield
+    except BusError as error:
+        text = re.sub(r"^SubCode=\d+\. (Conflict\. )?", "", error.description)
+        if error.fault in (Fault.ARGUMENT, Fault.OUT_OF_RANGE):
+            for each in settings_of(kind):
+                text = re.sub(rf"(?<!\S)'?{each.element}'?(?=[,.]?(\s|$))", _flag(each.name), text)
+        raise BusError(error.fault, text) from None
 
 
 def changed_description(
@@ -46,7 +70,7 @@ def changed_description(
 ) -> EntityDescription:
     """An empty value puts a setting back to its default."""
     new = new_description(old.kind, path, settings)
-    named = [each.field for each in settings_of(old.kind) if settings.get(each.name) is not None]
+    named = changed_fields(old.kind, settings)
     if not named:
         raise UserError("Name at least one setting to change. --help lists them.")
     return replace(old, **{field: getattr(new, field) for field in named})

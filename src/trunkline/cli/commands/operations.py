@@ -71,12 +71,17 @@ def search(
     ] = False,
     as_json: options.JsonOption = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, for a spreadsheet.")] = False,
+    exact: Annotated[
+        bool, typer.Option("--export", help="Print every match exactly, for `send --import`.")
+    ] = False,
     data: options.DataOption = None,
     ca_file: options.CaFileOption = None,
 ) -> None:
     """Find messages in any state, on the server. They stay as they are."""
     if as_csv and (as_json or total or by_reason):
         raise UserError("--csv lists messages. It does not go with --json, --total or --by-reason.")
+    if exact and (as_csv or total or by_reason):
+        raise UserError("--export does not go with --csv, --total or --by-reason.")
     default = [InState.DEAD] if by_reason or reason is not None else list(InState)
     request = _request(entity, states, dead_letter, default)
     request |= {"text": text, "sql": sql, "session": session, "reason": reason}
@@ -88,9 +93,10 @@ def search(
         )
         _print_count(tally, by_reason, as_json)
         return
-    limit = count or (None if everything else 50)
+    limit = count or (None if everything or exact else 50)
     view = SearchView(as_json, as_csv, locked)
-    request |= {"csv": as_csv, "preview": None if as_json or as_csv else _PREVIEW}
+    request |= {"csv": as_csv, "lines": exact}
+    request["preview"] = None if as_json or as_csv or exact else _PREVIEW
 
     async def run(operator: RemoteOperator) -> tuple[int, bool]:
         shown, failures = 0, _Failures()
@@ -99,7 +105,10 @@ def search(
                 bar.note(reply)
                 failures.note(reply)
                 shown += reply["matched"]
-                if output := view.render(reply):
+                if exact:
+                    async for lines in operator.lines(request["entity"], reply):
+                        bar.make_way(partial(display.write, lines))
+                elif output := view.render(reply):
                     bar.make_way(partial(display.write, output))
         failures.report(shown)
         return shown, reply["cursor"] is not None

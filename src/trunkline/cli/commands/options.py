@@ -7,6 +7,7 @@ import typer
 
 from trunkline.server.errors import UserError
 from trunkline.servicebus.errors import BusError
+from trunkline.servicebus.spelling import plain_name
 
 _COMPLETION_TIMEOUT_S = 2
 
@@ -21,6 +22,10 @@ def entity_names(context: typer.Context, incomplete: str) -> list[str]:
         return target.operate(lambda operator: operator.names(incomplete), _COMPLETION_TIMEOUT_S)
     except (BusError, UserError, OSError):
         return []
+
+
+def checked_name(text: str) -> str:
+    return plain_name(text)
 
 
 DataOption = Annotated[
@@ -55,7 +60,10 @@ CaFileOption = Annotated[
 EntityArgument = Annotated[
     str,
     typer.Argument(
-        metavar="ENTITY", help="A queue, or TOPIC/Subscriptions/NAME.", autocompletion=entity_names
+        metavar="ENTITY",
+        help="A queue, or TOPIC/Subscriptions/NAME.",
+        autocompletion=entity_names,
+        callback=checked_name,
     ),
 ]
 YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
@@ -77,4 +85,6 @@ ClaimStoreOption = Annotated[
         help="A folder or a store's URL, through which a large --file goes by claim check.",
     ),
 ]
-TopicName = Annotated[str, typer.Argument(metavar="TOPIC", autocompletion=entity_names)]
+TopicName = Annotated[
+    str, typer.Argument(metavar="TOPIC", autocompletion=entity_names, callback=checked_name)
+]

@@ -1,5 +1,6 @@
 """A subscription's rule as options and as output."""
 
+import re
 from dataclasses import asdict, replace
 from typing import Annotated, Any
 
@@ -57,12 +58,21 @@ def build_rule(
     if sql is not None and (match or properties):
         raise UserError("A rule has either --sql, or --match and --property.")
     if sql is not None:
-        rule = replace(rule, filter=SqlFilter(sql))
+        rule = replace(rule, filter=SqlFilter(sql, _still_named(sql, base.filter)))
     elif match or properties:
         rule = replace(rule, filter=_correlation(match or [], properties or []))
     elif action is None:
         raise UserError("Give a filter with --sql, --match or --property, or an --action.")
-    return rule if action is None else replace(rule, action=SqlAction(action) if action else None)
+    if action:
+        return replace(rule, action=SqlAction(action, _still_named(action, base.action)))
+    return rule if action is None else replace(rule, action=None)
+
+
+def _still_named(sql: str, old: object) -> dict[str, object]:
+    """The parameters of an old filter or action that the new text uses too."""
+    parameters = old.parameters if isinstance(old, SqlFilter | SqlAction) else {}
+    named = set(re.findall(r"@\w+", sql.lower()))
+    return {name: value for name, value in parameters.items() if name.lower() in named}
 
 
 def describe_rule(rule: Rule) -> dict[str, Any]:
@@ -93,5 +103,7 @@ def _correlation(match: list[str], properties: list[str]) -> CorrelationFilter:
             raise UserError(
                 f"--match takes FIELD=TEXT, not {pair!r}. The fields are {', '.join(_MATCHED)}."
             )
+        if _FIELDS[fold(name)] in given:
+            raise UserError(f"--match gives {name!r} twice.")
         given[_FIELDS[fold(name)]] = text
     return CorrelationFilter(**given, properties=parse_properties("--property", properties))

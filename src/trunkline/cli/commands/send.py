@@ -1,30 +1,28 @@
 """`trunkline send`."""
 
 import asyncio
-import codecs
-import io
 import os
-import select
 import sys
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
-from itertools import chain, islice, repeat
 from pathlib import Path
-from typing import Annotated, BinaryIO
+from typing import Annotated
 
 import typer
 
 from trunkline.amqp.errors import EncodeError
 from trunkline.amqp.message import Header, Message, Properties, data_body
 from trunkline.amqp.types import Timestamp
-from trunkline.cli.commands import options
+from trunkline.cli.commands import options, send_input
 from trunkline.cli.commands.values import parse_duration_ms, parse_properties, parse_time_ms
 from trunkline.cli.display import counted, print_result
 from trunkline.cli.target import Target, find_target
+from trunkline.model.messages.incoming import inspect
 from trunkline.remote.connection import RemoteConnection
 from trunkline.remote.errors import OutcomeUnknown, RemoteError
+from trunkline.remote.operator import RemoteOperator
 from trunkline.remote.sender import RemoteSender
 from trunkline.server.errors import UserError
 from trunkline.servicebus import annotations
@@ -34,17 +32,20 @@ _SEND_WINDOW = 1000
 _SEND_WINDOW_BYTES = 4 * 1024 * 1024
 _TTL_MS_MAX = 2**32 - 1  # what an AMQP header holds
 _BODY_BYTES_MAX = 100 * 1024 * 1024  # if the peer states no limit
+_ASKING_S = 10
+_BLANK = Message(header=Header(durable=True), properties=Properties())
 
 Text = str | None
-_READ_BYTES = 256 * 1024
-_POLL_S = 0.2
 
 
 def send(
     entity: Annotated[
         str,
         typer.Argument(
-            metavar="ENTITY", help="A queue or topic.", autocompletion=options.entity_names
+            metavar="ENTITY",
+            help="A queue or topic.",
+            autocompletion=options.entity_names,
+            callback=options.checked_name,
         ),
     ],
     body: Annotated[
@@ -55,6 +56,9 @@ def send(
     ] = None,
     lines: Annotated[
         bool, typer.Option("--lines", help="Send each line of the input as its own message.")
+    ] = False,
+    exported: Annotated[
+        bool, typer.Option("--import", help="The input is messages, from `search --export`.")
     ] = False,
     count: Annotated[int, typer.Option(min=1, help="Send each body this many times.")] = 1,
     properties: Annotated[
@@ -84,8 +88,8 @@ def send(
     ca_file: options.CaFileOption = None,
 ) -> None:
     """Send messages to a queue or topic."""
-    if body is not None and (file is not None or lines):
-        raise UserError("Give either a body, or input by --file or --lines.")
+    if body is not None and (file is not None or lines or exported):
+        raise UserError("Give either a body, or input by --file, --lines or --import.")
     if body is None and file is None and not lines and sys.stdin.isatty():
         raise UserError("Give a body, name a --file, or pipe the body in.")
     ttl_ms = None if ttl is None else parse_duration_ms("--ttl", ttl)
@@ -114,24 +118,70 @@ def send(
     except EncodeError:
         raise UserError("Properties and ids must be valid UTF-8 text.") from None
 
-    async def run(target: Target) -> int:
+    if exported and (lines or count > 1 or template != _BLANK):
+        raise UserError("--import takes each message as it is, so no option may describe one.")
+
+    async def run(target: Target) -> tuple[int, int]:
         message, given = template, None if body is None else os.fsencode(body)
-        if claim_store and file and not lines:
+        if claim_store and file and not (lines or exported):
             from trunkline.cli.commands.message_files import check_in
 
             # Check the name before the upload, on a link of its own: one left idle might be closed.
             async with await RemoteConnection.open(target.endpoint()) as bus:
                 await bus.sender(entity)
             message, given = await check_in(claim_store, file, template, target.connection)
-        async with await RemoteConnection.open(target.endpoint()) as bus:
+        async with (
+            await RemoteConnection.open(target.endpoint()) as bus,
+            RemoteOperator(target.endpoint(), _ASKING_S) as operator,
+        ):
             sender = await bus.sender(entity)
-            bodies = _bodies(given, file, lines, sender.message_bytes_max or _BODY_BYTES_MAX)
-            return await _send_all(sender, message, bodies, count)
+            bytes_max = sender.message_bytes_max or _BODY_BYTES_MAX
+            if exported:
+                lots = _imported(file, bytes_max)
+            else:
+                lots = _composed(message, _bodies(given, file, lines, bytes_max), count)
+            duplicates = _Duplicates(operator, entity, exported or message_id is not None)
+            return await _send_all(sender, lots, duplicates), duplicates.count
 
-    sent = asyncio.run(run(find_target(data, ca_file)))
+    sent, dropped = asyncio.run(run(find_target(data, ca_file)))
     verb = "Sent" if schedule is None else "Scheduled"
-    sentence = f"{verb} {counted(sent, 'message')} to {entity}."
-    print_result({"entity": entity, "sent": sent}, sentence, as_json)
+    sentence = f"{verb} {counted(sent - dropped, 'message')} to {entity}."
+    result: dict[str, object] = {"entity": entity, "sent": sent}
+    if dropped:
+        sentence += f" It dropped {counted(dropped, 'duplicate')}, whose id it had seen."
+        result["duplicates"] = dropped
+    print_result(result, sentence, as_json)
+
+
+class _Duplicates:
+    """AMQP accepts a message that duplicate detection drops. Trunkline can be asked beforehand."""
+
+    def __init__(self, operator: RemoteOperator, entity: str, has_own_ids: bool) -> None:
+        self.count = 0
+        self._operator = operator
+        self._entity = entity
+        self._asks = has_own_ids
+
+    async def note(self, messages: list[bytes]) -> None:
+        if not self._asks:
+            return
+        try:
+            ids = [
+                {
+                    "message_id": m.message_id,
+                    "session_id": m.session,
+                    "partition_key": m.partition_key,
+                }
+                for m in map(inspect, messages)
+            ]
+            reply = await self._operator.ask(
+                "duplicates", {"entity": self._entity, "messages": ids}
+            )
+        except BusError:  # the namespace is Azure's, or the send is about to be refused too
+            self._asks = False
+        else:
+            self.count += reply["duplicates"]
+            self._asks = reply["detects"]
 
 
 async def _bodies(
@@ -142,21 +192,33 @@ async def _bodies(
         return
     with file.open("rb") if file else nullcontext(sys.stdin.buffer) as stream:
         if lines:
-            async for lot in _read_lines(stream, bytes_max):
+            async for lot in send_input.read_bodies(stream, bytes_max):
                 yield lot
         else:
-            yield [await _read_whole(stream, bytes_max)]
+            yield [await send_input.read_whole(stream, bytes_max)]
+
+
+async def _composed(
+    template: Message, bodies: AsyncIterator[list[bytes]], copies: int
+) -> AsyncIterator[Iterable[Message]]:
+    async for lot in bodies:
+        yield (replace(template, body=data_body(body)) for body in lot for _ in range(copies))
+
+
+async def _imported(file: Path | None, bytes_max: int) -> AsyncIterator[Iterable[Message]]:
+    with file.open("rb") if file else nullcontext(sys.stdin.buffer) as stream:
+        async for lot in send_input.read_messages(stream, bytes_max):
+            yield lot
 
 
 async def _send_all(
-    sender: RemoteSender, template: Message, bodies: AsyncIterator[list[bytes]], copies: int
+    sender: RemoteSender, lots: AsyncIterator[Iterable[Message]], duplicates: _Duplicates
 ) -> int:
     sent = 0
     try:
-        async for lot in bodies:
-            window = min(_SEND_WINDOW, _SEND_WINDOW_BYTES // max([1, *map(len, lot)]) + 1)
-            unsent = chain.from_iterable(repeat(body, copies) for body in lot)
-            while messages := [_encode(template, body) for body in islice(unsent, window)]:
+        async for lot in lots:
+            for messages in _windows(map(_encode, lot)):
+                await duplicates.note(messages)
                 outcomes = await sender.send(messages)
                 if any(outcomes):
                     raise _partly_sent(sent, outcomes)
@@ -166,6 +228,19 @@ async def _send_all(
             raise UserError(f"{error} Sent before that: {counted(sent, 'message')}.") from None
         raise
     return sent
+
+
+def _windows(messages: Iterable[bytes]) -> Iterator[list[bytes]]:
+    window: list[bytes] = []
+    size = 0
+    for message in messages:
+        window.append(message)
+        size += len(message)
+        if len(window) >= _SEND_WINDOW or size > _SEND_WINDOW_BYTES:
+            yield window
+            window, size = [], 0
+    if window:
+        yield window
 
 
 def _partly_sent(before: int, outcomes: list[RemoteError | None]) -> BusError:
@@ -180,47 +255,8 @@ def _partly_sent(before: int, outcomes: list[RemoteError | None]) -> BusError:
     return BusError(error.fault, text)
 
 
-def _encode(template: Message, body: bytes) -> bytes:
-    properties = template.properties or Properties()
+def _encode(message: Message) -> bytes:
+    properties = message.properties or Properties()
     if properties.message_id is None:
         properties = replace(properties, message_id=uuid.uuid4().hex)
-    return replace(template, properties=properties, body=data_body(body)).encode()
-
-
-async def _read_whole(stream: BinaryIO, bytes_max: int) -> bytes:
-    body = bytearray()
-    while chunk := await _read(stream):
-        body += chunk
-        if len(body) > bytes_max:
-            advice = "A --file of any size can go through a --claim-store."
-            raise UserError(f"{_too_large('The input', bytes_max)} {advice}")
-    return bytes(body)
-
-
-async def _read_lines(stream: BinaryIO, bytes_max: int) -> AsyncIterator[list[bytes]]:
-    """The lines of UTF-8 text that are not blank, as soon as they arrive."""
-    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("utf-8-sig")(), True)
-    rest = ""
-    while True:
-        chunk = await _read(stream)
-        try:
-            rest += decoder.decode(chunk, final=not chunk)
-        except UnicodeDecodeError:
-            raise UserError("--lines needs UTF-8 text, and the input is not.") from None
-        *lines, rest = (rest if chunk else rest + "\n").split("\n")
-        yield [line.encode() for line in lines if line.strip()]
-        if len(rest) > bytes_max:
-            raise _too_large("A line", bytes_max)
-        if not chunk:
-            return
-
-
-async def _read(stream: BinaryIO) -> bytes:
-    # A blocking read would stop the connection's heartbeats, and one in a thread would defy Ctrl-C.
-    while not (await asyncio.to_thread(select.select, [stream], [], [], _POLL_S))[0]:
-        pass
-    return os.read(stream.fileno(), _READ_BYTES)
-
-
-def _too_large(what: str, bytes_max: int) -> UserError:
-    return UserError(f"{what} is larger than the entity's limit of {bytes_max:,} bytes a message.")
+    return replace(message, properties=properties).encode()

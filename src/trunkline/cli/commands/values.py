@@ -51,6 +51,8 @@ def parse_properties(option: str, pairs: Sequence[str]) -> dict[str, Any]:
         name, equals, text = pair.partition("=")
         if not equals or not name.removesuffix(":"):
             raise UserError(f"{option} takes NAME=TEXT or NAME:=NUMBER, not {pair!r}.")
+        if name.removesuffix(":") in properties:
+            raise UserError(f"{option} gives {name.removesuffix(':')!r} twice.")
         properties[name.removesuffix(":")] = _scalar(option, text) if name.endswith(":") else text
     return properties
 

@@ -1,6 +1,6 @@
 // Acting on all that a search selects: it is counted, the user agrees, and only then it is done.
 
-import { failures, legs } from "./api.js";
+import { download, failures, legs } from "./api.js";
 import { editFields } from "./compose.js";
 import { h, put } from "./dom.js";
 import { counted, failureText, number, visible } from "./format.js";
@@ -16,7 +16,9 @@ export async function purge(selection) {
     "p",
     "They are deleted for good. Only the messages that were just counted are taken.",
   );
-  const agreed = await ask(title, [summary(selection), warning(tally), text], "Delete", () => {}, { danger: true });
+  const agreed = await ask(title, [summary(selection), warning(tally), text], "Delete", () => {}, {
+    danger: true,
+  });
   return agreed && change("purge", "Deleted", selection, tally);
 }
 
@@ -36,26 +38,39 @@ export async function redrive(selection) {
   return agreed && change("redrive", "Redrove", { ...selection, edit }, tally);
 }
 
-export async function exportCsv(selection) {
-  const parts = [];
+export function exportCsv(selection) {
   let rows = 0;
+  return exportAll(selection, { csv: true }, "csv", ({ csv, matched }, isFirst) => {
+    if ((rows += matched) > CSV_ROWS_MAX) {
+      throw new Error(`Over ${number(CSV_ROWS_MAX)} messages match. Export them as JSON lines.`);
+    }
+    return isFirst ? ["\ufeff", csv.heading, csv.rows] : [csv.rows]; // the mark tells Excel of UTF-8
+  });
+}
+
+/** Exactly, as `trunkline send --import` reads them. A large message is fetched by itself. */
+export function exportLines(selection) {
+  const large = (one) =>
+    download("export", { entity: selection.entity, ...one }).catch((error) => {
+      if (error.code !== "MESSAGE_NOT_FOUND") throw error;
+      return ""; // a receiver has just taken it
+    });
+  return exportAll(selection, { lines: true }, "jsonl", async ({ lines }) => {
+    const parts = [];
+    for (const line of lines) parts.push(typeof line === "string" ? line : await large(line));
+    return parts;
+  });
+}
+
+async function exportAll(selection, form, suffix, partsOf) {
+  const blobs = []; // which the browser can keep on disk
   let failed = {};
-  const ended = await walk(
-    "Exporting",
-    "search",
-    { ...selection, csv: true, limit: 1000 },
-    (leg) => {
-      if (!parts.length) parts.push("\ufeff", leg.csv.heading); // the mark tells Excel that it is UTF-8
-      parts.push(leg.csv.rows);
-      failed = failures(failed, leg);
-      if ((rows += leg.matched) > CSV_ROWS_MAX) {
-        throw new Error(
-          `Over ${number(CSV_ROWS_MAX)} messages match. Use: trunkline search --csv --all`,
-        );
-      }
-    },
-  );
-  if (ended) save(`${selection.entity}.csv`, ...parts);
+  const request = { ...selection, ...form, limit: 1000 };
+  const ended = await walk("Exporting", "search", request, async (leg) => {
+    blobs.push(new Blob(await partsOf(leg, !blobs.length)));
+    failed = failures(failed, leg);
+  });
+  if (ended) save(`${selection.entity}.${suffix}`, ...blobs);
   if (ended && failed.failed) toast(failureText(failed), "warn");
   return false;
 }
@@ -101,7 +116,8 @@ async function change(operation, verb, request, tally) {
     const spared = [...left].map(([cause, n]) => ` Left ${number(n)} ${cause}.`).join("");
     toast(`${verb} ${counted(done, "message")}.${spared}`, spared ? "warn" : "good");
   } catch (error) {
-    toast(`${error.message} It stopped after at least ${counted(done, "message")}.`, "bad");
+    const cause = error.reason ?? error.message;
+    toast(`${cause} It stopped after at least ${counted(done, "message")}.`, "bad");
   }
   return true;
 }
@@ -122,7 +138,7 @@ async function walk(title, operation, request, note, limit) {
   let examined = 0;
   try {
     for await (const leg of legs(operation, request, { limit, stopped: () => !dialog.open })) {
-      note(leg);
+      await note(leg);
       Object.assign(bar, { max: leg.total || 1, value: (examined += leg.examined) });
       put(told, `${number(examined)} of ${counted(leg.total, "message")}`);
     }

@@ -2,9 +2,12 @@
 
 import { h, patch, svg } from "./dom.js";
 import { age, clock, compact, rate } from "./format.js";
+import { draft } from "./place.js";
 
 const WIDTH = 600;
 const HEIGHT = 150;
+const STEP_MS = 10_000; // of a rate's line. Shorter ones would turn a steady trickle into a comb
+const HELD_MS = 5000; // how far a line goes on past the last reading
 const SPANS_MS = { "5 min": 300_000, "15 min": 900_000, "1 hour": 3_600_000 };
 const ROUND_AGES_MS = [10, 30, 60, 120, 600, 1800, 3600, 7200, 21_600, 43_200, 86_400].map(
   (s) => s * 1000,
@@ -13,39 +16,43 @@ const ROUND_AGES_MS = [10, 30, 60, 120, 600, 1800, 3600, 7200, 21_600, 43_200, 8
 /** The charts that suit a kind of entity, and `update(history, nowMs)`. */
 export function charts(kind) {
   const rates = [
-    ["In", "first", perSecond("incoming")],
-    ["Out", "second", perSecond("outgoing")],
+    ["In", "first", perSecond("incoming"), "rate_in"],
+    ["Out", "second", perSecond("outgoing"), "rate_out"],
   ];
   const depths = [
     ["Active", "first", level("active")],
     ["Dead letters", "bad", level("dead_letter")],
   ];
   const all = [
-    chart("Rate", kind === "topic" ? rates.slice(0, 1) : rates, rate, roundNumber),
+    chart(
+      ["Rate", h("small", "in the last 30 s")],
+      kind === "topic" ? rates.slice(0, 1) : rates,
+      rate,
+      roundNumber,
+    ),
     kind !== "topic" && chart("Depth", depths, (n) => compact(Math.round(n)), roundNumber),
     kind !== "topic" && chart("Oldest message", [["Age", "warn", oldest]], age, roundAge),
   ].filter(Boolean);
   const spans = h(".segments", { role: "group", "aria-label": "Time shown" });
-  let [spanMs, rows, nowMs] = [SPANS_MS["5 min"], [], 0];
+  const chosen = draft("span of the charts");
+  let [spanMs, firstMs, nowMs] = [chosen.read() ?? SPANS_MS["5 min"], 0, 0];
 
   function draw() {
+    const choose = (ms) => (chosen.write((spanMs = ms)), draw());
     const choice = ([label, ms]) =>
-      h(
-        "button",
-        { "aria-pressed": String(ms === spanMs), onclick: () => draw((spanMs = ms)) },
-        label,
-      );
+      h("button", { "aria-pressed": String(ms === spanMs), onclick: () => choose(ms) }, label);
     patch(spans, Object.entries(SPANS_MS).map(choice));
     // A young history fills the width, rather than crowd at its end.
-    const fromMs = Math.max(nowMs - spanMs, Math.min(rows[0]?.time_ms ?? nowMs, nowMs - 30_000));
-    for (const each of all) each.draw(rows, fromMs, nowMs);
+    const fromMs = Math.max(nowMs - spanMs, Math.min(firstMs, nowMs - 60_000));
+    for (const each of all) each.draw(fromMs, nowMs);
   }
 
   function update(history, now) {
-    rows = history.rows.map((row) =>
+    const rows = history.rows.map((row) =>
       Object.fromEntries(history.columns.map((n, i) => [n, row[i]])),
     );
-    nowMs = now;
+    for (const each of all) each.take(rows, history, now);
+    [firstMs, nowMs] = [rows[0]?.time_ms ?? now, now];
     draw();
   }
 
@@ -61,13 +68,24 @@ export function charts(kind) {
 const level = (name) => (rows) => rows.map((row) => [row.time_ms, row[name]]);
 const oldest = (rows) =>
   rows.map((row) => [row.time_ms, row.oldest_ms && Math.max(row.time_ms - row.oldest_ms, 0)]);
-const perSecond = (name) => (rows) =>
-  rows.slice(1).flatMap((row, index) => {
-    const before = rows[index];
-    const value = (Math.max(row[name] - before[name], 0) * 1000) / (row.time_ms - before.time_ms);
-    const end = [row.time_ms, value];
-    return index ? [end] : [[before.time_ms, value], end];
+const perSecond = (name) => (rows, nowMs) => {
+  if (rows.length < 2) return [];
+  let sum = 0; // a counter falls when its broker starts again
+  const counts = rows.map((row, index) => {
+    if (index) sum += Math.max(row[name] - rows[index - 1][name], 0);
+    return [row.time_ms, sum];
   });
+  const [firstMs, lastMs] = [Math.max(counts[0][0], nowMs - SPANS_MS["1 hour"]), counts.at(-1)[0]];
+  const points = [];
+  for (let start = firstMs - (firstMs % STEP_MS); start < lastMs; start += STEP_MS) {
+    const end = Math.min(start + STEP_MS, lastMs);
+    const since = Math.max(end - STEP_MS, firstMs);
+    const spanMs = Math.max(end - since, STEP_MS / 2);
+    const value = ((valueAt(counts, end) - valueAt(counts, since)) * 1000) / spanMs;
+    points.push([Math.max(start, firstMs), value], [end, value]);
+  }
+  return points;
+};
 
 function roundNumber(most) {
   const power = 10 ** Math.floor(Math.log10(Math.max(most, 1)));
@@ -84,33 +102,43 @@ function valueAt(points, timeMs) {
   return v0 + ((v1 - v0) * (timeMs - t0)) / (t1 - t0);
 }
 
+/** A line is [label, tone, its points, and the history's field for its present value, if any]. */
 function chart(title, lines, format, roundUp) {
   const element = h("figure.card.chart");
   let pointer = null; // how far across the plot it is
-  let last;
+  let [taken, last] = [[], null];
 
-  function draw(rows, fromMs, nowMs) {
-    last = [rows, fromMs, nowMs];
+  function take(rows, history, nowMs) {
+    taken = lines.map(([label, tone, pointsOf, present]) => {
+      const all = pointsOf(rows, nowMs);
+      return { label, tone, all, present: history[present] ?? all.at(-1)?.[1] ?? 0 };
+    });
+  }
+
+  function draw(fromMs, nowMs) {
+    last = [fromMs, nowMs];
     const atMs = fromMs + (pointer ?? 1) * (nowMs - fromMs);
-    const series = lines.map(([label, tone, pointsOf]) => {
-      const all = pointsOf(rows);
-      const start = all[0]?.[0] < fromMs ? [[fromMs, valueAt(all, fromMs)]] : [];
-      return { label, tone, points: [...start, ...all.filter(([time]) => time >= fromMs)] };
+    const series = taken.map(({ all, ...line }) => {
+      const within = all.filter(([time]) => time >= fromMs);
+      const isCut = within.length > 0 && within.length < all.length;
+      return { ...line, points: isCut ? [[fromMs, valueAt(all, fromMs)], ...within] : within };
     });
     const top = roundUp(Math.max(0, ...series.flatMap((each) => each.points.map((p) => p[1]))));
     const x = (time) => (((time - fromMs) / (nowMs - fromMs)) * WIDTH).toFixed(1);
     const y = (value) => (HEIGHT - (value / top) * HEIGHT).toFixed(1);
     const shapes = series.map(({ tone, points }) => {
       if (!points.length) return null;
-      const line = [...points, [nowMs, points.at(-1)[1]]]
+      const endMs = Math.min(points.at(-1)[0] + HELD_MS, nowMs);
+      const line = [...points, [endMs, points.at(-1)[1]]]
         .map(([t, v]) => `${x(t)},${y(v)}`)
         .join(" ");
-      const area = `${x(points[0][0])},${HEIGHT} ${line} ${WIDTH},${HEIGHT}`;
+      const area = `${x(points[0][0])},${HEIGHT} ${line} ${x(endMs)},${HEIGHT}`;
       return svg(`g.${tone}`, svg("polygon", { points: area }), svg("polyline", { points: line }));
     });
-    const legend = series.map(({ label, tone, points }) =>
-      h("span", h(`i.${tone}`), label, h("b", format(valueAt(points, atMs)))),
-    );
+    const legend = series.map(({ label, tone, points, present }) => {
+      const value = pointer === null ? present : valueAt(points, atMs);
+      return h("span", h(`i.${tone}`), label, h("b", format(value)));
+    });
     patch(
       element,
       h("figcaption", h("h3", title), h(".legend", legend)),
@@ -139,5 +167,5 @@ function chart(title, lines, format, roundUp) {
     pointer = event.type === "pointermove" && across >= 0 && across <= 1 ? across : null;
     draw(...last);
   };
-  return { element, draw };
+  return { element, take, draw };
 }

@@ -1,62 +1,17 @@
 // Forms that describe a message: to send it, to edit it, or to try a rule on it.
 
-import { parse, post } from "./api.js";
+import { post, stringify } from "./api.js";
 import { h } from "./dom.js";
-import { asText } from "./format.js";
-import { ask, button, code, durationIn, field, input, select, toast } from "./widgets.js";
-
-const TYPES = { string: "Text", number: "Number", boolean: "True or false" };
-
-/** Rows of name, type and value. A row that is not touched gives back the value that it got. */
-export function propertyRows(initial = {}, legend = "Properties") {
-  const rows = h(".property-rows");
-  const readers = new Map();
-
-  function add(name = "", value = "") {
-    const kind = typeof value === "bigint" ? "number" : typeof value;
-    const key = input(name, { placeholder: "Name", "aria-label": "Property name" });
-    const type = select(TYPES, kind, { "aria-label": "Property type" });
-    const text = input(asText(value), { placeholder: "Value", "aria-label": "Property value" });
-    const remove = () => readers.delete(row) && (row.remove(), adder.focus());
-    const row = h(
-      ".property-row",
-      key,
-      type,
-      text,
-      button("Remove the property", remove, { symbol: "close", quiet: true }),
-    );
-    const [typeAtFirst, textAtFirst, keyAtFirst] = [type.value, text.value, key.value];
-    readers.set(row, () => [
-      key.value === keyAtFirst ? name : key.value,
-      type.value === typeAtFirst && text.value === textAtFirst
-        ? value
-        : typed(key.value, type.value, text.value),
-    ]);
-    rows.append(row);
-    return key;
-  }
-
-  const adder = button("Add a property", () => add().focus(), { symbol: "plus", look: "link" });
-  for (const pair of Object.entries(initial)) add(...pair);
-  const read = () =>
-    Object.fromEntries([...readers.values()].map((each) => each()).filter(([name]) => name));
-  return { element: h("fieldset", h("legend", legend), rows, adder), read };
-}
-
-function typed(name, type, text) {
-  if (type === "string") return text;
-  const pattern = type === "number" ? /^-?(0|[1-9]\d*)(\.\d+)?(e[+-]?\d{1,2})?$/ : /^(true|false)$/;
-  const plain = text.trim().toLowerCase();
-  if (!pattern.test(plain))
-    throw new Error(
-      `The property ${name} must be ${type === "number" ? "a number" : "true or false"}.`,
-    );
-  return parse(plain);
-}
+import { asText, shown } from "./format.js";
+import { propertyRows, reader, rowsOf } from "./properties.js";
+import { ask, code, durationIn, field, input, toast } from "./widgets.js";
 
 /** Text fields by their names in the API. `read` gives those that were changed. */
-export function textFields(labels, initial = {}) {
-  const inputs = Object.keys(labels).map((name) => [name, input(initial[name])]);
+export function textFields(labels, initial = {}, prefix = "") {
+  const inputs = Object.keys(labels).map((name) => [
+    name,
+    input(asText(initial[name] ?? ""), { name: prefix + name }),
+  ]);
   const atFirst = inputs.map(([, control]) => control.value);
   const changed = () => inputs.filter(([, control], index) => control.value !== atFirst[index]);
   return {
@@ -68,8 +23,14 @@ export function textFields(labels, initial = {}) {
   };
 }
 
+const randomId = () =>
+  [...crypto.getRandomValues(new Uint8Array(16))]
+    .map((byte) => byte.toString(16).padStart(2, "0"))
+    .join("");
+
+/** `sent` hears of the state in which the message was stored. */
 export function sendDialog(entity, sent) {
-  const body = code("", 7, { placeholder: '{"order": 7}' });
+  const body = code("", 7, { name: "body", placeholder: '{"order": 7}' });
   const session = { session_id: "Session id" };
   const usual = textFields({
     subject: "Subject",
@@ -84,42 +45,60 @@ export function sendDialog(entity, sent) {
     to: "To",
     reply_to: "Reply to",
   });
-  const [ttl, delay] = [input("", { placeholder: "1h" }), input("", { placeholder: "10m" })];
+  const ttl = input("", { name: "ttl_ms", placeholder: "1h" });
+  const delay = input("", { name: "delay_ms", placeholder: "10m" });
   rare.element.append(field("Time to live", ttl), field("Deliver after", delay));
-  const properties = propertyRows();
+  const properties = propertyRows([], "Properties");
   const content = [
     field("Body", body),
     usual.element,
     properties.element,
     h("details", h("summary", "More fields"), rare.element),
   ];
+  const ids = new Map(); // the same message keeps its id, by which the server knows a repeat
 
   return ask(`Send to ${entity.path}`, content, "Send", async () => {
-    const delayMs = durationIn(delay);
+    const [values, types] = properties.read();
     const message = {
       ...usual.read(),
       ...rare.read(),
       body: body.value,
-      properties: properties.read(),
+      properties: values,
+      property_types: types,
       ttl_ms: durationIn(ttl),
-      scheduled_ms: delayMs && entity.now_ms + delayMs,
+      delay_ms: durationIn(delay),
     };
-    await post("send", { entity: entity.path, message });
-    toast(delayMs ? "The message is scheduled." : "The message is sent.");
-    sent();
+    const typed = stringify(message);
+    if (!ids.has(typed)) ids.set(typed, randomId());
+    message.message_id ??= ids.get(typed);
+    const request = { entity: entity.path, message, request_id: ids.get(typed) };
+    const reply = await post("send", request).catch((error) => {
+      if (error.uncertain) error.message = `${error.reason} ${inDoubt(message.message_id)}`;
+      throw error;
+    });
+    if (reply.duplicate) {
+      const problem = "was seen before, so duplicate detection dropped this message.";
+      throw Object.assign(new Error(problem), { field: "message_id", problem });
+    }
+    toast(reply.scheduled ? "The message is scheduled." : "The message is sent.");
+    sent(reply.scheduled ? "scheduled" : "active");
   });
 }
+
+const inDoubt = (id) =>
+  `The message may have been sent, with the id ${shown(id)}. Press Send to find out: ` +
+  "it is not sent twice, unless the server has failed meanwhile.";
 
 /** `read` gives only what the user changed, so all else keeps its bytes and its AMQP type. */
 export function editFields(message, { many = false } = {}) {
   const original = message.body ?? message.body_value;
-  const body = typeof original === "string" && code(original, 10);
-  const bodyAtFirst = body.value; // with its line ends as a text area has them
+  const body = typeof original === "string" && code(original, 10, { name: "body" });
+  const readBody = body && reader(body, original);
   const texts = textFields(
     { subject: "Subject", content_type: "Content type", session_id: "Session id" },
     message,
   );
-  const before = message.properties ?? {};
+  const before = rowsOf(message.properties, message.property_types);
   const properties = propertyRows(before, many ? "Properties to set" : "Properties");
   const noBody = h(
     "p.notice",
@@ -127,15 +106,14 @@ export function editFields(message, { many = false } = {}) {
   );
 
   function read() {
-    const after = properties.read();
     const edit = texts.read();
-    const set = Object.entries(after).filter(
-      ([name, value]) => !Object.hasOwn(before, name) || before[name] !== value,
-    );
-    const removed = Object.keys(before).filter((name) => !Object.hasOwn(after, name));
-    if (set.length) edit.properties = Object.fromEntries(set);
+    const untouched = new Set(before.map(stringify));
+    const [values, types] = properties.read((row) => !untouched.has(stringify(row)));
+    const names = new Set(properties.rows().map(([name]) => name));
+    const removed = before.map(([name]) => name).filter((name) => !names.has(name));
+    if (Object.keys(values).length) [edit.properties, edit.property_types] = [values, types];
     if (removed.length) edit.remove_properties = removed;
-    if (body && body.value !== bodyAtFirst) {
+    if (body && readBody() !== original) {
       edit.body = original.includes("\r\n") ? body.value.replaceAll("\n", "\r\n") : body.value;
     }
     return Object.keys(edit).length ? edit : undefined;

@@ -14,8 +14,18 @@ export function toastFailure(error) {
   if (error.name !== "AbortError") toast(error.message, error.uncertain ? "warn" : "bad");
 }
 
-/** It rests until `action` has ended. With `repeats`, a double click counts as two. */
-export function button(label, action, { look = "", symbol, quiet = false, repeats = false } = {}) {
+/**
+ * It rests until `action` has ended. With `repeats`, a double click counts as two.
+ * It shows its `label`, or a shorter `text`, or if it is `quiet` only its `symbol`.
+ */
+export function button(label, action, options = {}) {
+  const {
+    look = "",
+    symbol,
+    quiet = false,
+    repeats = false,
+    text = quiet ? null : label,
+  } = options;
   async function onclick(event) {
     const element = event.currentTarget;
     if (busy.has(element)) return;
@@ -33,14 +43,9 @@ export function button(label, action, { look = "", symbol, quiet = false, repeat
     onclick,
     "data-key": label,
     "data-repeats": repeats,
-    ...(quiet && { "aria-label": label, title: label }),
+    ...(text !== label && { "aria-label": label, title: label }),
   };
-  return h(
-    `button.${look}.${quiet ? "quiet" : ""}`,
-    attributes,
-    symbol && icon(symbol),
-    !quiet && label,
-  );
+  return h(`button.${look}.${quiet ? "quiet" : ""}`, attributes, symbol && icon(symbol), text);
 }
 
 // The second half of a double click may land on any button, as of a dialog that the first opened.

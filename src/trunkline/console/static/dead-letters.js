@@ -11,14 +11,19 @@ const REASONS_COUNTED = 10_000; // some programs put an id into every reason
 export function deadLettersTab(page) {
   const groups = h(".reasons", { role: "group", "aria-label": "Reasons" });
   const note = h("p.muted");
-  const browser = messageBrowser(page, { dead: true, changed: count });
-  let [reasons, total, chosen] = [new Map(), 0, undefined];
+  const browser = messageBrowser(page, { dead: true, renewed: count });
+  let [reasons, total, chosen] = [new Map(), 0, page.fields.reason];
   let counting = new AbortController();
 
   async function count() {
     counting.abort();
     const signal = AbortSignal.any([(counting = new AbortController()).signal, page.signal]);
-    const request = { entity: page.entity.path, states: ["dead-lettered"], by_reason: true, count_only: true };
+    const request = {
+      entity: page.entity.path,
+      states: ["dead-lettered"],
+      by_reason: true,
+      count_only: true,
+    };
     const counts = new Map();
     let seen = 0;
     try {
@@ -46,7 +51,7 @@ export function deadLettersTab(page) {
     const label = reason === undefined ? "All reasons" : visible(reason) || "No reason given";
     const attributes = {
       "aria-pressed": String(reason === chosen),
-      title: label,
+      "data-key": reason === undefined ? "all" : `reason ${reason}`,
       onclick: () => choose(reason),
     };
     return h(

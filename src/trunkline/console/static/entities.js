@@ -16,19 +16,16 @@ const STATUSES = {
 };
 
 export function entitiesPage({ fields, signal, user }) {
-  const choice = { query: fields.query, kind: fields.kind, sort: fields.sort };
-  const list = entityList(choice, signal, () =>
-    history.replaceState(null, "", w.href("entities", choice)),
-  );
-  const query = w.input(choice.query, {
+  const list = entityList(fields, signal);
+  const query = w.input(fields.query, {
     type: "search",
     placeholder: "Filter by name",
     "aria-label": "Filter by name",
-    oninput: () => list.choose({ query: query.value.trim() }),
+    oninput: () => list.choose({ query: query.value.trim() || undefined }),
   });
-  const kind = w.select(KINDS, choice.kind, {
+  const kind = w.select(KINDS, fields.kind, {
     "aria-label": "Kind",
-    onchange: () => list.choose({ kind: kind.value }),
+    onchange: () => list.choose({ kind: kind.value || undefined }),
   });
   const create = user.rights.includes("Manage") && createButton();
   return [w.heading("Entities", null, create), h(".toolbar", query, kind), list.element];
@@ -44,22 +41,26 @@ export function badges(entity) {
   ];
 }
 
-/** A live table of the entities that `choice` selects, and `choose(changes)`. */
-export function entityList(choice, signal, chosen = () => {}) {
+/** A live table of the entities that the address selects, and `choose(changes)`. */
+export function entityList(fields, signal, topic) {
   const element = h("section.card");
-  let skip = 0;
+  const choice = { query: fields.query, kind: fields.kind, sort: fields.sort };
+  let skip = /^\d{1,9}$/.test(fields.skip) ? Number(fields.skip) : 0;
   let latest;
 
   async function refresh() {
-    const asked = (latest = get("entities", { ...choice, skip, top: PAGE }, signal));
+    const asked = (latest = get("entities", { ...choice, topic, skip, top: PAGE }, signal));
     const page = await asked;
-    if (asked === latest) patch(element, page.total ? rows(page) : nothing(), pager(page.total));
+    if (asked !== latest) return;
+    const lastPage = Math.max(Math.ceil(page.total / PAGE) - 1, 0) * PAGE;
+    if (skip > lastPage) choose({}, lastPage);
+    else patch(element, page.total ? rows(page) : nothing(), pager(page.total));
   }
 
   function choose(changes, from = 0) {
     Object.assign(choice, changes);
     skip = from;
-    chosen();
+    w.remember({ ...choice, skip });
     refresh().catch(() => {}); // the next live refresh reports it
   }
 
@@ -78,7 +79,8 @@ export function entityList(choice, signal, chosen = () => {}) {
 
   function rows({ entities, now_ms: nowMs }) {
     // A key that may only send sees no counts, and a topic holds no active messages.
-    const any = (cell) => (row) => row.levels && cell(row.levels, row);
+    const unknown = () => h("span.zero", { title: "Counts need Listen" }, "–");
+    const any = (cell) => (row) => (row.levels ? cell(row.levels, row) : unknown());
     const held = (cell) => (row) => row.kind !== "topic" && any(cell)(row);
     const flow = (value) => h(value ? "span" : "span.zero", rate(value));
     return w.table(
@@ -105,11 +107,13 @@ export function entityList(choice, signal, chosen = () => {}) {
   }
 
   function pager(total) {
-    const turn = (label, to) =>
-      h("button", { disabled: to < 0 || to >= total, onclick: () => choose({}, to) }, label);
+    const turn = (label, to) => {
+      const disabled = to < 0 || to >= total;
+      return h("button", { disabled, "data-repeats": true, onclick: () => choose({}, to) }, label);
+    };
     const range = `${number(skip + 1)}–${number(Math.min(skip + PAGE, total))} of ${number(total)}`;
     const turns = h(".actions", turn("Previous", skip - PAGE), turn("Next", skip + PAGE));
-    return (total > PAGE || skip > 0) && h("footer", h("span.muted", range), turns);
+    return total > PAGE && h("footer", h("span.muted", range), turns);
   }
 
   w.live(signal, refresh);

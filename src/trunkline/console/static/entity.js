@@ -34,7 +34,7 @@ const TABS = {
   settings: ["Settings", "Manage", always, settingsTab],
 };
 
-export async function entityPage({ fields, signal, reload }) {
+export async function entityPage({ fields, signal }) {
   const load = () => get("entity", { entity: fields.path }, signal);
   const entity = await load();
   const may = (right) => entity.rights.includes(right);
@@ -46,11 +46,15 @@ export async function entityPage({ fields, signal, reload }) {
     watchers.push(watcher);
     watcher(entity);
   };
+  let [asked, shownLast] = [0, 0];
   const refresh = async () => {
-    Object.assign(entity, await load());
+    const [turn, loaded] = [++asked, await load()];
+    if (turn < shownLast) return; // a later reply has overtaken it
+    shownLast = turn;
+    Object.assign(entity, loaded);
     for (const watcher of watchers) watcher(entity);
   };
-  const page = { entity, fields, signal, may, watch, refresh, reload, sent: () => {} };
+  const page = { entity, fields, signal, may, watch, refresh, sent: () => {} };
 
   const [tabs, marks] = [h("nav.tabs", { "aria-label": "Parts of the entity" }), h("span.named")];
   watch(() => {
@@ -65,7 +69,8 @@ export async function entityPage({ fields, signal, reload }) {
     : w.empty("This key may only send", "Messages and counts need Listen.");
   w.live(signal, refresh);
 
-  const send = () => sendDialog(entity, () => refresh().then(page.sent));
+  const sent = (state) => refresh().then(() => page.sent(state), w.toastFailure);
+  const send = () => sendDialog(entity, sent);
   const actions = [
     isTopic(entity) && may("Manage") && createButton(entity.path),
     entity.kind !== "subscription" &&
@@ -93,7 +98,7 @@ function tabLink(entity, name, [title, , , , countOf], isCurrent) {
   );
 }
 
-function overviewTab({ entity, signal, watch }) {
+function overviewTab({ entity, fields, signal, watch }) {
   const [note, stats, graphs] = [h(""), h(".stats"), charts(entity.kind)];
   watch(() => {
     const metadata = entity.settings?.user_metadata;
@@ -103,7 +108,7 @@ function overviewTab({ entity, signal, watch }) {
   });
   const subscriptions = isTopic(entity) && [
     h("h2", "Subscriptions"),
-    entityList({ topic: entity.path }, signal).element,
+    entityList(fields, signal, entity.path).element,
   ];
   return [note, stats, subscriptions, graphs.element];
 }

@@ -9,7 +9,7 @@ const moment = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeSty
 
 export const number = (value) => exact.format(value);
 export const compact = (value) => rough.format(value);
-export const rate = (value) => `${compact(Math.round(value * 10) / 10)}/s`;
+export const rate = (value) => `${compact(+value.toFixed(value < 0.1 ? 2 : 1))}/s`;
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const time = (when) => moment.format(new Date(when));
 export const clock = (when) => new Date(when).toLocaleTimeString();

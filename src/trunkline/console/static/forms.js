@@ -1,4 +1,4 @@
-// Forms and dialogs. A control's `name` is the API's name for its value, by which a refusal finds it.
+// Forms and dialogs. A refusal finds its control by `name`, which is the API's name for the value.
 
 import { button, toastFailure } from "./controls.js";
 import { h, put } from "./dom.js";
@@ -69,7 +69,7 @@ function controlNamed(scope, path = "") {
   return fitting.sort((a, b) => b.name.length - a.name.length)[0];
 }
 
-/** A form that shows why `submit` failed. Its buttons rest meanwhile: a request cannot be recalled. */
+/** A form that shows why `submit` failed. Cancel rests meanwhile: a request cannot be recalled. */
 export function form(content, buttons, submit) {
   const failure = h("p.failure", { role: "alert" });
   const actions = h(".actions.end", buttons);
@@ -82,7 +82,8 @@ export function form(content, buttons, submit) {
   }
 
   // While `submit` asks a question of its own, it waits for the user and not for the server.
-  const isWaiting = () => [...document.querySelectorAll("dialog")].every((it) => it.contains(element));
+  const isWaiting = () =>
+    [...document.querySelectorAll("dialog")].every((it) => it.contains(element));
 
   function setBusy(isBusy) {
     element.toggleAttribute("data-busy", isBusy);

@@ -11,7 +11,7 @@ export function jump() {
   let latest;
 
   async function look() {
-    const asked = (latest = get("entities", { query: query.value.trim(), top: 8 }));
+    const asked = (latest = get("entities", { query: query.value.trim(), sort: "match", top: 8 }));
     const { entities = [], message } = await asked.catch((error) => error);
     if (asked !== latest) return;
     const nothing = h("p.muted", message ?? "No entity has that in its name.");

@@ -5,6 +5,7 @@ import { bodyView } from "./bodies.js";
 import { editFields } from "./compose.js";
 import { h } from "./dom.js";
 import { bytes, duration, shown, time } from "./format.js";
+import { propertyFacts } from "./properties.js";
 import { ask, badge, button, facts, save, toast } from "./widgets.js";
 
 const TONES = { active: "good", scheduled: "info", deferred: "info" };
@@ -30,6 +31,12 @@ const FIELDS = [
   ["Size", "size", bytes],
 ];
 
+/** Pairs for `facts`. */
+export function systemFacts(message) {
+  const known = FIELDS.filter(([, key]) => key in message);
+  return known.map(([label, key, format = shown]) => [label, format(message[key])]);
+}
+
 export function stateBadge(message) {
   if (message.locked_until) return badge("locked", "warn");
   if (message.retry_time) return badge("retrying", "warn");
@@ -46,10 +53,7 @@ export async function messagePanel(page, listed, { close, changed }) {
     DeadLetterErrorDescription: why,
     ...own
   } = message.properties ?? {};
-  const pairs = (values) =>
-    Object.entries(values).map(([name, value]) => [shown(name), shown(value)]);
   const section = (title, rows) => rows.length > 0 && [h("h3", title), facts(rows)];
-  const known = FIELDS.filter(([, key]) => key in message);
   return [
     h(
       ".bar",
@@ -67,12 +71,9 @@ export async function messagePanel(page, listed, { close, changed }) {
       ),
     h(".actions", actions(page, one, { ...message, properties: own }, changed)),
     bodyView(message),
-    section("Properties", pairs(own)),
-    section(
-      "System properties",
-      known.map(([label, key, format = shown]) => [label, format(message[key])]),
-    ),
-    section("Annotations", pairs(message.annotations ?? {})),
+    section("Properties", propertyFacts(own, message.property_types)),
+    section("System properties", systemFacts(message)),
+    section("Annotations", propertyFacts(message.annotations, message.annotation_types)),
   ];
 }
 
@@ -131,7 +132,8 @@ function actions(page, one, message, changed) {
       }),
     button("JSON", fetchAs("json", "json"), { symbol: "download" }),
     button("Body", fetchAs("body", "bin"), { symbol: "download" }),
-    message.state === "set-aside" && button("AMQP", fetchAs("amqp", "amqp"), { symbol: "download" }),
+    message.state === "set-aside" &&
+      button("AMQP", fetchAs("amqp", "amqp"), { symbol: "download" }),
     manages &&
       button("Delete this message", remove, { symbol: "trash", look: "wary", quiet: true }),
   ];

@@ -2,7 +2,7 @@
 
 import { failures, legs } from "./api.js";
 import { snippet } from "./bodies.js";
-import { exportCsv, purge, redrive } from "./bulk.js";
+import { exportCsv, exportLines, purge, redrive } from "./bulk.js";
 import { h, patch, put } from "./dom.js";
 import { counted, failureText, number, recent, shown } from "./format.js";
 import { messagePanel, stateBadge } from "./message.js";
@@ -10,65 +10,80 @@ import * as w from "./widgets.js";
 
 const PAGE = 50;
 const PREVIEW = 160;
+// Each: its label, the level that counts it, and other levels that move when its messages do.
 const STATES = {
-  active: "Active",
-  scheduled: "Scheduled",
-  deferred: "Deferred",
-  "dead-lettered": "Dead-lettered",
-  "transfer-dead-lettered": "Dead in transfer",
-  "set-aside": "Set aside",
+  active: ["Active", "active", "locked", "outgoing"],
+  scheduled: ["Scheduled", "scheduled"],
+  deferred: ["Deferred", "deferred"],
+  "dead-lettered": ["Dead-lettered", "dead_letter", "dead_lettered"],
+  "transfer-dead-lettered": ["Dead in transfer", "transfer_dead_letter"],
+  "set-aside": ["Set aside", "set_aside"],
+};
+const CHOICES = {
+  ...Object.fromEntries(Object.entries(STATES).map(([state, [label]]) => [state, label])),
   any: "Any state",
 };
 
-/** With `dead` it shows dead letters only. `narrow(reason)` chooses among those. */
-export function messageBrowser(page, { dead = false, changed = () => {} } = {}) {
+/**
+ * With `dead` it shows dead letters only. `narrow(reason)` chooses among those.
+ * `renewed` hears when the list is read again because its messages have changed.
+ */
+export function messageBrowser(page, { dead = false, renewed = () => {} } = {}) {
   const { entity, fields } = page;
-  const text = w.input("", {
-    type: "search",
-    placeholder: "Text in the body",
-    "aria-label": "Text in the body",
-  });
-  const sql = w.input("", {
-    type: "search",
-    placeholder: "SQL filter, such as total > 100",
-    "aria-label": "SQL filter",
-  });
+  const searchInput = (name, label, placeholder) =>
+    w.input(fields[name], { name, type: "search", placeholder, "aria-label": label });
+  const text = searchInput("text", "Text in the body", "Text in the body");
+  const sql = searchInput("sql", "SQL filter", "SQL filter, such as total > 100");
   const usual = entity.kind === "topic" ? "scheduled" : "active";
-  const state = w.select(STATES, fields.state ?? usual, {
+  const state = w.select(CHOICES, fields.state ?? usual, {
     "aria-label": "State",
     onchange: () => search(),
   });
   const [results, status, detail] = [h(""), h("footer"), h("aside.card.detail", { hidden: true })];
-  let [selection, found, reason, opened] = [{}, [], undefined, null];
+  const outdated = h(".stack");
+  let [selection, found, reason, opened] = [{}, [], dead ? fields.reason : undefined, null];
   let walk = {}; // cursor, examined, total, and how it ended
   let searching = new AbortController();
+  let levelsSeen; // when the search began
+
+  const levels = () =>
+    selection.states.flatMap((each) => STATES[each].slice(1).map((it) => entity.levels[it])).join();
 
   function search() {
     const chosen = dead ? "dead-lettered" : state.value;
-    selection = {
-      entity: entity.path,
-      states: chosen === "any" ? Object.keys(STATES).slice(0, -1) : [chosen],
-      text: text.value || undefined,
-      sql: sql.value.trim() || undefined,
-      session: fields.session,
-      reason,
-    };
-    [found, walk] = [[], { examined: 0 }];
+    const choices = { text: text.value || undefined, sql: sql.value.trim() || undefined, reason };
+    const states = chosen === "any" ? Object.keys(STATES) : [chosen];
+    selection = { entity: entity.path, states, session: fields.session, ...choices };
+    if (page.signal.aborted) return;
+    w.remember({ ...choices, state: !dead && chosen !== usual && chosen });
+    w.unmarkFields(toolbar);
+    found = [];
+    begin();
     close();
-    return more();
   }
 
-  async function more() {
+  /** What was found stays on screen until the first reply. */
+  function begin() {
+    [walk, levelsSeen] = [{ examined: 0 }, levels()];
+    more([]);
+  }
+
+  function renew() {
+    begin();
+    renewed();
+  }
+
+  async function more(all) {
     searching.abort();
     const mine = (searching = new AbortController());
     const signal = AbortSignal.any([mine.signal, page.signal]);
     const request = { ...selection, preview: PREVIEW, cursor: walk.cursor };
     walk = { ...walk, busy: true, error: null };
-    draw();
+    if (!found.length || all.length) draw();
     try {
       for await (const leg of legs("search", request, { limit: PAGE, signal })) {
         if (signal.aborted) return;
-        found.push(...leg.messages);
+        found = all = [...all, ...leg.messages];
         walk = {
           busy: true,
           cursor: leg.cursor,
@@ -80,7 +95,8 @@ export function messageBrowser(page, { dead = false, changed = () => {} } = {}) 
       }
     } catch (error) {
       if (signal.aborted) return;
-      walk.error = error.message;
+      walk.error = error;
+      walk.isMarked = Boolean(w.markField(toolbar, error));
     }
     stop();
   }
@@ -91,35 +107,62 @@ export function messageBrowser(page, { dead = false, changed = () => {} } = {}) 
     draw();
   }
 
+  /** A short list follows its entity. A long one, or one that is being read, only says so. */
+  function follow() {
+    const isShort = walk.total <= PAGE && walk.cursor === null;
+    const isDue = walk.error ? walk.error.passing : isShort && levels() !== levelsSeen;
+    if (isDue && !walk.busy && !opened) renew();
+    else draw();
+  }
+
   function draw() {
-    const none = !walk.busy && walk.cursor === null && nothing(selection, walk);
+    const isDone = !walk.busy && walk.cursor === null;
     const current = (message) => ({
       "aria-current": message === opened,
       onclick: () => open(message),
     });
-    patch(results, found.length ? w.table(columns(), found, current) : none);
+    const again = w.button("Search again", () => (close(), renew()));
+    const notice = h(".notice.warn.bar", h("span", "The messages have changed meanwhile."), again);
+    patch(outdated, !walk.busy && !walk.error && levels() !== levelsSeen && notice);
+    patch(results, found.length ? w.table(columns(), found, current) : isDone && nothing());
     patch(status, statusLine());
   }
 
   function columns() {
-    const opener = (message) =>
-      h(
-        "button.link",
-        { "aria-label": `Message ${message.sequence_number}` },
-        String(message.sequence_number),
-      );
+    const opener = ({ sequence_number: n }) =>
+      h("button.link", { "aria-label": `Message ${n}`, "data-key": String(n) }, String(n));
     const cause = (message) => shown(message.properties?.DeadLetterReason ?? "");
     return [
       ["No.", opener, "fit"],
-      dead ? ["Reason", cause, "clip.short.wide"] : ["State", stateBadge, "fit"],
+      dead ? ["Reason", cause, "name.short.wide"] : ["State", stateBadge, "fit"],
       ["Enqueued", (message) => recent(message.enqueued_time), "fit.wide.spare"],
       ["Subject", (message) => shown(message.subject ?? ""), "clip.shorter.wide.spare"],
       ["Body", (message) => h("code", snippet(message)), "clip"],
     ];
   }
 
+  function nothing() {
+    if (walk.failed)
+      return w.empty("The filter failed", "Check the types of the values that it compares.");
+    if (walk.total > 0) return w.empty("No message matches", "Try other text, or another state.");
+    const elsewhere = Object.entries(STATES)
+      .filter(([each, [, level]]) => entity.levels[level] && !selection.states.includes(each))
+      .map(([each, [, level]]) => {
+        const href = w.entityHref(entity.path, "messages", { state: each });
+        return [" ", h("a", { href }, `${number(entity.levels[level])} ${each}`), "."];
+      });
+    const title = selection.states.length > 1 ? "No messages" : `No ${selection.states} messages`;
+    return w.empty(
+      title,
+      entity.kind === "topic" && "A topic passes each message to its subscriptions when it is due.",
+      entity.forward_to && !dead && `It forwards them to ${shown(entity.forward_to)}.`,
+      elsewhere.length > 0 && [" In other states:", elsewhere],
+    );
+  }
+
   function statusLine() {
-    if (walk.error) return h("span.failure", { role: "alert" }, walk.error);
+    if (walk.isMarked) return h("span.muted", "Nothing was searched.");
+    if (walk.error) return h("span.failure", { role: "alert" }, walk.error.message);
     const searched = `${number(walk.examined)} of ${counted(walk.total ?? 0, "message")} searched`;
     const told = h(
       "span.muted",
@@ -127,22 +170,21 @@ export function messageBrowser(page, { dead = false, changed = () => {} } = {}) 
       walk.total === undefined ? "Searching…" : `${number(found.length)} shown · ${searched}`,
     );
     const failed = walk.failed > 0 && h("span.failure", { role: "alert" }, failureText(walk));
-    if (!walk.busy) return [told, failed, walk.cursor !== null && w.button("Show more", more)];
-    return [told, failed, w.button("Stop", stop)];
+    if (walk.busy) return [told, failed, w.button("Stop", stop)];
+    return [told, failed, walk.cursor !== null && w.button("Show more", () => more(found))];
   }
 
   async function open(message) {
     opened = message;
     draw();
     const panel = await messagePanel(page, message, { close, changed: afterChange }).catch(
-      (error) => {
-        if (!page.signal.aborted) w.toast(error.message, "bad");
-      },
+      w.toastFailure,
     );
     if (opened !== message) return;
+    if (!panel) return close();
     put(detail, panel);
-    detail.hidden = !panel;
-    detail.querySelector("h2")?.focus({ preventScroll: true });
+    detail.hidden = false;
+    detail.querySelector("h2").focus({ preventScroll: true });
   }
 
   function close() {
@@ -153,10 +195,9 @@ export function messageBrowser(page, { dead = false, changed = () => {} } = {}) 
     draw();
   }
 
-  function afterChange() {
-    search();
-    changed();
-    return page.refresh();
+  async function afterChange() {
+    close();
+    await page.refresh().finally(renew);
   }
 
   // What is typed but not yet searched for must narrow an action too.
@@ -165,16 +206,21 @@ export function messageBrowser(page, { dead = false, changed = () => {} } = {}) 
       search();
     if (await action(selection)) await afterChange();
   };
-  const onsubmit = (event) => {
-    event.preventDefault();
-    search();
-  };
+  const exporter = (format, action) =>
+    w.button(`Export as ${format}`, bulk(action), { symbol: "download", text: format });
   const actions = h(
     ".actions",
     dead && page.may("Manage") && w.button("Redrive…", bulk(redrive), { symbol: "redrive" }),
     page.may("Manage") && w.button("Purge…", bulk(purge), { symbol: "trash", look: "wary" }),
-    w.button("Export as CSV", bulk(exportCsv), { symbol: "download", quiet: true }),
+    exporter("JSON lines", exportLines),
+    exporter("CSV", exportCsv),
   );
+  const onsubmit = (event) => {
+    event.preventDefault();
+    search();
+  };
+  const controls = [text, sql, !dead && state, h("button", "Search"), actions];
+  const toolbar = h("form.toolbar", { role: "search", onsubmit }, controls);
   const onkeydown = (event) => event.key === "Escape" && opened && close();
   const element = [
     fields.session !== undefined &&
@@ -185,25 +231,15 @@ export function messageBrowser(page, { dead = false, changed = () => {} } = {}) 
         ". ",
         h("a", { href: w.entityHref(entity.path, fields.tab) }, "Show all sessions"),
       ),
-    h(
-      "form.toolbar",
-      { role: "search", onsubmit },
-      text,
-      sql,
-      !dead && state,
-      h("button", "Search"),
-      actions,
-    ),
+    toolbar,
+    outdated,
     h(".browser", { onkeydown }, h("section.card.found", results, status), detail),
   ];
-  page.sent = search;
+  page.sent = (stored) => {
+    if (!dead && state.value !== "any" && entity.kind !== "topic") state.value = stored;
+    search();
+  };
   search();
+  page.watch(follow);
   return { element, narrow: (chosen) => search((reason = chosen)) };
-}
-
-function nothing({ text, sql, reason, states }, { failed }) {
-  if (failed) return w.empty("The filter failed", "Check the types of the values that it compares.");
-  if (text || sql || reason !== undefined)
-    return w.empty("No message matches", "Try other text, or another state.");
-  return w.empty("No messages", states.length === 1 && `None is ${states[0]} at the moment.`);
 }

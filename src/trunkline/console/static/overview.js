@@ -8,17 +8,18 @@ import { createButton } from "./settings.js";
 import { amount, card, empty, entityLink, heading, live, stat, table } from "./widgets.js";
 
 export function overviewPage({ signal, user }) {
-  const [alert, stats, lists] = [h(""), h(".stats"), h(".columns")];
+  const [alert, stats, lists] = [h(".stack"), h(".stats"), h(".columns")];
   const graphs = charts();
+  graphs.element.hidden = true;
 
   live(signal, async () => {
     const seen = await get("overview", {}, signal);
     const down = `${counted(seen.stores_down, "store")} cannot be reached. Counts are incomplete.`;
-    patch(alert, seen.stores_down > 0 && h("p.notice.bad", down));
+    patch(alert, seen.stores_down > 0 && h("p.notice.bad", down), uncountedNotice(seen));
     patch(stats, tiles(seen));
     graphs.element.hidden = !seen.history;
     if (seen.history) graphs.update(seen.history, seen.now_ms);
-    patch(lists, deadLetters(seen), oldest(seen));
+    patch(lists, seen.levels && [deadLetters(seen), oldest(seen)]);
   });
 
   const create = user.rights.includes("Manage") && createButton();
@@ -27,17 +28,26 @@ export function overviewPage({ signal, user }) {
 
 export const deadCount = (levels) => levels.dead_letter + levels.transfer_dead_letter;
 
+function uncountedNotice({ levels, uncounted }) {
+  const text = levels
+    ? `The counts leave out ${number(uncounted)} of the entities, on which this key lacks Listen.`
+    : "This key lacks Listen, so it is told nothing of the messages that are waiting.";
+  return (!levels || uncounted > 0) && h("p.notice", text);
+}
+
 function tiles({ levels, kinds, connections }) {
+  const entities = stat(
+    "Queues and topics",
+    number(kinds.queue + kinds.topic),
+    counted(kinds.subscription, "subscription"),
+  );
+  if (!levels) return entities;
   const dead = deadCount(levels);
   const later = `${number(levels.scheduled)} scheduled · ${number(levels.deferred)} deferred`;
   return [
     stat("Active messages", number(levels.active), later),
     stat("Dead letters", number(dead), dead ? "waiting for a decision" : "none", dead ? "bad" : ""),
-    stat(
-      "Queues and topics",
-      number(kinds.queue + kinds.topic),
-      counted(kinds.subscription, "subscription"),
-    ),
+    entities,
     stat(
       "Stored",
       bytes(levels.size_bytes),

@@ -1,5 +1,6 @@
 // Where the user is, what a page remembers of that, and keeping it up to date.
 
+import { parse, stringify } from "./api.js";
 import { put } from "./dom.js";
 
 const REFRESH_MS = 2000;
@@ -27,8 +28,8 @@ export function remember(changes) {
 /** What is typed but not saved. It lasts as long as the browser's tab, or until signing out. */
 export function draft(name) {
   return {
-    read: () => JSON.parse(sessionStorage.getItem(name)),
-    write: (value) => sessionStorage.setItem(name, JSON.stringify(value)),
+    read: () => parse(sessionStorage.getItem(name)),
+    write: (value) => sessionStorage.setItem(name, stringify(value)),
     drop: () => sessionStorage.removeItem(name),
   };
 }
@@ -52,7 +53,8 @@ export async function live(signal, refresh) {
         () => null,
         (failure) => failure,
       );
-      const text = error && `${error.reason ?? error.message} This page is out of date. Trying again.`;
+      const text =
+        error && `${error.reason ?? error.message} This page is out of date. Trying again.`;
       if (!signal.aborted) trouble(refresh, text);
     }
     await pause();

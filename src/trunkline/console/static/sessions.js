@@ -6,25 +6,37 @@ import { age, clock, shown } from "./format.js";
 import { breakLock } from "./message.js";
 import * as w from "./widgets.js";
 
-export function sessionsTab({ entity, signal, may }) {
+export function sessionsTab({ entity, fields, signal, may }) {
   const list = h("section.card");
-  const only = w.input("", {
+  const only = w.input(fields.only, {
+    name: "session",
     type: "search",
     placeholder: "A session's whole id",
     "aria-label": "Session id",
   });
-  const cursors = [null]; // of the pages so far
+  const toolbar = h(".toolbar", only);
+  // The cursor of each page after the first, up to this one. No id has a null character.
+  const cursors = fields.after?.split("\0") ?? [];
   let latest;
 
   async function refresh() {
-    const request = { entity: entity.path, cursor: cursors.at(-1), session: only.value || null };
-    const asked = (latest = post("sessions", request, signal));
-    const { sessions, cursor } = await asked;
+    const chosen = only.value ? { session: only.value } : { cursor: cursors.at(-1) };
+    const asked = (latest = post("sessions", { entity: entity.path, ...chosen }, signal));
+    const { sessions, cursor } = await asked.catch((error) => {
+      if (!w.markField(toolbar, error)) throw error;
+      return { sessions: [], cursor: null };
+    });
     if (asked !== latest) return;
-    const none = w.empty("No sessions", "One shows here while it has messages, a state or a lock.");
+    const isPaged = !only.value && cursors.length > 0;
+    if (isPaged && !sessions.length) return turn(() => cursors.pop());
+    const none = w.empty(
+      only.value ? "No such session" : "No sessions",
+      "One shows here while it has messages, a state or a lock.",
+    );
+    const turner = (label, change) => w.button(label, () => turn(change), { repeats: true });
     const turns = [
-      cursors.length > 1 && w.button("Previous", () => (cursors.pop(), refresh())),
-      cursor !== null && w.button("Next", () => (cursors.push(cursor), refresh())),
+      isPaged && turner("Previous", () => cursors.pop()),
+      cursor !== null && turner("Next", () => cursors.push(cursor)),
     ];
     patch(
       list,
@@ -33,12 +45,18 @@ export function sessionsTab({ entity, signal, may }) {
     );
   }
 
+  function turn(change) {
+    change?.();
+    w.remember({ only: only.value || undefined, after: cursors.length && cursors.join("\0") });
+    return refresh();
+  }
+
   const link = ({ session_id: session }) =>
     h("a", { href: w.entityHref(entity.path, "messages", { session }) }, shown(session));
   const unlock = async ({ session_id: session }) =>
     (await breakLock(entity.path, { session })) && refresh();
   const columns = [
-    ["Session", link, "clip.short"],
+    ["Session", link, "name.half"],
     ["Active", (row) => `${row.active}${row.more_active ? "+" : ""}`, "number.fit"],
     [
       "Oldest",
@@ -60,9 +78,9 @@ export function sessionsTab({ entity, signal, may }) {
     ["State", (row) => h("code", { title: stateOf(row) }, stateOf(row)), "clip"],
   ];
 
-  only.oninput = () => refresh().catch(() => {}); // the next live refresh reports it
+  only.oninput = () => turn().catch(() => {}); // the next live refresh reports it
   w.live(signal, refresh);
-  return [h(".toolbar", only), list];
+  return [toolbar, list];
 }
 
 function status(row) {

@@ -14,6 +14,7 @@ from trunkline.model.admin.draft import Draft, new_targets, require_rule
 from trunkline.model.admin.editor import Editor
 from trunkline.model.admin.entity_checks import invalid
 from trunkline.model.admin.pacing import paced
+from trunkline.model.admin.versions import VERSION, require_version
 from trunkline.model.catalogue import Entity
 from trunkline.routing.namespace import Namespace
 from trunkline.servicebus import atom
@@ -91,7 +92,7 @@ class AdminApi:
             return await self._get(request, path)
         if request.method == "PUT":
             return await self._put(request, editor, path, grant)
-        await editor.delete(path)
+        await editor.edit(lambda draft: require_version(draft.delete(path), _version(request)))
         return web.Response()
 
     async def _get(self, request: web.Request, path: str) -> web.Response:
@@ -119,6 +120,8 @@ class AdminApi:
 
         def edits(draft: Draft) -> Entity:
             old = draft.require(path) if updating else None
+            if old is not None:
+                require_version(old, _version(request))
             description = self._created(wanted) if old is None else self._updated(old, wanted)
             for field, target in new_targets(old, description).items():
                 if not grant.allows(target, Right.MANAGE):
@@ -180,16 +183,23 @@ class AdminApi:
     async def _rules(
         self, request: web.Request, editor: Editor, path: str, name: str | None
     ) -> web.Response:
+        def checked(draft: Draft, name: str) -> Draft:
+            subscription = draft.require(path, Kind.SUBSCRIPTION)
+            require_version(require_rule(subscription, name), _version(request))
+            return draft
+
         if request.method == "PUT":
             rule = atom.parse_rule_request(await _read_body(request))
             rule = replace(rule, name=name or rule.name)  # Go's SDK may name it only in the body
             if "If-Match" in request.headers:
-                rule, status = await editor.update_rule(path, rule), 200
+                new, status = rule, 200
+                rule = await editor.edit(lambda it: checked(it, new.name).update_rule(path, new))
             else:
                 rule, status = await editor.add_rule(path, rule), 201
             return _atom(self._rule_entry(request, self._require(path), rule), status)
         if request.method == "DELETE":
-            await editor.remove_rule(path, name or "")
+            doomed = name or ""
+            await editor.edit(lambda it: checked(it, doomed).remove_rule(path, doomed))
             return web.Response()
         subscription = self._require(path, Kind.SUBSCRIPTION)
         if name:
@@ -278,10 +288,17 @@ def _query_number(request: web.Request, name: str, default: int, least: int) -> 
     return int(text)
 
 
+def _version(request: web.Request) -> str | None:
+    """Azure's clients know only `*`. Ours may give a version from the operations API."""
+    version = request.headers.get("If-Match", "*").strip('"')
+    return None if version == "*" else version
+
+
 def _refuse_conditions(request: web.Request) -> None:
     """To ignore one would change or list more than was asked for."""
-    if request.headers.get("If-Match", "*").strip('"') != "*":
-        raise invalid("If-Match can only be *. Entities have no ETag.")
+    version = _version(request)
+    if version is not None and (request.method == "GET" or not VERSION.fullmatch(version)):
+        raise invalid("If-Match can only be *, or for a change a version. Entities have no ETag.")
     for name in request.query:
         if name.startswith("$") and name not in ("$skip", "$top") and request.query[name]:
             raise invalid(f"{name[:50]} is not supported. A listing takes only $skip and $top.")

@@ -22,6 +22,7 @@ class LargeContent:
         self.size = 0
         self.is_utf8 = True
         self.has_footer = False
+        self.sections = 0
         self._bodies = bodies
         self._key = key
 
@@ -59,7 +60,7 @@ class LargeContent:
             size = int.from_bytes(await reader.read(4 if code & 0x10 else 1))
             async for piece in reader.pieces(size):
                 yield piece
-            sections += 1
+            self.sections = sections = sections + 1
             if sections % _SECTIONS_PER_TURN == 0:
                 await asyncio.sleep(0)
 

@@ -10,6 +10,7 @@ from trunkline.servicebus.entities import (
     statuses_of,
 )
 from trunkline.servicebus.errors import BusError, Fault
+from trunkline.servicebus.field_errors import FieldError, blaming
 from trunkline.servicebus.settings import Range, Setting, Type
 
 PATH_LENGTH_MAX = 260
@@ -34,6 +35,7 @@ def invalid(description: str) -> BusError:
     return BusError(Fault.ARGUMENT, description)
 
 
+@blaming("entity")
 def check_path(path: str, kind: Kind) -> None:
     """The name of a queue, topic or hybrid connection."""
     _check_length(path, PATH_LENGTH_MAX, f"The name of a {kind}")
@@ -46,6 +48,7 @@ def check_path(path: str, kind: Kind) -> None:
         raise invalid(f"{path!r} is not a valid name for a {kind}: {reserved[0]!r} is reserved.")
 
 
+@blaming("entity")
 def check_subscription_name(name: str) -> None:
     if _CLIENT_SCOPED.fullmatch(name):
         _check_length(
@@ -60,6 +63,7 @@ def check_subscription_name(name: str) -> None:
         )
 
 
+@blaming("name")
 def check_rule_name(name: str) -> None:
     _check_length(name, NAME_LENGTH_MAX, "The name of a rule")
     if not _RULE_NAME.fullmatch(name):
@@ -74,12 +78,17 @@ def check_description(description: EntityDescription) -> None:
     for setting in SETTINGS.values():
         value = getattr(description, setting.field)
         if value is not None and setting.range and not setting.range.allows(value):
-            raise _out_of_range(_range_refusal(setting, setting.range))
+            refusal = _range_refusal(setting, setting.range)
+            raise FieldError(setting.field, setting.range_problem, refusal, Fault.OUT_OF_RANGE)
         if value and setting.type is Type.TARGET and kind not in setting.kinds:
             raise invalid(f"A {kind} cannot have {setting.element}.")
     first_ms, most_ms = description.retry_delay_ms, description.retry_delay_max_ms
     if most_ms is not None and (first_ms is None or first_ms > most_ms):
-        raise invalid("Set RetryDelay to at most MaxRetryDelay, or clear both.")
+        raise FieldError(
+            "retry_delay_max_ms",
+            "needs a retry delay, and cannot be shorter than that.",
+            "Set RetryDelay to at most MaxRetryDelay, or clear both.",
+        )
     if description.status not in statuses_of(kind):
         raise invalid(f"A {kind} cannot have the Status {description.status}.")
     if description.authorization_rules and kind is Kind.SUBSCRIPTION:
@@ -126,8 +135,7 @@ def _range_refusal(setting: Setting, allowed: Range) -> str:
             f"The value for '{setting.element}' must be between {allowed.least} and "
             f"{allowed.most}. It may also be {allowed.also}."
         )
-    verb = "may have" if setting.type is Type.TEXT else "must be from"
-    return f"{setting.element} {verb} {setting.range_text}."
+    return f"{setting.element} {setting.range_problem}"
 
 
 def _check_length(name: str, most: int, subject: str) -> None:

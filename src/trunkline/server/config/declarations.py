@@ -3,6 +3,7 @@
 import logging
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from trunkline.model.admin.administration import Administration
 from trunkline.model.admin.applying import declare
@@ -10,6 +11,7 @@ from trunkline.model.admin.draft import Draft
 from trunkline.model.audit.records import Actor
 from trunkline.server.config.settings import Settings
 from trunkline.server.errors import UserError
+from trunkline.servicebus.entities import new_description, settings_of
 from trunkline.servicebus.errors import BusError
 from trunkline.topology.declarations import Declaration, Manifest
 
@@ -36,6 +38,23 @@ class Config:
     @property
     def premium(self) -> bool:
         return bool(self.manifest.premium)
+
+    def configured(self) -> dict[str, dict[str, Any]]:
+        """By lower-case path: the `settings` that each start puts back, and whether the `rules`."""
+        return {
+            each.path.lower(): {"settings": self._settings(each), "rules": each.rules is not None}
+            for each in self.declarations
+        }
+
+    def _settings(self, declaration: Declaration) -> dict[str, Any]:
+        if (stated := declaration.stated) is None:
+            return {}
+        description = new_description(declaration.kind, dict(stated), self.premium)
+        return {
+            each.field: getattr(description, each.field)
+            for each in settings_of(declaration.kind)
+            if not each.fixed and (each.field in stated or each.field not in declaration.kept)
+        }
 
     async def apply(self, administration: Administration) -> None:
         """Create or update what is declared, all or nothing. Nothing is ever deleted."""

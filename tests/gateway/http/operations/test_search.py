@@ -1,7 +1,6 @@
 import csv
 import io
 import json
-import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -140,14 +139,16 @@ def test_counts_dead_letters_by_reason(api, client, name):
 def test_no_cell_of_csv_is_a_formula(api, name):
     api.create(name)
     bodies = ["=1+1", " @SUM(A1)", "-2", "\t=x", "'quoted", 'a;=1,"b"\n+c', 'a;"=1;', "a;'b"]
+    bodies += ["x\n-cmd|' /C calc'!A0", "x;+SUM(1)"]
     for body in bodies:
-        api.send(name, body, subject="+cmd", message_id="=id")
+        api.send(name, body, subject="+cmd;=1", message_id="=id", properties={"p": "a;=1"})
 
     parts = api.post("search", entity=name, csv=True)["csv"]
 
     text = parts["heading"] + parts["rows"]
     rows = csv.DictReader(io.StringIO(text, newline=""))
-    assert [re.sub(r"(^|[;\t\r\n])'", r"\1", row["body"]) for row in rows] == bodies
+    forms = {"body": lambda cell: cell.removeprefix("'"), "body_json": json.loads}
+    assert [forms[row["body_form"]](row["body"]) for row in rows] == bodies
     for separator in ",;\t":  # a spreadsheet takes its separator from the user's region
         rows = csv.reader(io.StringIO(text, newline=""), delimiter=separator)
         cells = [cell.lstrip() for row in rows for cell in row]

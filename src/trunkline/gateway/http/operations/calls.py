@@ -27,6 +27,7 @@ from trunkline.servicebus.addresses import Address, SubQueue, parse_address
 from trunkline.servicebus.entities import Right
 from trunkline.servicebus.errors import BusError, Fault
 from trunkline.servicebus.field_errors import FieldError
+from trunkline.servicebus.spelling import plain_name
 
 _SHORT_BODY_BYTES = 8 * 1024
 _VALUE_BYTES = 48  # of memory, for each value of a JSON document, however short it is
@@ -71,12 +72,12 @@ class Call:
         return [right for right in Right if self.grant.allows(path, right)]
 
     def address(self) -> Address:
-        return parse_address(self.fields.required("entity"))
+        return parse_address(plain_name(self.fields.required("entity")))
 
     def path(self) -> str:
         address = self.address()
         if address.sub_queue is not SubQueue.MAIN or address.management:
-            raise invalid(f"Name the entity itself: '{address.path}'.")
+            raise self.fields.refusal("entity", f"must name the entity itself: '{address.path}'.")
         return address.path
 
     async def entity(self, right: Right) -> Entity:
@@ -99,7 +100,7 @@ class Api:
 
     def __init__(self, namespace: Namespace, logins: Logins, rates: KeyRates) -> None:
         self._rates = rates
-        self._namespace = namespace
+        self.namespace = namespace
         self._logins = logins
 
     def route(
@@ -108,7 +109,7 @@ class Api:
         async def authenticated(request: web.Request, fields: Fields) -> Any:
             entity = parse_address(fields.text("entity") or "").path
             grant = await self._logins.grant(request.headers.get("Authorization"), entity)
-            result = await handler(Call(self._namespace, request, fields, grant, self._rates))
+            result = await handler(Call(self.namespace, request, fields, grant, self._rates))
             if method == "GET":  # it changed nothing, so this is not too late
                 fields.finish()
             return result

@@ -1,23 +1,18 @@
-"""Creating, changing and deleting entities and rules, and trying a rule out."""
+"""Creating, changing and deleting entities."""
 
 from dataclasses import replace
 from typing import Any
 
 from aiohttp import web
 
-from trunkline.amqp.message import Message
-from trunkline.gateway.http.operations import entity_json
+from trunkline.gateway.http.operations import entity_json, forwarding, rules
 from trunkline.gateway.http.operations.calls import Api, Call
-from trunkline.gateway.http.operations.composing import compose
-from trunkline.gateway.http.operations.fields import Fields
-from trunkline.model.admin.draft import Draft, find_rule, new_targets
-from trunkline.model.admin.entity_checks import invalid
+from trunkline.model.admin.draft import Draft, new_targets
+from trunkline.model.admin.versions import require_version, version_of
 from trunkline.model.catalogue import Entity
-from trunkline.model.messages.edits import Edits
-from trunkline.rules.facts import Facts
-from trunkline.rules.router import Router, validate
-from trunkline.servicebus.entities import EntityDescription, Kind, Right, new_description
-from trunkline.servicebus.message_json import describe
+from trunkline.servicebus.entities import SETTINGS, EntityDescription, Kind, Right, new_description
+from trunkline.servicebus.errors import Fault
+from trunkline.servicebus.field_errors import FieldError, blaming
 
 
 def routes(api: Api) -> list[web.RouteDef]:
@@ -27,10 +22,8 @@ def routes(api: Api) -> list[web.RouteDef]:
         api.route("POST", "entity", _create),
         api.route("PATCH", "entity", _update),
         api.route("DELETE", "entity", _delete),
-        api.route("POST", "rule", _add_rule),
-        api.route("PUT", "rule", _update_rule),
-        api.route("DELETE", "rule", _remove_rule),
-        api.route("POST", "rule/try", _try_rule),
+        *forwarding.routes(api),
+        *rules.routes(api),
     ]
 
 
@@ -46,85 +39,57 @@ async def _create(call: Call) -> dict[str, str]:
     path, kind = call.path(), call.fields.required("kind")
     call.require(path, Right.MANAGE)
     if kind not in entity_json.SETTINGS:
-        raise invalid(f"'kind' must be one of {', '.join(entity_json.SETTINGS)}.")
+        raise call.fields.refusal("kind", f"must be one of {', '.join(entity_json.SETTINGS)}.")
     description = _new(
         call, Kind(kind), entity_json.read_settings(Kind(kind), call.fields.part("settings"))
     )
     call.fields.finish()
-    _require_targets(call, None, description)
-    return {"path": (await call.editor.create(path, description)).path}
+
+    def edits(draft: Draft) -> Entity:
+        if existing := draft.find(path):
+            taken = f"The {existing.kind} '{existing.path}' already exists."
+            raise FieldError("entity", taken, taken, Fault.ALREADY_EXISTS)
+        return _with_targets_checked(call, draft, None, draft.create(path, description))
+
+    return {"path": (await call.editor.edit(edits)).path}
 
 
 async def _update(call: Call) -> dict[str, Any]:
     path = (await call.entity(Right.MANAGE)).path
-    settings = call.fields.part("settings")
+    settings, version = call.fields.part("settings"), call.fields.text("version")
 
     def edits(draft: Draft) -> Entity:
         old = draft.require(path)
         description = replace(old.description, **entity_json.read_settings(old.kind, settings))
         call.fields.finish()
-        _require_targets(call, old, description)
-        return draft.update(path, description)
+        require_version(old, version)
+        return _with_targets_checked(call, draft, old, draft.update(path, description))
 
     entity = await call.editor.edit(edits)
-    return {"settings": entity_json.settings_json(entity.description)}
+    settings_now = entity_json.settings_json(entity.description)
+    return {"settings": settings_now, "version": version_of(entity)}
 
 
 async def _delete(call: Call) -> None:
     entity = await call.entity(Right.MANAGE)
+    version = call.fields.text("version")
     call.fields.finish()
-    await call.editor.delete(entity.path, entity.id)
-
-
-async def _add_rule(call: Call) -> None:
-    entity = await call.entity(Right.MANAGE)
-    rule = entity_json.read_rule(call.fields, None)
-    call.fields.finish()
-    await call.editor.add_rule(entity.path, rule)
-
-
-async def _update_rule(call: Call) -> None:
-    entity = await call.entity(Right.MANAGE)
-    rule = entity_json.read_rule(call.fields, find_rule(entity, call.fields.required("name")))
-    call.fields.finish()
-    await call.editor.update_rule(entity.path, rule)
-
-
-async def _remove_rule(call: Call) -> None:
-    entity = await call.entity(Right.MANAGE)
-    name = call.fields.required("name")
-    call.fields.finish()
-    await call.editor.remove_rule(entity.path, name)
-
-
-async def _try_rule(call: Call) -> dict[str, Any]:
-    """It uses the brokers' own router. Nothing is stored."""
-    entity = await call.entity(Right.LISTEN)
-    rule = entity_json.read_rule(call.fields, find_rule(entity, call.fields.required("name")))
-    now_ms = call.namespace.clock.now_ms()
-    sample = compose(call.fields.part("message") or Fields({}))
-    call.fields.finish()
-    validate(rule)
-    message = Message.decode(sample)
-    for match in Router({0: [rule]}).route(Facts(message, 1, now_ms, len(sample))):
-        if match.failure is not None:
-            return {"matches": False, "failure": match.failure[1]}
-        if changes := match.changes:
-            Edits(
-                changes.properties,
-                changes.application,
-                changes.removed,
-                changes.ttl_ms,
-                changes.partition_key,
-            ).apply(message, now_ms)
-        return {"matches": True, "message": describe(message.encode())}
-    return {"matches": False}
+    if version is None:
+        await call.editor.delete(entity.path, entity.id)
+    else:
+        await call.editor.edit(lambda draft: require_version(draft.delete(entity.path), version))
 
 
 def _new(call: Call, kind: Kind, stated: dict[str, Any]) -> EntityDescription:
     return new_description(kind, stated, call.namespace.administration.premium)
 
 
-def _require_targets(call: Call, old: Entity | None, description: EntityDescription) -> None:
-    for target in new_targets(old, description).values():
+def _with_targets_checked(call: Call, draft: Draft, old: Entity | None, new: Entity) -> Entity:
+    """One at a time, so that a refusal names its field."""
+    for element, target in new_targets(old, new.description).items():
         call.require(target, Right.MANAGE)
+        field = next(name for name, setting in SETTINGS.items() if setting.element == element)
+        alone = EntityDescription(new.kind, **{field: getattr(new.description, field)})
+        with blaming(field, f"there is no queue or topic '{target}'."):
+            draft.check_targets(replace(new, description=alone))
+    return new

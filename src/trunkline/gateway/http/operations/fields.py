@@ -9,6 +9,7 @@ from typing import Any, Self
 from trunkline.model.admin.entity_checks import invalid
 from trunkline.model.messages.incoming import check_key
 from trunkline.servicebus.field_errors import FieldError, blaming
+from trunkline.servicebus.typed_values import read_value
 
 LONG_MAX = 2**63 - 1
 
@@ -114,8 +115,18 @@ class Fields:
         value: float | None = self._get(name, int | float, "a number")
         return value
 
-    def properties(self, name: str) -> dict[str, Any]:
-        return {key: scalar(key, value) for key, value in self.mapping(name).items()}
+    def properties(self, name: str, types_name: str) -> dict[str, Any]:
+        """Values with their AMQP types: see `servicebus.typed_values`."""
+        values, types = self.mapping(name), self.mapping(types_name)
+        for key in types.keys() - values.keys():
+            raise self.refusal(types_name, f"names {key[:80]!r}, which has no value.")
+        return {key: self.typed(f"{name}.{key}", types.get(key), values[key]) for key in values}
+
+    def typed(self, name: str, kind: object, given: object) -> Any:
+        try:
+            return read_value(kind, given)
+        except ValueError as error:
+            raise self.refusal(name, str(error)) from None
 
     def body(self) -> bytes | None:
         text, encoded = self._get("body", str, "text"), self._get("body_base64", str, "text")
@@ -163,13 +174,3 @@ def once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
             raise invalid(f"The field {name[:80]!r} is given twice.")
         values[name] = value
     return values
-
-
-def scalar(name: str, value: Any) -> Any:
-    if isinstance(value, list | dict) or (
-        type(value) is int and not -LONG_MAX - 1 <= value <= LONG_MAX
-    ):
-        raise invalid(
-            f"The property '{name[:80]}' must be text, a 64-bit number, true, false or null."
-        )
-    return value

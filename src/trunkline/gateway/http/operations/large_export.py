@@ -8,12 +8,13 @@ from contextlib import suppress
 
 from trunkline.gateway.http.large_content import LargeContent
 from trunkline.model.large_bodies import DamagedBody, LargeBodies
+from trunkline.servicebus.message_lines import WHOLE
 
 
 async def export(
     bodies: LargeBodies, head: bytes, key: str, record: dict[str, object], form: str
 ) -> AsyncIterator[bytes]:
-    """Finds any damage before it yields. `record` is the message as JSON, without its body."""
+    """Finds any damage before it yields. `record` is the message's line, without its body."""
     content = LargeContent(bodies, key)
     await content.survey()
     if form == "amqp":
@@ -24,11 +25,13 @@ async def export(
         is_text = content.is_utf8 and content.kind != "binary"
         end = '"}\n'
         if (
-            content.kind == "encoded"
+            WHOLE in record
+            or content.kind == "encoded"
+            or content.sections > 1
             or content.has_footer
             or (content.kind == "text" and not is_text)
         ):
-            field, text = '"amqp_base64": "', _base64(_joined(head, bodies.read(key)))
+            field, text = f'"{WHOLE}": "', _base64(_joined(head, bodies.read(key)))
         elif is_text:
             field = '"body": "' if content.kind == "data" else '"body_value": "'
             text = _escaped(content.pieces())
@@ -36,7 +39,7 @@ async def export(
             field, text = '"body_base64": "', _base64(content.pieces())
         else:
             field, text, end = '"body_value": {"base64": "', _base64(content.pieces()), '"}}\n'
-        pieces = _joined(f"{json.dumps(record)[:-1]}, {field}".encode(), text, end.encode())
+        pieces = _joined(_opened(record, field), text, end.encode())
     async for piece in pieces:
         yield piece
 
@@ -50,12 +53,16 @@ async def remains(
     except DamagedBody:
         pieces = _joined(b"" if form == "body" else head, _unchecked(bodies, key))
         if form == "json":
-            start = f'{json.dumps(record)[:-1]}, "amqp_base64": "'
-            pieces = _joined(start.encode(), _base64(pieces), b'"}\n')
+            pieces = _joined(_opened(record, f'"{WHOLE}": "'), _base64(pieces), b'"}\n')
     else:
         pieces = export(bodies, head, key, record, form)
     async for piece in pieces:
         yield piece
+
+
+def _opened(record: dict[str, object], last_field: str) -> bytes:
+    others = {name: value for name, value in record.items() if name != WHOLE}
+    return f"{json.dumps(others)[:-1]}, {last_field}".encode()
 
 
 async def _unchecked(bodies: LargeBodies, key: str) -> AsyncIterator[bytes]:

@@ -1,4 +1,4 @@
-"""A message that was found, as JSON or as a row of CSV."""
+"""A message that was found, as JSON, as an exact line of JSON, or as a row of CSV."""
 
 import csv
 import io
@@ -7,8 +7,10 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from trunkline.amqp.message import data_body
 from trunkline.model.operations import Found
 from trunkline.servicebus.message_json import body_of, describe, time_text
+from trunkline.servicebus.message_lines import line_of
 
 CSV_COLUMNS = (
     *("sequence_number", "state", "enqueued_time", "delivery_count", "message_id", "session_id"),
@@ -18,11 +20,11 @@ CSV_COLUMNS = (
 _FORMULA_STARTS = "=+-@\uff1d\uff0b\uff0d\uff20"
 # A spreadsheet that splits at semicolons or tabs ignores our quotes, so a cell can begin there too.
 _INNER_START = re.compile(
-    rf"""(?<=[;\t\r\n])(?='|(?:"|[^\S\t\r\n])*+[{re.escape(_FORMULA_STARTS)}])"""
+    rf"""(?<=[;\t\r\n])(?='|(?:"|[^\S\t\r\n])*+(?P<sign>[{re.escape(_FORMULA_STARTS)}]))"""
 )
 
 
-def whole_json(found: Found, encoded: bytes) -> dict[str, Any]:
+def _facts(found: Found) -> dict[str, Any]:
     times = {
         "expires_time": found.expires_ms,
         "locked_until": found.locked_until_ms,
@@ -36,12 +38,30 @@ def whole_json(found: Found, encoded: bytes) -> dict[str, Any]:
     }
     if found.set_aside_reason is not None:
         facts["set_aside_reason"] = found.set_aside_reason
-    return describe(encoded) | facts | {name: time_text(ms) for name, ms in times.items() if ms}
+    return facts | {name: time_text(ms) for name, ms in times.items() if ms}
+
+
+def line_text(found: Found) -> str:
+    return json.dumps(line_of(found.delivery.data) | _facts(found)) + "\n"
+
+
+def line_or_reference(found: Found) -> str | dict[str, Any]:
+    """For a large message, the fields with which `export` gives its line."""
+    if found.delivery.payload is None:
+        return line_text(found)
+    return {"sequence_number": found.delivery.sequence, "states": [found.state]}
+
+
+def line_without_body(found: Found) -> dict[str, Any]:
+    """Of a large message. It has `amqp_base64`, in name only, if the rest needs that."""
+    line = line_of(found.delivery.data + data_body(b"")) | _facts(found)
+    line.pop("body", None)
+    return line
 
 
 def preview_json(found: Found, preview: int | None) -> dict[str, Any]:
     """With `preview`, a longer body is cut to so many characters."""
-    shown = whole_json(found, found.delivery.data)
+    shown = describe(found.delivery.data) | _facts(found)
     key, body = body_of(shown)
     if found.delivery.payload is not None:
         del shown[key]
@@ -58,20 +78,39 @@ def csv_parts(records: Sequence[dict[str, Any]]) -> dict[str, str]:
 
 
 def _csv_row(shown: dict[str, Any]) -> list[str]:
-    key, body = ("body_omitted", None) if "body_omitted" in shown else body_of(shown)
-    shown = shown | {"body_form": key, "body": body}
-    return [_cell(shown.get(column)) for column in CSV_COLUMNS]
+    form, body = _body_cell(shown)
+    return [*(_cell(shown.get(column)) for column in CSV_COLUMNS[:-2]), form, body]
+
+
+def _body_cell(shown: dict[str, Any]) -> tuple[str, str]:
+    """Nothing is put inside a body. One in which a formula could begin is written as JSON."""
+    if "body_omitted" in shown:
+        return "body_omitted", f"({shown['size']:,} bytes. An export as JSON lines has it.)"
+    key, body = body_of(shown)
+    if not isinstance(body, str):
+        return key, _cell(body)
+    # A list's "- " or a sum calls no function, and reaches no other program, without one of these.
+    signs = {found["sign"] for found in _INNER_START.finditer(body)} - {None}
+    if signs - set("+-") or (signs and not set(body).isdisjoint("(|![")):
+        return f"{key}_json", _json_cell(body)
+    return key, _guarded(body)
 
 
 def _cell(value: Any) -> str:
     if value is None:
         return ""
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    # An apostrophe is doubled too, so that taking the first one off always gives the text back.
+    return _guarded(_INNER_START.sub("'", value) if isinstance(value, str) else _json_cell(value))
+
+
+def _json_cell(value: Any) -> str:
+    """With nothing in it at which a spreadsheet would begin another cell."""
+    return json.dumps(value, ensure_ascii=False).replace(";", "\\u003b")
+
+
+def _guarded(text: str) -> str:
+    """An apostrophe is doubled too, so that taking the first one off always gives the text back."""
     is_live = text.lstrip().startswith(tuple(_FORMULA_STARTS))
-    is_live |= text.startswith(tuple("'\t\r\n\0"))
-    text = _INNER_START.sub("'", text)
-    return f"'{text}" if is_live else text
+    return f"'{text}" if is_live or text.startswith(tuple("'\t\r\n\0")) else text
 
 
 def _lines(rows: Iterable[Sequence[str]]) -> str:

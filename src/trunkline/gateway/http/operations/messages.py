@@ -1,6 +1,5 @@
-"""The operations on stored messages: search, count, purge, redrive, export, and send."""
+"""The operations on stored messages: search, count, purge, redrive, and export."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -8,25 +7,25 @@ from typing import Any
 
 from aiohttp import web
 
-from trunkline.gateway.http.operations import large_export, message_forms
+from trunkline.gateway.http.operations import large_export, message_forms, sending
 from trunkline.gateway.http.operations.calls import HEADERS, Api, Call
-from trunkline.gateway.http.operations.composing import amendment, compose
+from trunkline.gateway.http.operations.composing import amendment
 from trunkline.gateway.http.operations.connections import add_holders
 from trunkline.gateway.http.operations.fields import LONG_MAX, Fields
 from trunkline.gateway.http.web import stream_body
-from trunkline.gateway.send_rights import SendRights
 from trunkline.model import operations as commands
 from trunkline.model.admin.entity_checks import invalid
+from trunkline.model.admin.pacing import paced
 from trunkline.model.catalogue import Entity
 from trunkline.model.operations import MessageState, ScanResult, Selection
 from trunkline.routing import scan
-from trunkline.routing.entity_requests import EntityRequests
 from trunkline.routing.scan import Scan
 from trunkline.routing.scan_cursor import CURSOR_CHARS_MAX, ScanCursor
 from trunkline.servicebus.addresses import SubQueue
 from trunkline.servicebus.entities import Right
 from trunkline.servicebus.errors import BusError, Fault
-from trunkline.servicebus.message_json import bare_body, body_of, time_text
+from trunkline.servicebus.field_errors import blaming
+from trunkline.servicebus.message_json import bare_body, time_text
 
 PAGE_DEFAULT = 50
 PAGE_MAX = 1000
@@ -43,7 +42,7 @@ def routes(api: Api) -> list[web.RouteDef]:
         api.route("POST", "purge", _purge),
         api.route("POST", "redrive", _redrive),
         api.route("POST", "export", _export),
-        api.route("POST", "send", _send),
+        *sending.routes(api),
     ]
 
 
@@ -54,7 +53,8 @@ class _Job:
         self.call = call
         self.entity = entity
         self.selection = selection
-        self.scan = Scan(call.namespace, entity, selection)
+        with blaming("sql"):
+            self.scan = Scan(call.namespace, entity, selection)
         self.has_no_others = False  # known only to a scan's first request
         self._cursor = call.fields.text("cursor", CURSOR_CHARS_MAX)
 
@@ -95,9 +95,15 @@ async def _search(call: Call) -> dict[str, Any]:
     job = await _Job.read(call, Right.LISTEN, list(MessageState))
     limit = call.fields.number("limit", 1, PAGE_MAX) or PAGE_DEFAULT
     preview, as_csv = call.fields.number("preview", 1), call.fields.flag("csv")
+    as_lines = call.fields.flag("lines")
+    if as_lines and (as_csv or preview):
+        raise invalid("'lines' are whole messages. That does not go with 'csv' or 'preview'.")
     outcome, cursor = await job.scan.advance(
         await job.cursor(), commands.Search, scan.READING, limit
     )
+    if as_lines:
+        lines = [message_forms.line_or_reference(each) async for each in paced(outcome.found)]
+        return _progress(outcome, cursor) | {"lines": lines}
     records = [message_forms.preview_json(found, preview) for found in outcome.found]
     await add_holders(call, job.entity, records, [found.lock_token for found in outcome.found])
     shown = {"csv": message_forms.csv_parts(records)} if as_csv else {"messages": records}
@@ -162,8 +168,7 @@ async def _export(call: Call) -> web.StreamResponse:
     data, key = found.delivery.data, found.delivery.payload
     headers = {**HEADERS, "Content-Type": "application/octet-stream"}  # no browser renders it
     if key is not None:
-        record = message_forms.whole_json(found, data)
-        del record[body_of(record)[0]]
+        record = message_forms.line_without_body(found)
         streamed = web.StreamResponse(headers=headers)
         export = (
             large_export.remains if found.state is MessageState.SET_ASIDE else large_export.export
@@ -172,21 +177,10 @@ async def _export(call: Call) -> web.StreamResponse:
         await stream_body(call.request, streamed, pieces)
         return streamed
     if form == "json":
-        data = json.dumps(message_forms.whole_json(found, data)).encode() + b"\n"
+        data = message_forms.line_text(found).encode()
     elif form == "body":
         data = bare_body(data)
     return web.Response(body=data, headers=headers)
-
-
-async def _send(call: Call) -> dict[str, str]:
-    entity = await call.entity(Right.SEND)
-    SendRights(call.namespace.catalogue, entity, call.grant.if_allowed).check_entity()
-    data = compose(call.fields.part("message") or Fields({}))
-    call.fields.finish()
-    call.rates.admit(call.grant.if_allowed, entity.path, 1)
-    message = await call.namespace.large_bodies.inspect(data)
-    await EntityRequests(call.namespace, entity).send([message])
-    return {"message_id": message.message_id}
 
 
 def _selection(fields: Fields, default: Sequence[MessageState]) -> Selection:
@@ -197,7 +191,7 @@ def _selection(fields: Fields, default: Sequence[MessageState]) -> Selection:
         list(default) if names is None else [MessageState(name) for name in dict.fromkeys(names)],
         sql=fields.text("sql"),
         text=fields.text("text", TEXT_LENGTH_MAX),
-        session=fields.text("session"),
+        session=fields.session("session"),
         reason=fields.text("reason"),
         sequences=fields.numbers("sequence_numbers", SEQUENCES_MAX),
         locked=fields.flag("locked"),

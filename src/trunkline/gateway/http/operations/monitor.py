@@ -1,13 +1,18 @@
 """The last hour of each entity's gauges, kept in memory for the charts.
 
 The more entities there are, the less often they are read, so that the cost stays the same.
+
+Every node keeps its own, but all show those of the node that has run longest. So a chart is the
+same whichever node a load balancer picks, and outlives any one of them.
 """
 
 import asyncio
 import logging
 import time
 from array import array
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from typing import Any
 
 from trunkline.model.catalogue import Entity
 from trunkline.model.operations import Levels
@@ -17,10 +22,13 @@ from trunkline.routing.namespace import Namespace
 COLUMNS = ("time_ms", "incoming", "outgoing", "active", "dead_letter", "oldest_ms")
 SPAN_MS = 3_600_000
 SPACING_MS_MIN = 1500
+RATE_SPAN_MS = 30_000
 # The seconds between two readings of everything: the least, and how many each partition adds.
 UNWATCHED = (10.0, 0.01)
 WATCHED = (1.5, 0.001)
 
+_BEGAN, _HISTORY = "console.began", "console.history"  # what nodes ask each other
+_PATIENCE_S = 1.0
 _WIDTH = len(COLUMNS)
 _log = logging.getLogger(__name__)
 
@@ -52,13 +60,25 @@ class Series:
         return [cells[start : start + _WIDTH].tolist() for start in range(0, len(cells), _WIDTH)]
 
     def rates(self) -> tuple[float, float]:
-        """Messages a second, in and out. A counter falls when its broker starts again."""
-        if len(self._cells) < 2 * _WIDTH:
+        """Messages a second, in and out, over the last RATE_SPAN_MS."""
+        cells = self._cells
+        if len(cells) < 2 * _WIDTH:
             return 0, 0
-        span_ms, came, went = (
-            self._cells[column - _WIDTH] - self._cells[column - 2 * _WIDTH] for column in range(3)
-        )
-        return round(max(came, 0) * 1000 / span_ms, 2), round(max(went, 0) * 1000 / span_ms, 2)
+        start_ms = max(cells[-_WIDTH] - RATE_SPAN_MS, cells[0])
+        sums = [0.0, 0.0]
+        row = len(cells) - _WIDTH
+        while cells[row] > start_ms:
+            before = row - _WIDTH
+            share = (cells[row] - max(cells[before], start_ms)) / (cells[row] - cells[before])
+            for column in 1, 2:  # a counter falls when its broker starts again
+                sums[column - 1] += share * max(cells[row + column] - cells[before + column], 0)
+            row = before
+        span_s = (cells[-_WIDTH] - start_ms) / 1000
+        return round(sums[0] / span_s, 2), round(sums[1] / span_s, 2)
+
+    def history(self) -> dict[str, Any]:
+        came, went = self.rates()
+        return {"columns": list(COLUMNS), "rows": self.rows(), "rate_in": came, "rate_out": went}
 
 
 class Monitor:
@@ -70,6 +90,12 @@ class Monitor:
         self._read_s = float("-inf")
         self._reading: asyncio.Task[None] | None = None
         self._watching = asyncio.create_task(self._watch())
+        self._flows: dict[int, tuple[int, int]] = {}  # of each entity, at the last reading of all
+        self._came = self._went = 0  # their rises, summed. Deleting an entity lowers neither
+        self._began_ms = namespace.clock.now_ms()
+        self._others_began_ms: dict[str, int] = {}
+        namespace.nodes.answer(_BEGAN, lambda _: self._began_ms)
+        namespace.nodes.answer(_HISTORY, self._fresh_history)
 
     def close(self) -> None:
         self._watching.cancel()
@@ -88,10 +114,42 @@ class Monitor:
         for count, reading in enumerate(readings, 1):
             levels = self._latest[reading.entity.id] = reading.levels
             if reading.complete:
-                self._series.setdefault(reading.entity.id, Series()).add(now_ms, levels)
+                self._kept_series(reading.entity).add(now_ms, levels)
             if count % 200 == 0:
                 await asyncio.sleep(0)
         return readings
+
+    def _kept_series(self, entity: Entity) -> Series:
+        if entity.id not in self._series:
+            self._series[entity.id] = Series()
+            if entity.created_ms > self._began_ms:  # or what came before this reading is lost
+                self._series[entity.id].add(entity.created_ms, Levels())
+        return self._series[entity.id]
+
+    async def history(self, entity: Entity | None) -> dict[str, Any]:
+        """None is the whole namespace. It is this node's own if the oldest does not answer."""
+        nodes = self._namespace.nodes
+        others = set(nodes.ids()) - {nodes.id}
+        known = {node: ms for node, ms in self._others_began_ms.items() if node in others}
+        self._others_began_ms = known = known | await self._ask(_BEGAN, None, others - set(known))
+        _, oldest = min([(self._began_ms, nodes.id), *((ms, node) for node, ms in known.items())])
+        theirs = await self._ask(_HISTORY, entity and entity.id, {oldest} - {nodes.id})
+        return theirs.get(oldest) or (self.series(entity) if entity else self.whole).history()
+
+    async def _ask(self, subject: str, argument: Any, among: Collection[str]) -> dict[str, Any]:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_PATIENCE_S):
+                return (await self._namespace.nodes.ask(subject, argument, among)).replies
+        return {}
+
+    async def _fresh_history(self, entity_id: int | None) -> dict[str, Any] | None:
+        if entity_id is None:
+            await self.freshen()
+            return self.whole.history()
+        if (entity := self._namespace.catalogue.get(entity_id)) is None:
+            return None
+        await self.read([entity])
+        return self.series(entity).history()
 
     async def freshen(self) -> None:
         """For a page that is open: read everything again if that is due, but do not wait long."""
@@ -118,17 +176,32 @@ class Monitor:
                 for gone in [each for each in kept if catalogue.get(each) is None]:
                     del kept[gone]
             if all(reading.complete for reading in readings):
-                entities = [reading.entity for reading in readings]
-                self.whole.add(self._namespace.clock.now_ms(), self.sum_of(entities))
+                self._add_to_whole([reading.entity for reading in readings])
         except Exception:
             _log.exception("console.reading_failed")
         finally:
             self._read_s = time.monotonic()
             self._reading = None
 
+    def _add_to_whole(self, entities: Sequence[Entity]) -> None:
+        flows = {each.id: _flow(each, self.latest(each)) for each in entities}
+        for entity_id, (came, went) in flows.items():
+            came_before, went_before = self._flows.get(entity_id, (0, 0))
+            self._came += max(came - came_before, 0)
+            self._went += max(went - went_before, 0)
+        self._flows = flows
+        summed = total(map(self.latest, entities))
+        summed.incoming, summed.outgoing = self._came, self._went
+        self.whole.add(self._namespace.clock.now_ms(), summed)
+
     def sum_of(self, entities: Sequence[Entity]) -> Levels:
-        """A topic's message counts as incoming once, not again for each subscription."""
-        known = [(each, levels) for each in entities if (levels := self._latest.get(each.id))]
-        summed = total(levels for _, levels in known)
-        summed.incoming -= sum(levels.incoming for each, levels in known if each.topic_id)
+        summed = total(map(self.latest, entities))
+        flows = [_flow(each, self.latest(each)) for each in entities]
+        summed.incoming, summed.outgoing = (sum(flow[side] for flow in flows) for side in (0, 1))
         return summed
+
+
+def _flow(entity: Entity, levels: Levels) -> tuple[int, int]:
+    """What came from clients and went to them: no fan-out to subscriptions, and no forwarding."""
+    came = 0 if entity.topic_id else levels.incoming - levels.forwarded_in
+    return came, levels.outgoing - levels.forwarded_out

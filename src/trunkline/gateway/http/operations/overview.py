@@ -9,11 +9,12 @@ from aiohttp import web
 from trunkline.gateway.http.operations import topology
 from trunkline.gateway.http.operations.calls import Api, Call
 from trunkline.gateway.http.operations.entity_json import rule_json, settings_json
-from trunkline.gateway.http.operations.monitor import COLUMNS, Monitor
+from trunkline.gateway.http.operations.monitor import Monitor
 from trunkline.gateway.http.operations.runners import Runners
 from trunkline.gateway.http.process_figures import count_connections
 from trunkline.model.admin.entity_checks import invalid
 from trunkline.model.admin.pacing import paced
+from trunkline.model.admin.versions import version_of
 from trunkline.model.catalogue import Entity
 from trunkline.model.operations import Levels
 from trunkline.routing.gauges import EntityGauges
@@ -51,16 +52,17 @@ class Views:
     async def _overview(self, call: Call) -> dict[str, Any]:
         monitor = self._monitor
         await monitor.freshen()
-        entities = _permitted(call, Right.LISTEN)
+        named, entities = _permitted(call, *Right), _permitted(call, Right.LISTEN)
         sees_all = call.grant.allows("", Right.LISTEN)
         ports = call.namespace.ports
         dead = [each for each in entities if _ORDERS["dead_letter"](monitor.latest(each))]
         waiting = [each for each in entities if monitor.latest(each).oldest_ms]
         return {
             "now_ms": call.namespace.clock.now_ms(),
-            "kinds": {kind: sum(each.kind is kind for each in entities) for kind in Kind},
-            "levels": vars(monitor.sum_of(entities)),
-            "history": {"columns": COLUMNS, "rows": monitor.whole.rows()} if sees_all else None,
+            "kinds": {kind: sum(each.kind is kind for each in named) for kind in Kind},
+            "uncounted": len(named) - len(entities),
+            "levels": vars(monitor.sum_of(entities)) if entities or sees_all else None,
+            "history": await monitor.history(None) if sees_all else None,
             "connections": await count_connections(call.namespace.nodes) if sees_all else None,
             "stores_down": sum(not port.available for port in ports),
             "dead_letters": await self._rows(
@@ -71,27 +73,34 @@ class Views:
 
     async def _entities(self, call: Call) -> dict[str, Any]:
         fields = call.fields
-        query, kind = (fields.text("query") or "").lower(), fields.text("kind")
+        query, kind = fields.text("query") or "", fields.text("kind")
         topic = fields.text("topic")
         order = fields.text("sort") or "name"
         skip, top = fields.number("skip") or 0, fields.number("top", 1, PAGE_MAX) or PAGE_DEFAULT
         fields.finish()
-        if order not in ("name", *_ORDERS):
-            raise invalid(f"'sort' must be one of name, {', '.join(_ORDERS)}.")
-        if order != "name":
+        if order not in ("name", "match", *_ORDERS):
+            raise invalid(f"'sort' must be one of name, match, {', '.join(_ORDERS)}.")
+        if order in _ORDERS:
             await self._monitor.freshen()
-        parent = call.namespace.catalogue.find(topic or "")
+        parent, wanted = call.namespace.catalogue.find(topic or ""), topology.NameQuery(query)
         entities = [
             each
-            for each in _permitted(call, *([Right.LISTEN] if order != "name" else Right))
-            if query in each.path.lower()
+            for each in _permitted(call, *Right)
+            if wanted.finds(each.path)
             and (not kind or each.kind == kind)
             and (not topic or (parent is not None and each.topic_id == parent.id))
         ]
+        entities = self._sorted(entities, "name")
+        if order == "match":
+            entities.sort(key=lambda each: wanted.distance(each.path))
+        elif order in _ORDERS:  # those whose counts the key may not know go last, by name
+            counted = {each.id for each in _permitted(call, Right.LISTEN)}
+            ranked = self._sorted([each for each in entities if each.id in counted], order)
+            entities = ranked + [each for each in entities if each.id not in counted]
         return {
             "now_ms": call.namespace.clock.now_ms(),
             "total": len(entities),
-            "entities": await self._rows(call, self._sorted(entities, order)[skip : skip + top]),
+            "entities": await self._rows(call, entities[skip : skip + top]),
         }
 
     async def _names(self, call: Call) -> dict[str, list[str]]:
@@ -106,7 +115,7 @@ class Views:
         shown = self._row(call, reading)
         shown |= {"now_ms": call.namespace.clock.now_ms(), "rights": rights}
         if Right.LISTEN in rights:
-            shown["history"] = {"columns": COLUMNS, "rows": self._monitor.series(entity).rows()}
+            shown["history"] = await self._monitor.history(entity)
             shown["rules"] = [rule_json(rule) async for rule in paced(entity.rules)]
             shown["partitions"] = [
                 {"store": store, "levels": levels and asdict(levels)}
@@ -114,6 +123,8 @@ class Views:
             ]
         if Right.MANAGE in rights:
             shown["settings"] = settings_json(entity.description)
+            shown["version"] = version_of(entity)
+            shown["configured"] = call.namespace.configured.get(entity.path.lower())
         return shown
 
     async def _map(self, call: Call) -> dict[str, Any]:

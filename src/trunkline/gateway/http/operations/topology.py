@@ -13,6 +13,27 @@ Node = dict[str, Any]
 Edge = tuple[str, str, str]  # from, to, and its kind
 
 
+class NameQuery:
+    """A part of a name, in any letter case. `orders/big` finds `orders/Subscriptions/big`."""
+
+    def __init__(self, text: str) -> None:
+        self._text = "/".join(part.strip() for part in text.lower().split("/"))
+
+    def finds(self, path: str) -> bool:
+        return any(self._text in each for each in _spellings(path))
+
+    def distance(self, path: str) -> tuple[bool, ...]:
+        """Least for the whole name, then for its last part, and then for how it begins."""
+        text, spellings = self._text, _spellings(path)
+        last = spellings[0].rpartition("/")[2]
+        begins = any(each.startswith(text) for each in (*spellings, last))
+        return text not in spellings, text != last, not begins
+
+
+def _spellings(path: str) -> tuple[str, str]:
+    return path.lower(), path.lower().replace("/subscriptions/", "/")
+
+
 def draw(catalogue: Catalogue, tasks: list[Task], query: str) -> dict[str, Any]:
     """The nodes whose names hold `query`, and all that is connected to them, nearest first.
 
@@ -28,9 +49,10 @@ def draw(catalogue: Catalogue, tasks: list[Task], query: str) -> dict[str, Any]:
         neighbours.setdefault(target, []).append(source)
 
     shown: dict[str, None] = {}
+    wanted = NameQuery(query)
     for start in neighbours:
         label = others[start]["label"] if start in others else start
-        if start not in shown and query.lower() in label.lower():
+        if start not in shown and wanted.finds(label):
             _spread(start, neighbours, shown)
     return {
         "nodes": [others.get(each) or _entity_node(catalogue, each) for each in shown],
