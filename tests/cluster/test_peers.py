@@ -48,14 +48,14 @@ async def connect(bus, tmp_path):
     queue = await bus.queue("q")
     (store,) = queue.stores
 
-    async def start(name, versions, server):
+    async def start(name, versions, server, password):
         listening = socket.create_server(("127.0.0.1", 0))
         address, nodes = f"127.0.0.1:{listening.getsockname()[1]}", Nodes(name, server)
         spoken = {each.number: each for each in versions}
         local = LocalNode(name, address, Journal(catalogue), lambda: None, nodes, spoken)
         ports = [StorePort(index) for index in range(catalogue.store_count)]
         brokers = LocalBrokers(catalogue, None, ports, bus.clock)
-        mesh = Mesh(local, brokers, tls)
+        mesh = Mesh(local, brokers, PeerTls(None, None, password) if password else tls)
         nodes.others = Questions(name, mesh, lambda: ["near", "far"])
         exits.push_async_callback(mesh.close)
         await mesh.listen([listening])
@@ -63,11 +63,9 @@ async def connect(bus, tmp_path):
             mesh=mesh, nodes=nodes, address=address, brokers=brokers, port=ports[store]
         )
 
-    async def connect(near_versions, far_versions, server="", wait=True):
-        near, far = (
-            await start("near", near_versions, server),
-            await start("far", far_versions, server),
-        )
+    async def connect(near_versions, far_versions, server="", wait=True, passwords=(b"", b"")):
+        near = await start("near", near_versions, server, passwords[0])
+        far = await start("far", far_versions, server, passwords[1])
         far.owner = LocalOwner(bus.namespace.ports[store], 1)
         far.brokers.begin(far.owner)
         near.partition = lanes.partition_id(queue.id, 0)
@@ -129,6 +127,16 @@ async def test_nodes_without_a_common_version_refuse_each_other(connect, caplog,
     near, _ = await connect([V1], theirs, wait=False)
     await eventually(lambda: caplog.records)
     assert "not next to this one" in caplog.records[0].reason and not near.port.available
+
+
+async def test_workers_answer_only_those_who_have_their_password(connect, caplog):
+    near, _ = await connect([V2], [V2], passwords=(b"right", b"right"))
+    await near.port.submit(Send(near.partition, messages()))
+    for wrong in b"wrong", b"r":
+        caplog.clear()
+        near, far = await connect([V2], [V2], wait=False, passwords=(wrong, b"right"))
+        await eventually(lambda: caplog.records)
+        assert not near.port.available and not far.mesh.connections()
 
 
 async def test_a_question_reaches_every_node(connect, monkeypatch):

@@ -130,6 +130,15 @@ def test_properties_keep_their_amqp_types():
     )
 
 
+def test_a_message_that_differs_only_in_the_middle_of_a_batch_keeps_every_attribute():
+    for kind, blank in shapes.BLANKS.items():
+        for name, default in shapes.defaults_of(kind).items():
+            batch = [kind(*blank) for _ in range(3)]
+            if isinstance(default, int | str | bytes):
+                setattr(batch[1], name, type(default)(not default))
+            assert plain(carried(batch)) == plain(batch)
+
+
 def test_messages_that_had_equal_lists_do_not_share_one():
     sent = [Incoming(b"a"), Incoming(b"b")]
     sent[0].skip, sent[1].skip = ["s"], ["s"]

@@ -81,7 +81,6 @@ class Board:
     def __init__(self, workers: int, stores_max: int) -> None:
         self.workers = range(workers)
         self.is_stopping = RawValue(ctypes.c_bool)
-        self.peer_key = Notes(1)
         # By worker.
         self.stages = RawArray(ctypes.c_int64, workers)
         self.heartbeats = RawArray(ctypes.c_int64, workers)

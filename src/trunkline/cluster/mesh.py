@@ -37,7 +37,7 @@ class Mesh:
                 ),
                 sock=each,
                 ssl=self._tls.server,
-                ssl_handshake_timeout=SILENCE_S,
+                ssl_handshake_timeout=SILENCE_S if self._tls.server else None,
             )
             self._servers.append(server)
 

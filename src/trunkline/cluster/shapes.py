@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum
 from functools import cache
 from itertools import repeat, starmap
-from operator import attrgetter
+from operator import attrgetter, countOf
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any
@@ -37,6 +37,7 @@ BLANKS: dict[type, tuple[Any, ...]] = {
     Copy: (0, 0, 0, 0, 0),
     ReceivedMessage: (0, b"", b"", None),
 }
+_SCALARS = frozenset({NoneType, bool, int, str, bytes})
 
 FIELD = re.compile(r"(?P<kind>\w+)\.(?P<name>\w+)(?:: (?P<type>.+?))?(?: = (?P<default>.+))?")
 
@@ -65,6 +66,18 @@ class Layout:
             if any(getattr(item, name) != self._defaults[name] for item in items):
                 raise Unsayable(f"{self.kind.__name__}.{name}")
 
+    def columns(self, items: list[Any]) -> list[Any]:
+        """For each name a list of values, or else the one value that all the items have."""
+        ends = zip(self.names, self.values(items[0]), self.values(items[-1]), strict=True)
+        alike = {name: a for name, a, b in ends if type(a) in _SCALARS and a == b}
+        # What the first and the last have in common, all usually have, and one pass shows that.
+        doubtful = [name for name in alike if name not in self._removed]
+        if doubtful and not _are_alike(attrgetter(*doubtful), items):
+            for name in doubtful:
+                if not _are_alike(attrgetter(name), items):
+                    del alike[name]
+        return [alike[name] if name in alike else self._column(name, items) for name in self.names]
+
     def one(self, values: Sequence[Any]) -> Any:
         given = dict(zip(self.names, values, strict=True))
         for name in self._removed:
@@ -77,7 +90,7 @@ class Layout:
         return made
 
     def many(self, count: int, columns: Sequence[Any]) -> list[Any]:
-        """A column is a list with a value for each, or else the one value that they all have."""
+        """The reverse of `columns`."""
         if self.kind not in BLANKS:
             whole = [each if type(each) is list else [each] * count for each in columns]
             return [self.one(values) for values in zip(*whole, strict=True)]
@@ -90,6 +103,11 @@ class Layout:
             elif column != self._defaults[name]:
                 any(map(setattr, made, repeat(name), repeat(column)))
         return made
+
+    def _column(self, name: str, items: list[Any]) -> list[Any]:
+        if name in self._removed:
+            return [self._removed[name]] * len(items)
+        return list(map(attrgetter(name), items))
 
     def _values(self, item: Any) -> list[Any]:
         return [self._removed[n] if n in self._removed else getattr(item, n) for n in self.names]
@@ -180,6 +198,10 @@ def reply_of(kind: type) -> Any:
     bases = getattr(kind, "__orig_bases__", ())
     commands = [base for base in bases if issubclass(typing.get_origin(base) or base, Command)]
     return typing.get_args(commands[0])[0] if commands else None
+
+
+def _are_alike(value_of: Callable[[Any], Any], items: list[Any]) -> bool:
+    return countOf(map(value_of, items), value_of(items[0])) == len(items)
 
 
 def _facts_of(kind: type) -> Iterator[str]:

@@ -2,27 +2,31 @@
 
 It has nothing to do with the clients' certificate authority. That can be replaced without
 disturbing the nodes, and its certificates are not accepted here.
+
+The workers of one server on SQLite give a password instead, since encrypting is half the cost of a
+message that crosses. They talk on loopback, through ports that their parent never lets go of, so no
+other user can listen or pose as one.
 """
 
 import asyncio
 import ssl
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
 from urllib.parse import urlsplit
-
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.x509.oid import NameOID
 
 from trunkline.cluster.timing import SILENCE_S
 
 
 def new_peer_key() -> bytes:
     """A private key and its self-signed certificate, in PEM."""
+    from cryptography import x509
+    from cryptography.hazmat.primitives import hashes, serialization
+    from cryptography.hazmat.primitives.asymmetric import ec
+    from cryptography.x509.oid import NameOID
+
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "Trunkline node")])
     certificate = (
@@ -45,8 +49,9 @@ def new_peer_key() -> bytes:
 
 @dataclass(frozen=True)
 class PeerTls:
-    client: ssl.SSLContext
-    server: ssl.SSLContext
+    client: ssl.SSLContext | None
+    server: ssl.SSLContext | None
+    password: bytes = field(default=b"", repr=False)  # the first bytes of each connection
 
     @classmethod
     def load(cls, peer_key: bytes, private_folder: Path) -> Self:
@@ -63,13 +68,20 @@ class PeerTls:
                 context.verify_mode = ssl.CERT_REQUIRED
                 context.load_cert_chain(file.name)
                 context.load_verify_locations(file.name)
-        return cls(*contexts)
+        return cls(contexts[0], contexts[1])
 
     async def connect(self, address: str, protocol: asyncio.Protocol) -> asyncio.Transport:
         """Raises OSError if the node at HOST:PORT does not answer in time."""
         where = urlsplit(f"//{address}")
         async with asyncio.timeout(SILENCE_S):
             transport, _ = await asyncio.get_running_loop().create_connection(
-                lambda: protocol, where.hostname or "", where.port or 0, ssl=self.client
+                asyncio.Protocol if self.password else lambda: protocol,
+                where.hostname or "",
+                where.port or 0,
+                ssl=self.client,
             )
+        if self.password:
+            transport.write(self.password)
+            transport.set_protocol(protocol)
+            protocol.connection_made(transport)
         return transport

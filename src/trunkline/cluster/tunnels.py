@@ -5,13 +5,14 @@ A tunnel is a TCP connection of its own, to the same port and under the same TLS
 """
 
 import asyncio
+import hmac
 from collections.abc import Callable
 from typing import cast
 
 from trunkline.cluster.timing import SILENCE_S
 from trunkline.cluster.tls import PeerTls
 
-_MARK = b"\xc1"  # begins no MessagePack value
+_MARK = b"\xc1"  # begins no frame
 
 ProtocolFactory = Callable[[], asyncio.Protocol]
 
@@ -35,11 +36,15 @@ class Tunnels:
 
     def accept(self, peer: ProtocolFactory) -> asyncio.Protocol:
         """The protocol of a new connection. Its first byte makes it a tunnel or a `peer`."""
-        return _Undecided(peer, self._factory)
+        return _Undecided(peer, self._factory, self._tls.password)
 
 
 class _Undecided(asyncio.Protocol):
-    def __init__(self, peer: ProtocolFactory, tunnel: ProtocolFactory | None) -> None:
+    def __init__(
+        self, peer: ProtocolFactory, tunnel: ProtocolFactory | None, password: bytes
+    ) -> None:
+        self._password = password
+        self._seen = b""
         self._peer = peer
         self._tunnel = tunnel
 
@@ -48,9 +53,13 @@ class _Undecided(asyncio.Protocol):
         self._timer = asyncio.get_running_loop().call_later(SILENCE_S, self._transport.abort)
 
     def data_received(self, data: bytes) -> None:
+        self._seen += data
+        given, data = self._seen[: len(self._password)], self._seen[len(self._password) :]
+        if not data:
+            return
         self._timer.cancel()
         factory = self._tunnel if data.startswith(_MARK) else self._peer
-        if factory is None:
+        if factory is None or not hmac.compare_digest(given, self._password):
             self._transport.abort()
             return
         successor = factory()

@@ -2,7 +2,7 @@
 
     header  the version, and the sizes of the other two parts
     head    the items, in MessagePack
-    buffer  messages' bytes, one after another. The head has their offsets
+    buffer  messages' bytes, one after another. The head has each column's offset and sizes
 
 An object is an array: a marker with its class's name, then the values that `shapes` lays out. A
 list of objects of one class goes by columns, and a column whose values are all alike as one value.
@@ -16,7 +16,7 @@ import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import Enum
 from functools import partial
-from itertools import accumulate
+from io import BytesIO
 from typing import Any
 
 import msgpack
@@ -30,7 +30,6 @@ _HEADER = struct.Struct(">HIQ")
 _ONE, _COLUMNS, _SLICES, _AMQP = range(4)  # the codes of our extension types
 _SLICES_MARKER = msgpack.ExtType(_SLICES, b"")
 _COLLECTIONS = (tuple, set, frozenset)
-_SCALARS = frozenset({type(None), bool, int, str, bytes})
 _BUFFERED_BYTES_MIN = 128  # shorter values, such as lock tokens, cost less in the head
 
 
@@ -100,23 +99,21 @@ class FrameWriter:
             return items
         if self._is_exact:
             layout.require_sayable(items)
-        count = len(items)
-        columns = [
-            column[0]
-            if type(column[0]) in _SCALARS and column.count(column[0]) == count
-            else self._column(list(column))
-            for column in zip(*map(layout.values, items), strict=True)
-        ]
-        return [self._column_markers[layout.kind], count, *columns]
+        columns = [self._column(it) if type(it) is list else it for it in layout.columns(items)]
+        return [self._column_markers[layout.kind], len(items), *columns]
 
     def _column(self, values: list[Any]) -> list[Any]:
         first = values[0]
-        if type(first) is not bytes or len(first) < _BUFFERED_BYTES_MIN or None in values:
+        if type(first) is not bytes or len(first) < _BUFFERED_BYTES_MIN:
             return self._listed(values)
-        offsets = list(accumulate(map(len, values), initial=self._buffer_bytes))
+        try:
+            sizes = list(map(len, values))
+        except TypeError:  # some are None
+            return values
+        offset = self._buffer_bytes
         self._buffer += values
-        self._buffer_bytes = offsets[-1]
-        return [_SLICES_MARKER, *offsets]
+        self._buffer_bytes += sum(sizes)
+        return [_SLICES_MARKER, offset, sizes]
 
 
 class _Maker:
@@ -182,9 +179,11 @@ class FrameReader:
         )
         return unpacker
 
-    def _slices(self, offsets: list[int]) -> list[bytes]:
-        places = list(map(self._buffer_start.__add__, offsets))
-        return list(map(self._frame.__getitem__, map(slice, places, places[1:])))
+    def _slices(self, values: list[Any]) -> list[bytes]:
+        offset, sizes = values
+        frame = BytesIO(self._frame)  # which does not copy it
+        frame.seek(self._buffer_start + offset)
+        return list(map(frame.read, sizes))
 
 
 def _marker(code: int, kind: type) -> Any:

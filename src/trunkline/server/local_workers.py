@@ -1,6 +1,5 @@
 """A namespace in the data folder, as one of the workers among which its stores are shared out."""
 
-import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 
@@ -8,7 +7,7 @@ from trunkline.cluster.file_leases import FileLeases
 from trunkline.cluster.file_lock import FileLock
 from trunkline.cluster.node import cluster_namespace
 from trunkline.cluster.stall_renewal import renewing_through_stalls
-from trunkline.cluster.tls import PeerTls, new_peer_key
+from trunkline.cluster.tls import PeerTls
 from trunkline.model.catalogue import Catalogue, CatalogueStore
 from trunkline.model.clock import Clock
 from trunkline.model.store import Store
@@ -28,13 +27,10 @@ async def join_workers(
     clock: Clock,
 ) -> AsyncIterator[Opened]:
     folder, board = worker.premises.folder, worker.board
-    if worker.leads:
-        board.peer_key.put(0, new_peer_key().decode())
     worker.finish_setting_up()
-    # Other users of the machine can reach the port, so workers prove themselves as nodes do.
-    tls = PeerTls.load(board.peer_key.get(0).encode(), folder)
+    tls = PeerTls(None, None, worker.secret)
     async with AsyncExitStack() as exits:
-        listening = exits.enter_context(socket.create_server(("127.0.0.1", 0)))
+        listening = worker.peer_socket
         address = f"127.0.0.1:{listening.getsockname()[1]}"
         paths = [folder / LOCKS_FOLDER / f"store-{n}.lock" for n in range(catalogue.store_count)]
         locks = [exits.enter_context(closing(FileLock(path))) for path in paths]

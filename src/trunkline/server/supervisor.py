@@ -10,10 +10,11 @@ import multiprocessing
 import os
 import pickle
 import secrets
+import socket
 import time
 import uuid
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from multiprocessing.connection import wait
 from typing import Any
@@ -39,9 +40,13 @@ _log = logging.getLogger(__name__)
 @asynccontextmanager
 async def serve_by_workers(plan: Plan) -> AsyncIterator[Greeting]:
     os.environ["PYTHONSAFEPATH"] = "1"  # or a worker would import from the current folder
-    with take_premises(plan.settings, plan.mode) as premises:
+    with take_premises(plan.settings, plan.mode) as premises, ExitStack() as exits:
         (premises.folder / LOCKS_FOLDER).mkdir(mode=0o700, exist_ok=True)
-        supervisor = _Supervisor(plan, premises)
+        peer_sockets = [
+            exits.enter_context(socket.create_server(("127.0.0.1", 0)))
+            for _ in range(plan.settings.workers)
+        ]
+        supervisor = _Supervisor(plan, premises, peer_sockets)
         try:
             greeting = await supervisor.start()
             watching = asyncio.create_task(supervisor.watch())
@@ -85,11 +90,12 @@ class _Child:
 
 
 class _Supervisor:
-    def __init__(self, plan: Plan, premises: Premises) -> None:
+    def __init__(self, plan: Plan, premises: Premises, peer_sockets: list[socket.socket]) -> None:
+        self._peer_sockets = peer_sockets
         self._plan = plan
         self._premises = premises
         self._server = uuid.uuid4().hex
-        self._secret = secrets.token_bytes(16)
+        self._secret = secrets.token_bytes(32)
         self._board = Board(plan.settings.workers, STORES_MAX)
         self._children: dict[int, _Child] = {}
         self._failures = dict.fromkeys(self._board.workers, 0)  # in a row
@@ -136,6 +142,7 @@ class _Supervisor:
         orders = pickle.dumps(
             (plan, self._server, self._secret, self._has_started, folder, addresses)
         )
+        sockets = [self._peer_sockets[index], *sockets]
         child = self._children[index] = _Child((self._board, index, sockets, orders))
         _log.info("worker.started", extra={"worker": index, "pid": child.process.pid})
 

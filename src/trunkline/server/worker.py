@@ -33,6 +33,7 @@ class Worker:
     is_replacement: bool
     board: Board
     premises: Premises
+    peer_socket: socket.socket  # on SQLite, the other workers connect to it
 
     @property
     def leads(self) -> bool:

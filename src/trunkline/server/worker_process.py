@@ -97,9 +97,9 @@ def _work(
     from trunkline.server.worker import Worker
 
     plan, server, secret, is_replacement, folder, addresses = pickle.loads(orders)
-    worker = Worker(
-        index, server, secret, is_replacement, board, Premises(folder, addresses, sockets)
-    )
+    peer_socket, *clients_sockets = sockets
+    premises = Premises(folder, addresses, clients_sockets)
+    worker = Worker(index, server, secret, is_replacement, board, premises, peer_socket)
     configure_logs(plan.settings.log_format, plan.settings.log_level, {"worker": index})
     # The next server waits for this lock, and may have looked for it already if the parent is gone.
     lock = FileLock(worker_lock_file(folder, index))
