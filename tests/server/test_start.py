@@ -27,7 +27,14 @@ LATE = (
     *("trunkline.cli.app", "trunkline.cli.commands", "trunkline.gateway.http.web"),
     *("trunkline.gateway.certificates", "trunkline.relay", "trunkline.console", "trunkline.remote"),
     *("trunkline.cluster.node", "trunkline.storage.postgres", "trunkline.storage.backup"),
-    *("trunkline.federation", "trunkline.testing", "multiprocessing", "http.client", "email"),
+    *(
+        "trunkline.federation",
+        "trunkline.server.config.file",
+        "trunkline.testing",
+        "multiprocessing",
+        "http.client",
+        "email",
+    ),
 )
 TELLING = """
 import json, sys

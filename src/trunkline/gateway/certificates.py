@@ -155,5 +155,5 @@ def _key_pem(key: ec.EllipticCurvePrivateKey) -> bytes:
 
 
 if __name__ == "__main__":  # see `server.certificates`
-    made = CertificateAuthority.create(sys.argv[1:])
+    made = CertificateAuthority.create(sys.stdin.readline().split())
     sys.stdout.buffer.write(" ".join(made.names).encode() + b"\n" + made.private_pem)

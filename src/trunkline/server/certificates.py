@@ -11,6 +11,7 @@ import subprocess
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,6 +26,12 @@ _MAKER = "trunkline.gateway.certificates"
 _CERTIFICATE = b"-----BEGIN CERTIFICATE-----"
 
 
+def expect_authority(folder: Path) -> None:
+    """If `ensure_authority` will need the other process, that can load while this one does."""
+    if _MAKER not in sys.modules and not os.path.exists(folder / AUTHORITY_FILE):
+        _maker()
+
+
 def ensure_authority(folder: Path, names: Iterable[str]) -> None:
     """Make the folder's authority, for these names, unless it has one."""
     if (folder / AUTHORITY_FILE).exists():
@@ -32,13 +39,13 @@ def ensure_authority(folder: Path, names: Iterable[str]) -> None:
     elif _MAKER in sys.modules:  # there is nothing left to save
         save_authority(folder, sys.modules[_MAKER].CertificateAuthority.create(names))
     else:
-        env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-        command = [sys.executable, "-P", "-m", _MAKER, *names]
-        made = subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True)
-        if made.returncode:
-            reason = made.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            raise UserError(f"Cannot make a certificate authority: {reason or made.returncode}")
-        all_names, _, private_pem = made.stdout.partition(b"\n")
+        maker = _maker()
+        _maker.cache_clear()
+        made, complaint = maker.communicate(" ".join(names).encode() + b"\n")
+        if maker.returncode:
+            reason = complaint.decode(errors="replace").strip().rpartition("\n")[2]
+            raise UserError(f"Cannot make a certificate authority: {reason or maker.returncode}")
+        all_names, _, private_pem = made.partition(b"\n")
         write_file(folder / AUTHORITY_FILE, private_pem)
         _save_public(folder, private_pem, all_names.decode().split())
 
@@ -79,6 +86,14 @@ def load_authority(folder: Path) -> "CertificateAuthority":
             f"{folder / AUTHORITY_FILE} is damaged. Restore it, or make a new one with "
             "`trunkline reissue-certificates --hostname NAME`."
         ) from None
+
+
+@cache
+def _maker() -> subprocess.Popen[bytes]:
+    """It reads a line of names, and writes all the authority's names and then its PEM."""
+    env, pipe = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}, subprocess.PIPE
+    command = [sys.executable, "-P", "-m", _MAKER]
+    return subprocess.Popen(command, env=env, stdin=pipe, stdout=pipe, stderr=pipe)
 
 
 def _names_of_authority(folder: Path) -> list[str]:

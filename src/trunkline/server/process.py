@@ -12,16 +12,18 @@ import threading
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from trunkline.server.config.file import read_config, read_emulator_config
+from trunkline.server.certificates import expect_authority
 from trunkline.server.config.settings import Settings
 from trunkline.server.errors import UserError
+from trunkline.server.folder import data_folder
 from trunkline.server.logs import configure_logs
 from trunkline.server.modes import EMULATOR_PORT, Mode
-from trunkline.server.serving import Greeting, Plan, run_until_stopped, serve_here
 from trunkline.server.signals import call_when_asked_to_stop
-from trunkline.server.welcome import EMULATOR_READY
+
+if TYPE_CHECKING:
+    from trunkline.server.config.declarations import Config
 
 _OPEN_FILES_WANTED = (1_048_576, 65_536, 10_240)  # macOS grants less than its hard limit says
 
@@ -37,6 +39,8 @@ def run_process(
     until_eof: bool = False,
 ) -> None:
     if config_file or emulator_file:
+        from trunkline.server.config.file import read_config, read_emulator_config
+
         gc.enable()  # a large file makes garbage
     configs = [read_config(config_file)] if config_file else []
     settings = configs[0].settings if configs else Settings()
@@ -70,12 +74,20 @@ def run_process(
             mode = replace(mode, namespace_name=config.namespace_name or mode.namespace_name)
         if until_eof:
             threading.Thread(target=_stop_at_eof, daemon=True).start()
-        premium = any(config.premium for config in configs)
-        configured = {k: v for config in configs for k, v in config.configured().items()}
-        _serve(Plan(settings, replace(mode, is_testing=testing), configs, premium, configured))
+        if settings.workers == 1 and not settings.store:
+            expect_authority(data_folder(settings.data))
+        _serve(settings, replace(mode, is_testing=testing), configs)
 
 
-def _serve(plan: Plan) -> None:
+def _serve(settings: Settings, mode: Mode, configs: "list[Config]") -> None:
+    # Most of a start, during which the authority is made.
+    from trunkline.server.serving import Greeting, Plan, run_until_stopped, serve_here
+    from trunkline.server.welcome import EMULATOR_READY
+
+    premium = any(config.premium for config in configs)
+    configured = {k: v for config in configs for k, v in config.configured().items()}
+    plan = Plan(settings, mode, configs, premium, configured)
+
     def announce(greeting: Greeting) -> None:
         _log.info("server.ready", extra=greeting.facts)
         if plan.settings.log_format == "text" or sys.stdout.isatty():

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import uvloop
 
 from trunkline.routing.namespace import Namespace
-from trunkline.server.config.declarations import Config
 from trunkline.server.config.settings import Settings
 from trunkline.server.modes import Mode
 from trunkline.server.node import run_node
 from trunkline.server.welcome import welcome
 
 if TYPE_CHECKING:
+    from trunkline.server.config.declarations import Config
     from trunkline.server.worker import Worker
 
 # A batch makes thousands of objects that reference counting frees. Collecting them is wasted work.
@@ -28,7 +28,7 @@ _YOUNG_OBJECTS_MAX = 20_000
 class Plan:
     settings: Settings
     mode: Mode
-    configs: Sequence[Config]
+    configs: "Sequence[Config]"
     premium: bool  # as one of the files says
     configured: dict[str, dict[str, Any]]  # see `Config.configured`
 
