@@ -5,6 +5,8 @@ import sys
 import traceback
 from collections import Counter
 
+from tests.simulation.mirrors.workloads import WORKLOADS as MIRRORED
+from tests.simulation.mirrors.world import MirrorWorld
 from tests.simulation.model import Broken
 from tests.simulation.workloads import WORKLOADS
 from tests.simulation.world import World
@@ -16,11 +18,12 @@ def main():
     parser.add_argument("count", type=int, nargs="?", default=1)
     parser.add_argument("--digests", action="store_true", help="print each history's hash")
     parser.add_argument("--until", metavar="PROMISE", help="stop once it, or `any`, is broken")
-    parser.add_argument("--workload", choices=[each.__name__ for each in WORKLOADS])
+    parser.add_argument("--workload", choices={each.__name__ for each in WORKLOADS + MIRRORED})
+    parser.add_argument("--mirrors", action="store_true", help="run mirrored namespaces")
     options = parser.parse_args()
     totals = Counter()
     for seed in range(options.first, options.first + options.count):
-        world, failure = World(seed, options.workload), None
+        world, failure = (MirrorWorld if options.mirrors else World)(seed, options.workload), None
         try:
             world.run()
         except Exception as error:

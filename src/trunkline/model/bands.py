@@ -30,6 +30,11 @@ def place_of(sequence: int) -> int | None:
     return None if number < PAIRED_MIN else number >> _BITS
 
 
+def into(place: int, sequence: int) -> int:
+    """For a number from before the pairing: one of that band, below all that are given there."""
+    return sequence | place << _BITS
+
+
 def scan_end(last_sequence: int, place: int) -> int:
     """Where a scan ends that takes in the other bands, and its own up to `last_sequence`."""
     return last_sequence | _TOP << _BITS if place_of(last_sequence) == place else last_sequence

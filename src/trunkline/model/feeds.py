@@ -23,6 +23,7 @@ class ApplyFeed(FeedCommand[Applied]):
     missing: list[str]
     unfilled: list[str]
     bodies: dict[str, str | None]
+    sends_anywhere: bool  # the runner could send to any entity, so send-via may be repeated here
 
 
 @dataclass

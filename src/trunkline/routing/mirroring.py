@@ -39,7 +39,14 @@ _NUMBER_MAX: Final = 1 << 61
 
 
 class LocalSide(wire.Side):
-    def __init__(self, namespace: Namespace, scope: Entity, actor: Actor | None = None) -> None:
+    def __init__(
+        self,
+        namespace: Namespace,
+        scope: Entity,
+        actor: Actor | None = None,
+        sends_anywhere: bool = True,
+    ) -> None:
+        self._sends_anywhere = sends_anywhere
         self._namespace = namespace
         self._catalogue = namespace.catalogue
         self._scope_id, self._scope_path = scope.id, scope.path
@@ -276,7 +283,14 @@ class LocalSide(wire.Side):
             raise BusError(Fault.ARGUMENT, "The rows' positions are out of order or of range.")
         for key in filter(None, request.bodies.values()):
             self.checked_body(key)
-        values = (request.previous, request.rows, request.missing, request.unfilled, request.bodies)
+        values = (
+            request.previous,
+            request.rows,
+            request.missing,
+            request.unfilled,
+            request.bodies,
+            self._sends_anywhere,
+        )
         applied: wire.Applied = await self._ask_feed(request, feeds.ApplyFeed, *values)
         for wait_s in _OVERTAKING_WAITS_S:
             if not request.rows or applied.position[1] >= request.previous[1]:

@@ -13,6 +13,7 @@ from trunkline.federation.feeds.pairing import pair
 from trunkline.federation.feeds.standing import standings
 from trunkline.model.commands import Verdict
 from trunkline.routing.mirroring import LocalSide
+from trunkline.servicebus.errors import BusError
 
 DEAD = "/$DeadLetterQueue"
 
@@ -50,6 +51,7 @@ class Site(Bus):
 class Link:
     def __init__(self, first, second, scope, name="link"):
         self.first, self.second, self.scope, self.name = first, second, scope, name
+        self._surveys = 0
 
     @property
     def sides(self):
@@ -64,13 +66,20 @@ class Link:
 
     @asynccontextmanager
     async def carried(self, refresh=None):
-        task = asyncio.create_task(carrier.carry(self.name, *self.sides, refresh))
+        def report(*_):
+            self._surveys += 1
+
+        task = asyncio.create_task(carrier.carry(self.name, *self.sides, refresh, report))
         try:
             yield
         finally:
             task.cancel()
-            with suppress(asyncio.CancelledError):
+            with suppress(asyncio.CancelledError, BusError):
                 await task
+
+    async def surveys(self, count):
+        wanted = self._surveys + count
+        await eventually(lambda: self._surveys >= wanted)
 
     async def until_in_step(self):
         async def in_step():

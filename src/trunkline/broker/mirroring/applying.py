@@ -4,31 +4,28 @@ Nothing here asks for room or for the entity's status: the other side has accept
 What is applied goes on to the side's other link, and never back.
 """
 
-from collections.abc import Awaitable, Callable
 from typing import Final
 
 from trunkline.broker.budget import BYTES_PER_WORK, Postponed
 from trunkline.broker.members import Member
 from trunkline.broker.mirroring import acceptances, states
-from trunkline.broker.mirroring.comparing import next_copies
 from trunkline.broker.mirroring.memory import Feed, Mirrored, feed_for, filled_key
-from trunkline.broker.mirroring.merging import Body, Merger, discard, is_spared
+from trunkline.broker.mirroring.merging import Body, Merger, discard, discard_unless_spared
 from trunkline.broker.mirroring.rows import (
     Entry,
     Rank,
     Row,
     Section,
-    Sweep,
     decode_row,
     malformed,
     version,
 )
-from trunkline.broker.mirroring.writing import remove, remove_ranges, write_sweep
+from trunkline.broker.mirroring.sweeping import sweep
+from trunkline.broker.mirroring.writing import remove, remove_ranges
 from trunkline.broker.state import State
 from trunkline.model import identities, lanes
 from trunkline.model.feeds import ApplyFeed
 from trunkline.model.identities import Identity
-from trunkline.model.records import Copy
 from trunkline.servicebus.errors import BusError, Fault
 from trunkline.servicebus.mirroring import Applied
 
@@ -128,7 +125,7 @@ class Application:
                 break
             self._their_ms = row.now_ms
             if row.sweep is not None:
-                return await self._sweep(row.sweep, each.position)
+                return int(await sweep(self._state, self._mirrored, self._feed, row, each.position))
             if not await self._gather(row):
                 break
             count += 1
@@ -214,7 +211,7 @@ class Application:
             feed.filled.add(member.id)
             token = feed.link.token.to_bytes(8, "big")
             state.batch.set_checkpoint(filled_key(member.id, feed.side), 0, token)
-        merger = Merger(state, mirrored, feed, member, self._their_ms)
+        merger = Merger(state, mirrored, feed, member, self._their_ms, self._command.sends_anywhere)
         entries = list(gathered.entries.values())
         # Transfers come before the removals that end them, which would keep this side from them.
         await merger.merge([each for each in entries if each[0].destination is not None])
@@ -244,7 +241,7 @@ class Application:
         for identity, copy in await member.find(wanted):
             if lanes.state_of(copy.lane) == lanes.SCHEDULED and copy.due_ms > self._state.now_ms:
                 marked.discard(identity)  # so this side has made nothing of it
-            self._discard(copy)
+            discard_unless_spared(self._state, copy, self._their_ms)
         if marked and member is self._mirrored.root:
             await self._remove_variants(sorted(marked))
 
@@ -255,47 +252,3 @@ class Application:
                 wanted = [(identities.variant_of(s, rule), n) for s, n in marked for rule in rules]
                 for _, copy in await member.find(wanted):
                     discard(self._state, copy)
-
-    def _discard(self, copy: Copy) -> None:
-        if not is_spared(self._state, copy, self._their_ms):
-            discard(self._state, copy)
-
-    async def _sweep(self, sweep: Sweep, position: object) -> int:
-        """Returns 1 once it is complete."""
-        state, feed = self._state, self._feed
-        member = self._mirrored.members.get(sweep.member)
-        if member is None or member.id not in feed.filled:
-            return 1
-        page: Callable[..., Awaitable[object]] = (
-            self._sweep_states if sweep.of_states else self._sweep_copies
-        )
-        cursor = feed.progress[1] if feed.progress[0] == position else None
-        while (cursor := await page(member, cursor)) is not None:
-            if state.budget.is_spent():
-                feed.progress = (position, cursor)
-                return 0
-        feed.progress = (None, None)
-        for other in self._onward:
-            write_sweep(state, other, sweep)
-        return 1
-
-    async def _sweep_copies(self, member: Member, after: int | None) -> int | None:
-        """A copy that takes a lower number meanwhile has changed, and `recording` checks those."""
-        state = self._state
-        count = min(max(state.budget.left() // 8, 1), _PAGE_MAX)
-        page = await next_copies(state, member.lanes(), after or 0, count)
-        state.budget.spent += 4 * len(page)
-        for copy in page:
-            identity = member.naming.identity(copy.sequence, copy.origin)
-            is_named = not lanes.is_set_aside(copy.lane) or identities.is_identity(copy.origin)
-            if is_named and await self._mirrored.is_finished(member, *identity):
-                self._discard(copy)
-        return page[-1].sequence if page else None
-
-    async def _sweep_states(self, member: Member, after: str | None) -> str | None:
-        state = self._state
-        sessions = await (await state.batch.flush()).sessions_with_state(member.id, after, 8, -1)
-        for session in sessions:
-            if await states.is_removed(member, await states.current(state, member, session)):
-                await states.clear(state, member, session)
-        return sessions[-1] if sessions else None

@@ -13,7 +13,7 @@ from trunkline.broker.budget import Postponed, first_within
 from trunkline.broker.members import Member
 from trunkline.broker.mirroring import states
 from trunkline.broker.mirroring.memory import RUN_BITS, Feed, Mirrored, Phase, feed_for, mirrors_of
-from trunkline.broker.mirroring.rows import Acceptance, Sweep
+from trunkline.broker.mirroring.rows import Acceptance, Purpose, Sweep
 from trunkline.broker.mirroring.writing import (
     ROW_BYTES,
     lose,
@@ -24,7 +24,7 @@ from trunkline.broker.mirroring.writing import (
 )
 from trunkline.broker.set_aside import with_bodies
 from trunkline.broker.state import State
-from trunkline.model import identities, lanes
+from trunkline.model import bands, identities, lanes
 from trunkline.model.feeds import CompareFeed
 from trunkline.model.records import Copy
 from trunkline.servicebus.errors import BusError, Fault
@@ -108,7 +108,8 @@ async def advance(state: State, mirrored: Mirrored, feed: Feed) -> None:
     elif phase is Phase.COPIES:
         del feed.walked[member.id]
     if not feed.walk and feed.kept.is_comparing:
-        feed.kept.is_comparing = False
+        seal(state, feed)
+        feed.kept.is_comparing, feed.kept.compared = False, feed.head(state)
         feed.save(state)
 
 
@@ -119,7 +120,7 @@ async def _removals(state: State, feed: Feed, member: Member, cursor: Any, count
     if pages:
         seal(state, feed)
         return pages[-1][:2]
-    write_sweep(state, feed, Sweep(member.name, of_states=False))
+    write_sweep(state, feed, Sweep(member.name, Purpose.COPIES))
     return None
 
 
@@ -129,6 +130,15 @@ async def _copies(state: State, feed: Feed, member: Member, cursor: Any, count: 
     if not page:
         del feed.walked[member.id]
         return None
+    if (
+        cursor is None
+        and bands.place_of(page[0].sequence) is None
+        and feed.side
+        and feed.link.receives
+    ):
+        write_sweep(state, feed, Sweep(member.name, Purpose.NUMBERS))
+        if feed.kept.is_lost:
+            return None
     page = first_within(page, ROW_BYTES)
     last = feed.walked[member.id] = page[-1].sequence
     copies = [
@@ -154,7 +164,7 @@ async def _states(state: State, feed: Feed, member: Member, cursor: Any, count: 
     store = await state.batch.flush()
     sessions = await store.sessions_with_state(member.id, cursor, count // 16 + 1, -1)
     if not sessions:
-        write_sweep(state, feed, Sweep(member.name, of_states=True))
+        write_sweep(state, feed, Sweep(member.name, Purpose.STATES))
     for session in sessions:
         states.send(state, [feed], member, await states.current(state, member, session))
         if feed.size >= ROW_BYTES or session == sessions[-1]:

@@ -45,6 +45,7 @@ class Kept(Struct, array_like=True):
     base_count: int = 0
     last_lost: FeedPosition = NOWHERE  # the last row that was dropped
     applied: FeedPosition = NOWHERE  # of the other side's feed
+    compared: int = 0  # the last row of the latest comparison
 
 
 class Feed:

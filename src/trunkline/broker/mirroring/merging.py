@@ -29,7 +29,7 @@ from trunkline.model import bands, identities, lanes
 from trunkline.model.catalogue import Entity
 from trunkline.model.identities import Identity
 from trunkline.model.messages.edits import Edits, Itinerary
-from trunkline.model.mirrors import is_paired
+from trunkline.model.mirrors import forwarding_targets, is_paired
 from trunkline.model.records import Copy
 
 # The side that accepted a publication has this long to finish it, with the rules that it met.
@@ -80,17 +80,39 @@ def is_spared(state: State, copy: Copy, their_ms: int) -> bool:
     return True
 
 
+def discard_unless_spared(state: State, copy: Copy, their_ms: int) -> None:
+    if not is_spared(state, copy, their_ms):
+        discard(state, copy)
+
+
+def renumber(state: State, member: Member, copy: Copy, sequence: int) -> None:
+    """Unless a receiver has it, and so knows its number."""
+    queue = state.queue(lanes.queue_of(copy.lane))
+    if copy.sequence not in queue.locks:
+        queue.drop_from_window(copy)
+        state.batch.remove(copy)
+        copy.origin, copy.sequence = member.origin_of(copy), sequence
+        place(state, queue, lanes.state_of(copy.lane), copy)
+
+
 class Merger:
     """For one member's entries, of which no two have the same identity."""
 
     def __init__(
-        self, state: State, mirrored: Mirrored, feed: Feed, member: Member, their_ms: int
+        self,
+        state: State,
+        mirrored: Mirrored,
+        feed: Feed,
+        member: Member,
+        their_ms: int,
+        sends_anywhere: bool,
     ) -> None:
         self._state = state
         self._mirrored = mirrored
         self._feed = feed
         self._member = member
         self._their_ms = their_ms
+        self._sends_anywhere = sends_anywhere
         self._partition = state.partition(member.id)
         self._onward = mirrored.outgoing(but=feed)
 
@@ -229,6 +251,9 @@ class Merger:
         target = _root_at(state, to) if to.group else partition.entity
         if target is None or to.index >= len(target.stores):
             return
+        usual = (partition.entity, *forwarding_targets(state.catalogue, partition.entity))
+        if not (self._sends_anywhere or target.id in [each.id for each in usual]):
+            return  # it comes by the target's own feed
         if mine is not None and read_edits(mine.edits)[0] > read_edits(entry.edits)[0]:
             return
         copy = self._new_copy(entry, body, mine)

@@ -111,11 +111,17 @@ class Section(Struct, omit_defaults=True):
     has_sessions: bool | None = None  # given when the member's comparison begins
 
 
+class Purpose(IntEnum):
+    COPIES = 0  # delete those that are removed
+    STATES = 1  # likewise
+    NUMBERS = 2  # the source holds numbers from before the pairing, so give up any of one's own
+
+
 class Sweep(Struct, array_like=True):
-    """Has the target look through all of a member's copies, or states, for removed ones."""
+    """Has the target go through all that a member holds."""
 
     member: Name
-    of_states: bool
+    purpose: Purpose
 
 
 class Row(Struct, omit_defaults=True):

@@ -15,7 +15,7 @@ from trunkline.broker.mirroring.memory import (
     filled_key,
     mirrors_of,
 )
-from trunkline.broker.mirroring.writing import lose, seal
+from trunkline.broker.mirroring.writing import lose, make_room, seal
 from trunkline.broker.state import State
 from trunkline.model import bands, feeds, lanes
 from trunkline.model.catalogue import Entity
@@ -74,6 +74,8 @@ async def finish(state: State) -> None:
         await mirrors.unsaved.popitem()[0].removed.save()
     if mirrors.trimming:
         await reading.trim(state)
+    if not mirrors.trimming:
+        await make_room(state)
     if mirrors.ended:
         await _clear_ended(state)
     state.has_mirror_work = bool(mirrors.trimming or mirrors.ended)

@@ -43,7 +43,8 @@ def _state_of(state: State, mirrored: Mirrored, feed: Feed) -> FeedState:
         if _can_go_idle(state, mirrored, member):
             found.uses[member.name] = _last_use(state, mirrored, member, but=feed)
     if is_behind(state, feed):
-        found.is_behind, found.is_comparing = True, kept.is_lost or kept.is_comparing
+        found.is_behind = True
+        found.is_comparing = kept.is_lost or kept.is_comparing or kept.base < kept.compared
         found.waited_ms = max(state.now_ms - (kept.since_ms or state.now_ms), 0)
         found.messages = sum([held(state, member) for member in members])
         if kept.is_counted or not kept.is_lost:

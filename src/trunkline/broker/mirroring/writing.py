@@ -25,9 +25,11 @@ from trunkline.broker.state import State
 from trunkline.model.commands import FeedGrew
 from trunkline.model.identities import Identity
 from trunkline.model.records import Copy
+from trunkline.servicebus.mirroring import NOWHERE, FeedPosition
 
 FEED_BYTES_MAX = 256 << 20  # of one partition's feed for one link
 STORE_BYTES_MAX = 1 << 30  # of all the feeds of a store
+_SCARCE_BYTES_MAX: Final = 32 << 20  # the same, while sends are refused for want of disk
 ROW_BYTES: Final = 1 << 20
 ROW_ITEMS: Final = 2000
 _ENTRY_BYTES: Final = 64
@@ -180,17 +182,31 @@ def _append(state: State, feed: Feed, row: Row) -> None:
         feed.kept.since_ms = state.now_ms
         feed.save(state)
     batch.add(copy)
-    is_full = totals.size > FEED_BYTES_MAX or totals.usage.size > STORE_BYTES_MAX
-    if is_full or (batch.store.low_on_space and totals.size > 32 * ROW_BYTES):
-        entity = state.partition(feed.partition).entity
-        _log.warning("mirror.overflowed", extra={"entity": entity.path, "link": feed.link.name})
-        lose(state, feed)
-        feed.kept.last_lost = (copy.first_sequence, copy.sequence)
-        feed.save(state)
+    if totals.size > FEED_BYTES_MAX:
+        _overflow(state, feed, (copy.first_sequence, copy.sequence))
     if feed.is_awaited:
         feed.is_awaited = False
         mirrors.grown[feed] = None
         state.events.append(FeedGrew(feed.partition))
+
+
+async def make_room(state: State) -> None:
+    """If the feeds together are too large, drop the one that has waited longest."""
+    batch = state.batch
+    size_max = _SCARCE_BYTES_MAX if batch.store.low_on_space else STORE_BYTES_MAX
+    if state.feed_usage.size > size_max:
+        feeds = [feed for each in mirrors_of(state).by_root.values() for feed in each.outgoing()]
+        waiting = [feed for feed in feeds if feed.head(state) > feed.kept.base]
+        if feed := min(waiting, key=lambda each: each.kept.since_ms, default=None):
+            last = await batch.copies_at(feed.lane, [feed.head(state)])
+            _overflow(state, feed, (last[0].first_sequence, last[0].sequence) if last else NOWHERE)
+
+
+def _overflow(state: State, feed: Feed, last: FeedPosition) -> None:
+    entity = state.partition(feed.partition).entity
+    _log.warning("mirror.overflowed", extra={"entity": entity.path, "link": feed.link.name})
+    feed.kept.last_lost = last
+    lose(state, feed)
 
 
 def lose(state: State, feed: Feed) -> None:

@@ -43,7 +43,7 @@ async def _run(peer: Peer, scope: str, request: Request, transaction: Transactio
     actor = peer.guard.actor(guarded_path(scope), Right.MANAGE)
     if transaction is not None:
         raise BusError(Fault.NOT_ALLOWED, "A mirror's request cannot be part of a transaction.")
-    side = LocalSide(peer.namespace, peer.find(scope), actor)
+    side = LocalSide(peer.namespace, peer.find(scope), actor, bool(peer.guard.find("", Right.SEND)))
     arguments = Arguments(request.body())
     body = arguments.values.get("message")
     if isinstance(body, Incoming):  # it went to the payload store as it arrived

@@ -30,7 +30,9 @@ def joined(catalogue: Catalogue, scope: Entity, group: str, place: int, link: Li
         raise BusError(Fault.BUSY, f"'{scope.path}' has been paired otherwise meanwhile.")
     old = mirror.link(link.name)
     is_same = old is not None and replace(link, token=old.token, peer=old.peer) == old
-    link = replace(link, token=old.token if old and is_same else secrets.randbits(60))
+    # A namespace that was restored or salvaged has another id, and may lack anything.
+    is_intact = is_same and old is not None and old.peer == link.peer
+    link = replace(link, token=old.token if old and is_intact else secrets.randbits(60))
     mirror = replace(mirror, links=tuple(sorted([*others, link], key=lambda each: each.place)))
     if not is_same:
         _check_forwards(catalogue, scope, mirror)

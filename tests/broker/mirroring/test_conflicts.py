@@ -1,0 +1,226 @@
+"""Two sides that act on the same thing without knowing of each other."""
+
+import pytest
+
+from tests.broker.bus import decoded, message, texts
+from tests.broker.mirroring.conftest import DEAD, Link
+from tests.support.waiting import eventually
+from trunkline.broker import loop
+from trunkline.federation.feeds.pairing import adopt
+from trunkline.model.commands import GetSessionState, SetSessionState, Verdict
+from trunkline.model.operations import MessageState, Redrive, Selection
+from trunkline.routing.auto_delete import IdleEntities
+from trunkline.routing.scan import REDRIVING, Scan
+from trunkline.servicebus.extensions import origin_prefix
+from trunkline.servicebus.mirroring import WHOLE, Conflict
+
+
+async def redrive(bus, path):
+    scan = Scan(bus.namespace, bus.namespace.find(path), Selection([MessageState.DEAD]))
+    await scan.advance((await scan.begin())[0], lambda chunk: Redrive(chunk, None), REDRIVING, 9)
+
+
+async def session_state(bus, session, *new):
+    lock = await bus.lock("q", session)
+    for state in new:
+        await bus.on_session("q", SetSessionState(lock, state))
+    state = await bus.on_session("q", GetSessionState(lock))
+    bus.at("q").release_session(lock)
+    return state
+
+
+@pytest.mark.parametrize(
+    ("here", "there", "active", "dead"),
+    [
+        (Verdict.COMPLETE, Verdict.DEAD_LETTER, [], []),
+        (Verdict.DEFER, Verdict.DEAD_LETTER, [], ["m"]),
+        (Verdict.DEFER, Verdict.ABANDON, ["m"], []),
+    ],
+)
+async def test_the_later_state_wins(eu, us, queues, here, there, active, dead):
+    link = await queues()
+    await eu.send("q", "m")
+    await link.sync()
+    await eu.finish("q", 1, here)
+    await us.finish("q", 1, there)
+    await link.sync()
+    for bus in (eu, us):
+        assert (await bus.holds("q"), await bus.holds("q" + DEAD)) == (active, dead)
+        assert await bus.take("q") == []
+
+
+async def test_an_older_dead_lettering_does_not_undo_a_redrive(eu, us, queues):
+    link = await queues()
+    await eu.send("q", "m")
+    await link.sync()
+    for bus in (eu, us):
+        await bus.finish("q", 1, Verdict.DEAD_LETTER)
+    await redrive(eu, "q")
+    await link.sync()
+    for bus in (eu, us):
+        assert (await bus.holds("q"), await bus.holds("q" + DEAD)) == (["m"], [])
+    await us.finish("q", 1, Verdict.DEAD_LETTER)
+    await link.sync()
+    assert await eu.holds("q" + DEAD) == ["m"]
+
+
+@pytest.mark.parametrize("dead_letters", [False, True])
+async def test_the_other_sides_expiry_leaves_a_locked_copy(eu, us, queues, dead_letters):
+    link = await queues(default_ttl_ms=10_000, dead_letter_on_expiry=dead_letters)
+    await eu.send("q", "completed", "released")
+    await link.sync()
+    completed, released = await eu.take("q")
+    await us.advance(11)
+    await us.until("q", active=0)
+    await link.sync()
+    await eu.settle("q", [completed])
+    await eu.settle("q", [released], Verdict.RELEASE)
+    await link.sync()
+    for bus in (eu, us):
+        assert await bus.holds("q") == []
+        assert await bus.holds("q" + DEAD) == ["released"] * dead_letters
+
+
+async def test_either_number_fetches_what_both_sides_deferred(eu, us, queues):
+    link = await queues()
+    await eu.send("q", "m")
+    await link.sync()
+    numbers = [(await bus.finish("q", 1, Verdict.DEFER))[0].sequence for bus in (eu, us)]
+    await link.sync()
+    for bus in (eu, us):
+        for number in numbers:
+            taken = await bus.at("q").take_deferred([number], False, None)
+            assert texts(taken) == ["m"]
+            await bus.settle("q", taken, Verdict.RELEASE)
+
+
+async def test_two_backlogs_from_before_the_pairing_never_share_a_number(eu, us, monkeypatch):
+    monkeypatch.setattr(loop, "STEP_WORK", 100)
+    for bus, name in (eu, "e"), (us, "u"):
+        await bus.queue("q")
+        await bus.at("q").send([message(f"{name}{n}") for n in range(30)])
+    link = await Link(eu, us, "q").pair()
+    await link.sync()
+    assert await us.holds("q") == [f"{name}{n}" for name in "ue" for n in range(30)]
+    deferred = [(await bus.finish("q", 1, Verdict.DEFER))[0] for bus in (eu, us)]
+    await link.sync()
+    for bus in (eu, us):
+        taken = await bus.at("q").take_deferred([each.sequence for each in deferred], False, None)
+        assert texts(taken) == ["e0", "u0"]
+
+
+async def test_a_cancellation_reaches_what_the_other_side_has_fanned_out(eu, us):
+    for bus in (eu, us):
+        await bus.topic("t")
+        path = await bus.subscription("t", "s")
+    link = await Link(eu, us, "t").pair()
+    numbers = await eu.at("t").schedule([message(at_ms=eu.clock.now_ms() + 60_000)])
+    await link.sync()
+    await eu.at("t").cancel(numbers)
+    await us.advance(61)
+    await us.until(path, active=1)
+    await link.sync()
+    assert await eu.holds(path) == await us.holds(path) == []
+
+
+async def test_one_id_on_both_sides_survives_once_and_stays_finished(eu, us, queues):
+    link = await queues(requires_duplicate_detection=True)
+    for bus, name in (eu, "first"), (us, "retry"):
+        await bus.send("q", message(name, message_id="done"), message(name, message_id="open"))
+        await us.advance(1)
+    await eu.finish("q", 1)
+    await link.sync()
+    for bus in (eu, us):
+        [left] = await bus.peek("q")
+        assert (decoded(left).properties.message_id, texts([left])) == ("open", ["retry"])
+
+
+async def test_sessions_end_with_one_state_and_the_other_is_kept(eu, us, queues):
+    link = await queues(requires_session=True)
+    await session_state(eu, "both", b"0")
+    await session_state(eu, "cleared", b"0")
+    await link.sync()
+    await session_state(us, "both", b"1")  # this knows of the first, so it is no conflict
+    await link.sync()
+    assert await session_state(eu, "both") == b"1"
+    assert [each.conflicts for each in await link.standings()] == [0, 0]
+
+    await session_state(eu, "both", b"stranded")
+    await session_state(eu, "cleared", b"stale")
+    await us.advance(1)
+    await session_state(us, "both", b"later")
+    await session_state(us, "cleared", None)
+    await link.sync()
+    for bus in (eu, us):
+        assert [await session_state(bus, each) for each in ("both", "cleared")] == [b"later", None]
+    kept = [each for side in link.sides for each in await side.conflicts("q")]
+    assert Conflict("both", b"stranded") in kept and Conflict("cleared", b"stale") in kept
+    for side in link.sides:
+        await side.dismiss("q", ["both", "cleared"])
+    assert [each.conflicts for each in await link.standings()] == [0, 0]
+
+
+@pytest.mark.parametrize("one_way", [False, True])
+async def test_a_deletion_takes_only_what_its_side_had_seen(eu, us, one_way):
+    for bus in (eu, us):
+        for path in (WHOLE, "same", "more"):
+            await bus.queue(path)
+    link = await Link(eu, us, WHOLE).pair(one_way=one_way)
+    for path in ("same", "more"):
+        await eu.send(path, "seen")
+    await link.sync()
+    await us.send("more", "unseen")
+    for path, left in ("same", []), ("more", ["unseen"]):
+        await eu.admin.delete(path)
+        assert await us.side(WHOLE).keep_unseen("link", path) == len(left)
+        assert await us.holds(path) == left
+
+
+async def test_auto_delete_needs_both_sides_idle_and_in_step(eu, us, queues):
+    link, idle = await queues(auto_delete_on_idle_ms=300_000), IdleEntities(eu.namespace)
+
+    async def survives(uses=None):
+        await eu.advance(301)
+        if uses:
+            await uses()
+        await idle.delete()
+        return eu.namespace.catalogue.find("q") is not None
+
+    await idle.delete()
+    assert await survives()  # nobody says how the other side is
+    async with link.carried():
+
+        async def use_there():
+            await us.advance(1)
+            await us.peek("q")
+            await link.surveys(3)
+
+        await link.surveys(3)
+        await idle.delete()
+        await use_there()
+        assert await survives(use_there)
+        await eu.advance(301)
+
+        async def is_deleted():
+            await idle.delete()
+            return eu.namespace.catalogue.find("q") is None
+
+        await eventually(is_deleted)
+
+
+async def test_a_standbys_old_copies_make_way_for_mirrored_ones(eu, us):
+    for bus in (eu, us):
+        await bus.topic("t")
+        path = await bus.subscription("t", "s")
+    await eu.send("t", "completed", "waiting")
+    await eu.finish(path, 1)
+    prefix = origin_prefix(eu.namespace.catalogue.incarnation, eu.namespace.find("t").id)
+    for number, text in enumerate(["completed", "waiting", "lost by a rollback"], 1):
+        copy = message(text)
+        copy.origin = f"{prefix}/{number}"
+        await us.send("t", copy)
+    await us.send("t", "its own")
+    link = await Link(eu, us, "t").pair(one_way=True)
+    await link.sync()
+    assert await adopt("link", *link.sides) == 2
+    assert await us.holds(path) == ["lost by a rollback", "its own", "waiting"]

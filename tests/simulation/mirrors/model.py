@@ -1,0 +1,192 @@
+"""What a mirror promises, judged by what clients were told and by what the sides end up holding.
+
+It imports nothing of the product. Time is the number of a line in the history. A *barrier* is a
+moment at which every link said that it was in step: all that was confirmed before it is on all the
+sides that it can reach. A *copy* is (message id, place, the rule that made it).
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from itertools import combinations
+
+from tests.simulation.model import DONE, REFUSED, UNKNOWN, Broken
+
+FINISHING = ("complete", "cancel", "purge")
+NEVER = float("inf")
+
+
+@dataclass(eq=False)
+class Request:
+    side: str
+    what: str
+    began: int
+    ended: int | None = None
+    outcome: str = UNKNOWN
+
+
+@dataclass(eq=False)
+class Sent:
+    copies: list
+    lane: tuple | None  # messages of a lane keep their order
+    requests: list = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Held:
+    copy: tuple
+    state: str
+    sequence: int
+
+
+class Model:
+    def __init__(self, note):
+        self.sent = {}
+        self.sources = []  # the sides whose changes reach all the others
+        self._note = note
+        self._acts = defaultdict(list)  # the requests about each copy
+        self._deliveries = []  # (side, copy, when its lock was made)
+        self._numbers = defaultdict(dict)  # by side and place: each active copy's
+        self._writes = defaultdict(dict)  # by session, then by value
+        self._barriers = []  # (when the asking began, when it ended)
+        self._rollbacks = []  # (side, when the snapshot was taken, when it was put back)
+
+    def begin(self, side, what, copies=()):
+        request = Request(side, what, self._note(f"{side}: {what} {list(copies) or ''}"))
+        for copy in copies:
+            self._acts[copy].append(request)
+        return request
+
+    def end(self, request, outcome):
+        request.outcome = outcome
+        request.ended = self._note(f"#{request.began} is {outcome}")
+
+    def send(self, request, message_id, copies, lane=None):
+        self.sent.setdefault(message_id, Sent(copies, lane)).requests.append(request)
+
+    def deliver(self, side, copy, granted, sequence=None):
+        self._note(f"{side} gives {copy} as {sequence}, locked after #{granted}")
+        if copy[0] not in self.sent or copy not in self.sent[copy[0]].copies:
+            raise Broken("nothing invented", f"{side} gave {copy}")
+        self._deliveries.append((side, copy, granted))
+        if sequence is not None:
+            self._numbers[side, copy[1]].setdefault(copy, sequence)
+
+    def write_state(self, side, session, value):
+        self._writes[session][value] = request = self.begin(side, f"set {session} to {value}")
+        return request
+
+    def barrier(self, began):
+        self._barriers.append((began, self._note(f"in step, as of #{began}")))
+
+    def roll_back(self, side, taken, put_back):
+        self._rollbacks.append((side, taken, put_back))
+
+    @property
+    def has_rolled_back(self):
+        return bool(self._rollbacks)
+
+    def was_in_step_before(self, time):
+        return bool(self._barriers) and self._barriers[0][1] < time
+
+    def check(self, held):
+        """`held` has each side's messages, once nothing changes any more."""
+        first = held[self.sources[0]]
+        by_copy = {each.copy: each for each in first}
+        for side, messages in held.items():
+            if len({each.copy for each in messages}) < len(messages):
+                raise Broken("stored once", f"{side} holds a copy twice: {messages}")
+            for each in messages:
+                if each.copy not in self.sent[each.copy[0]].copies:
+                    raise Broken("nothing invented", f"{side} holds {each}")
+                if each.state == "active":
+                    self._numbers[side, each.copy[1]].setdefault(each.copy, each.sequence)
+        for sent in self.sent.values():
+            for copy in sent.copies:
+                self._check_copy(sent, copy, by_copy.get(copy))
+        for side, copy, granted in self._deliveries:
+            self._check_delivery(side, copy, granted)
+        self._check_order()
+
+    def _check_copy(self, sent, copy, held):
+        acts = [act for act in self._acts[copy] if act.outcome != REFUSED]
+        if held is None:
+            is_accepted = any(self._lasts(request) for request in sent.requests)
+            if is_accepted and not any(act.what in FINISHING for act in acts):
+                raise Broken("no loss", f"{copy} is gone, and nobody finished it")
+            return
+        if all(request.outcome == REFUSED for request in sent.requests):
+            raise Broken("refusal has no effect", f"{copy} is held")
+        if len(sent.requests) > 1:
+            return  # a retry that was accepted elsewhere may take the place of what was finished
+        lasting = [act.what for act in acts if self._lasts(act)]
+        if any(what in FINISHING for what in lasting):
+            raise Broken("never returns", f"{copy} was finished, and is {held.state}")
+        if not any(act.what == "redrive" for act in acts):
+            if "dead_letter" in lasting and held.state != "dead":
+                raise Broken("conflicts", f"{copy} was dead-lettered, and is {held.state}")
+            if "defer" in lasting and held.state == "active":
+                raise Broken("conflicts", f"{copy} was deferred, and is active")
+
+    def _check_delivery(self, side, copy, granted):
+        """Only what was in flight or not yet mirrored may come twice."""
+        for act in self._acts[copy] if len(self.sent[copy[0]].requests) == 1 else ():
+            if act.what not in FINISHING or act.outcome != DONE or act.ended > granted:
+                continue
+            # A side that has gone back knows it again from the next barrier on.
+            backs = [back for _, _, back in self._rollbacks if act.began < back < granted]
+            since = max([act.ended, *backs])
+            is_known = act.side == side and act.what != "cancel" and not backs
+            if is_known or (self._lasts(act) and self._barrier_after(since) < granted):
+                raise Broken("never returns", f"{side} gave {copy} again after #{act.began}")
+
+    def _check_order(self):
+        for (side, place), numbers in self._numbers.items() if not self._rollbacks else ():
+            lanes = defaultdict(list)
+            for copy, sequence in numbers.items():
+                sent = self.sent[copy[0]]
+                if sent.lane and not any(act.what == "redrive" for act in self._acts[copy]):
+                    lanes[sent.lane].append((sequence, copy, sent.requests[0]))
+            for lane in lanes.values():
+                lane.sort(key=lambda each: each[0])
+                for (_, ahead, one), (_, behind, other) in combinations(lane, 2):
+                    if other.outcome == DONE and other.ended < one.began:
+                        raise Broken("order", f"{side} put {ahead} ahead of {behind} in {place}")
+
+    def check_states(self, states, conflicts):
+        """`states` are those that all the sides agree on. `conflicts` are all that any has kept."""
+        for session, writes in self._writes.items():
+            value = states.get(session)
+            source = writes.get(value)
+            if value is not None and (source is None or source.outcome == REFUSED):
+                raise Broken("refusal has no effect", f"{session} has the state {value}")
+            for other, write in writes.items():
+                if other == value or not self._lasts(write):
+                    continue
+                if source and source.outcome == DONE and self._knew(write, source):
+                    raise Broken("no loss", f"{session} has the state {value}, not {other}")
+                # A later write may have replaced it. Otherwise it lost, and is kept.
+                rivals = [w for w in writes.values() if w is not write and w.outcome != REFUSED]
+                is_last = not any(w.outcome != DONE or w.ended > write.began for w in rivals)
+                is_clearing = other.startswith(b"clear")
+                is_kept = any(each[0] == session for each in conflicts)
+                if is_last and not (is_clearing or is_kept or self._rollbacks):
+                    raise Broken("no loss", f"{session} lost the state {other} without a trace")
+
+    def _knew(self, later, earlier):
+        if self._rollbacks:
+            return False
+        on_one_side = later.side == earlier.side and earlier.ended < later.began
+        return on_one_side or self._barrier_after(earlier.ended) < later.began
+
+    def _lasts(self, request):
+        """Whether it was confirmed, and no rollback can have undone it."""
+        if request.outcome != DONE or request.side not in self.sources:
+            return False
+        mirrored = self._barrier_after(request.ended) if len(self.sources) > 1 else NEVER
+        return not any(
+            side == request.side and request.began < put_back and put_back < mirrored
+            for side, _, put_back in self._rollbacks
+        )
+
+    def _barrier_after(self, time):
+        return next((ended for began, ended in self._barriers if began > time), NEVER)
