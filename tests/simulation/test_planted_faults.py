@@ -11,7 +11,7 @@ from tests.simulation.test_seeds import IN_FULL, ROOT, simulate
 from tests.simulation.world import World
 
 SEEDS_MAX = 400
-_CACHED = {"PYTHONDONTWRITEBYTECODE": ""}  # or each run would parse the whole copy again
+CACHED = {"PYTHONDONTWRITEBYTECODE": ""}  # or each run would parse the whole copy again
 
 # name: (file, its text, what replaces it, the workload, the promise that must break)
 PLANTED = {
@@ -133,7 +133,7 @@ def test_a_planted_fault_is_caught(copy, name):
     (copy / file).write_text(source.replace(old, new))
     try:
         report = simulate(
-            0, SEEDS_MAX, "--workload", workload, "--until", promise, cwd=copy, **_CACHED
+            0, SEEDS_MAX, "--workload", workload, "--until", promise, cwd=copy, **CACHED
         )
     finally:
         (copy / file).write_text(source)

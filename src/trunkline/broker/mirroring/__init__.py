@@ -13,6 +13,7 @@ comparing    writes all that a member holds into a feed
 At the target
 applying     goes through rows, and removes copies
 merging      stores a copy, or brings one to a later state
+sweeping     goes through all that a member holds
 acceptances  duplicate history, and one message id that both sides accepted
 states       session states
 
