@@ -69,7 +69,7 @@ async def sessions(world):
 
 
 async def topic(world):
-    """One subscription has two copies of each message. Another forwards some, and may be refused."""
+    """One subscription has two copies of each message. Another forwards, and may be refused."""
     plain, twice, red = (f"topic/Subscriptions/{name}" for name in ("plain", "twice", "red"))
 
     def copies(message_id, subject):
