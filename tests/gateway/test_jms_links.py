@@ -8,7 +8,7 @@ from tests.gateway.by_hand import ACCEPTED, Refused, Wire, described, message
 from tests.support.issuer import AUDIENCE, Issuer
 from tests.support.node import ThreadedNode
 from tests.support.operator import Operator
-from tests.support.server import Server
+from tests.support.server import Server, run_trunkline
 from tests.support.waiting import wait_until
 from trunkline.amqp import frames
 from trunkline.amqp.message import data_body
@@ -142,6 +142,19 @@ def test_temporary_entities_are_bounded_and_give_their_room_back(bus, name, monk
         first.read("detach", lambda fields: fields[0] == subscriber)
         second.receiver(topic, **TOPIC)
     wait_until(lambda: not bus.namespace.temporaries._claims)
+
+
+def test_a_backup_leaves_out_what_is_temporary(tmp_path):
+    with Server(tmp_path / "data") as server, Wire(server) as wire:
+        topic = Operator(server).create("topic", "topic")
+        wire.receiver(topic, **TOPIC)
+        wire.receiver(topic, **DURABLE)
+        for path in (topic, temporary(wire)[1]):
+            wire.send_message(wire.sender(path), message())
+        server.run("backup", tmp_path / "file", check=True)
+    done = run_trunkline("restore", tmp_path / "file", "--data", tmp_path / "new", check=True)
+    assert done.stderr.startswith("Restored 2 entities and 1 message")
+    run_trunkline("check", "--data", tmp_path / "new", check=True)
 
 
 def test_listen_makes_only_so_many_durable_subscriptions(bus, name, monkeypatch):

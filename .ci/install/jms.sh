@@ -1,0 +1,17 @@
+#!/bin/sh
+# Microsoft's Spring starter for JMS with all that it brings, and Qpid Proton for Debian's Python,
+# for tests/system/interop/jms.
+set -eu
+ci=$(cd "$(dirname "$0")/.." && pwd)
+pom="$ci/../tests/system/interop/jms/pom.xml"
+folder="${XDG_CACHE_HOME:-$HOME/.cache}/trunkline/jms"
+
+/usr/bin/python3 -c 'import proton' 2>/dev/null || "$ci/apt-install" python3-qpid-proton
+command -v javac >/dev/null || "$ci/apt-install" default-jdk-headless
+command -v mvn >/dev/null || "$ci/apt-install" maven
+cmp -s "$pom" "$folder/installed" && exit 0
+
+rm -rf "$folder"
+mvn -q -B -f "$pom" org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies \
+    -DoutputDirectory="$folder/lib"
+cp "$pom" "$folder/installed"
