@@ -30,7 +30,7 @@ async def join_workers(
     worker.finish_setting_up()
     tls = PeerTls(None, None, worker.secret)
     async with AsyncExitStack() as exits:
-        listening = worker.peer_socket
+        (listening,) = worker.peer_sockets
         address = f"127.0.0.1:{listening.getsockname()[1]}"
         paths = [folder / LOCKS_FOLDER / f"store-{n}.lock" for n in range(catalogue.store_count)]
         locks = [exits.enter_context(closing(FileLock(path))) for path in paths]

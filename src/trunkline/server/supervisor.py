@@ -44,7 +44,7 @@ async def serve_by_workers(plan: Plan) -> AsyncIterator[Greeting]:
         (premises.folder / LOCKS_FOLDER).mkdir(mode=0o700, exist_ok=True)
         peer_sockets = [
             exits.enter_context(socket.create_server(("127.0.0.1", 0)))
-            for _ in range(plan.settings.workers)
+            for _ in range(0 if plan.settings.store else plan.settings.workers)
         ]
         supervisor = _Supervisor(plan, premises, peer_sockets)
         try:
@@ -142,8 +142,8 @@ class _Supervisor:
         orders = pickle.dumps(
             (plan, self._server, self._secret, self._has_started, folder, addresses)
         )
-        sockets = [self._peer_sockets[index], *sockets]
-        child = self._children[index] = _Child((self._board, index, sockets, orders))
+        both = sockets, self._peer_sockets[index : index + 1]
+        child = self._children[index] = _Child((self._board, index, both, orders))
         _log.info("worker.started", extra={"worker": index, "pid": child.process.pid})
 
     async def _look(self) -> None:

@@ -33,7 +33,7 @@ class Worker:
     is_replacement: bool
     board: Board
     premises: Premises
-    peer_socket: socket.socket  # on SQLite, the other workers connect to it
+    peer_sockets: list[socket.socket]  # on SQLite, one to which the other workers connect
 
     @property
     def leads(self) -> bool:

@@ -21,6 +21,8 @@ from trunkline.cluster.timing import HEARTBEAT_S, STALL_S_MAX
 from trunkline.server.errors import UserError, describe
 from trunkline.server.signals import leave_signals_to_parent
 
+Sockets = tuple[list[socket.socket], list[socket.socket]]  # for clients, and for other workers
+
 _log = logging.getLogger(__name__)
 
 
@@ -71,9 +73,7 @@ class _Parent:
         os._exit(1)
 
 
-def main(
-    pipe: Connection, board: Board, index: int, sockets: list[socket.socket], orders: bytes
-) -> None:
+def main(pipe: Connection, board: Board, index: int, sockets: Sockets, orders: bytes) -> None:
     parent = _Parent(pipe, board, index)
     leave_signals_to_parent(parent.ask_to_stop)
     try:
@@ -85,9 +85,7 @@ def main(
         raise SystemExit(1) from None
 
 
-def _work(
-    parent: _Parent, board: Board, index: int, sockets: list[socket.socket], orders: bytes
-) -> None:
+def _work(parent: _Parent, board: Board, index: int, sockets: Sockets, orders: bytes) -> None:
     from multiprocessing import parent_process
 
     from trunkline.server.folder import worker_lock_file
@@ -97,9 +95,9 @@ def _work(
     from trunkline.server.worker import Worker
 
     plan, server, secret, is_replacement, folder, addresses = pickle.loads(orders)
-    peer_socket, *clients_sockets = sockets
+    clients_sockets, peer_sockets = sockets
     premises = Premises(folder, addresses, clients_sockets)
-    worker = Worker(index, server, secret, is_replacement, board, premises, peer_socket)
+    worker = Worker(index, server, secret, is_replacement, board, premises, peer_sockets)
     configure_logs(plan.settings.log_format, plan.settings.log_level, {"worker": index})
     # The next server waits for this lock, and may have looked for it already if the parent is gone.
     lock = FileLock(worker_lock_file(folder, index))
