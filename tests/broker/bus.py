@@ -45,7 +45,7 @@ def message(body="", *, ttl_ms=None, at_ms=None, key=None, marks=None, user=None
     )
     incoming = inspect(whole.encode())
     if incoming.provenance is not None:  # as the gateway does for a key with Manage
-        incoming.provenance.sender, incoming.origin = "manage", incoming.provenance.origin
+        incoming.provenance.sender = "manage"
     return incoming
 
 

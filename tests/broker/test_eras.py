@@ -254,29 +254,6 @@ async def test_numbers_that_come_again_within_an_era_are_told_by_their_time(bus,
     assert len(noticed(caplog, "source.went_back")) == 1
 
 
-async def test_a_retired_name_that_comes_again_within_an_era_is_a_new_publication(bus):
-    def publication(body, time_ms):
-        position = pack_position(Position(b"a source", 1, 1, 1, time_ms))
-        return message(body, marks={ORIGIN: "eu:1/1", POSITION: position})
-
-    await bus.topic("standby")
-    standby = await bus.subscription("standby", "s")
-    await bus.send("standby", publication("old", 1000))
-    await bus.at(standby).retire(["eu:1/1"])
-    await bus.send("standby", publication("new", 2000))
-    assert texts(await bus.take(standby)) == ["new"]
-
-
-async def test_retired_publications_are_kept_as_ranges(bus):
-    await bus.topic("standby")
-    standby = await bus.subscription("standby", "s")
-    await bus.at(standby).retire([f"eu:1/{number}" for number in range(1, 1000) if number != 7])
-    assert (bus.rows("seen"), bus.rows("checkpoints")) == (0, 1)
-    for origin in ("eu:1/6", "eu:1/7", "eu:1/06", "eu:2/6", "eu:1/4102"):
-        await bus.send("standby", message(origin, marks={ORIGIN: origin}))
-    assert texts(await bus.take(standby)) == ["eu:1/7", "eu:1/06", "eu:2/6", "eu:1/4102"]
-
-
 @given(st.lists(st.integers(0, 40) | st.integers(4090, 4095)))
 def test_a_block_holds_what_was_added_in_the_fewest_ranges(numbers):
     block = Block()

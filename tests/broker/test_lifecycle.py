@@ -25,7 +25,7 @@ STATES = {
     lanes.WAITING: "waiting",
 }
 CHANGES_A_STATE = re.compile(
-    r"(?<![\w.])(place|move|delete_copy|lock)\(|batch\.(add|remove|delete|free)\(|\.unlock\("
+    r"(?<![\w.])(place|move|lock)\(|batch\.(add|remove|delete|free)\(|\.unlock\("
 )
 
 

@@ -2,7 +2,6 @@ import pytest
 
 from tests.broker.bus import decoded, message, reasons, texts
 from tests.broker.conftest import refused
-from trunkline.amqp.message import read_value
 from trunkline.amqp.types import Array
 from trunkline.model.commands import Verdict
 from trunkline.servicebus.errors import Fault
@@ -103,35 +102,6 @@ async def test_an_origin_is_taken_once_and_hidden_from_receivers(bus):
     [copy] = await bus.take(seen)
     assert not [key for key in decoded(copy).annotations if "trunkline" in key]
     assert await bus.take(skipped) == []
-
-
-async def test_completions_reach_the_feed_and_may_overtake_their_copy(bus):
-    await bus.queue("feed")
-    await bus.topic("primary")
-    primary = await bus.subscription("primary", "s", completion_feed="feed")
-    await bus.topic("standby", enable_partitioning=True)
-    standby, other = await bus.subscription("standby", "s"), await bus.subscription("standby", "o")
-    await bus.send("primary", "early", "late")
-    await bus.settle(primary, await bus.take(primary))
-    await bus.until("feed", active=1)
-    early, late = read_value(decoded((await bus.take("feed"))[0]).body)["origins"]
-
-    await bus.send("standby", message("early", marks={ORIGIN: early}))
-    await bus.at(standby).retire([early, late])
-    await bus.send("standby", message("late", marks={ORIGIN: late}))
-    assert await bus.take(standby) == []
-    assert sorted(texts(await bus.take(other))) == ["early", "late"]
-
-
-async def test_retiring_a_split_message_removes_its_parts_and_those_still_to_come(bus):
-    await bus.topic("standby", enable_partitioning=True)
-    standby, other = await bus.subscription("standby", "s"), await bus.subscription("standby", "o")
-    for origin in ("eu/1#0", "eu/1#1", "eu/1#1", "eu/10#0"):
-        await bus.send("standby", message(origin, marks={ORIGIN: origin}))
-    await bus.at(standby).retire(["eu/1"])
-    await bus.send("standby", message("eu/1#2", marks={ORIGIN: "eu/1#2"}))
-    assert texts(await bus.take(standby)) == ["eu/10#0"]
-    assert sorted(texts(await bus.take(other))) == ["eu/1#0", "eu/1#1", "eu/1#2", "eu/10#0"]
 
 
 async def test_no_edit_makes_a_message_that_cannot_be_read_again(bus):

@@ -225,8 +225,8 @@ def test_what_jms_created_is_spared_and_exported(bus, running):
     assert (description.lock_duration_ms, description.created_by) == (5000, "app")
 
 
-def test_federations_completion_feed_outlasts_a_file_and_is_not_exported(bus):
-    bus.apply(f'queues."federation.f" = {{}}\n{SUB}.completion_feed = "federation.f"', "--yes")
+def test_what_federation_created_is_neither_pruned_nor_exported(bus):
+    bus.apply(f'queues."federation.f" = {{}}\n{SUB} = {{}}', "--yes")
     assert bus.apply(f"{SUB} = {{}}", "--plan", "--prune").stdout == "Nothing to change.\n"
     exported = bus.run("export")
     assert "federation" not in exported.stdout and "federation created" in exported.stderr

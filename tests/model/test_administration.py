@@ -130,9 +130,8 @@ async def test_targets_must_exist_when_they_are_set(node):
     await node.admin.create(SUB, SUBSCRIPTION)
     await node.admin.create("relay", RELAY)
     for target in ["missing", SUB, "relay", "sb://host/", "t/$DeadLetterQueue"]:
-        for field in ["forward_to", "forward_dead_letters_to", "completion_feed"]:
+        for field in ["forward_to", "forward_dead_letters_to"]:
             await refused(node.admin.create("q", replace(QUEUE, **{field: target})))
-    await refused(node.admin.create("q", replace(QUEUE, completion_feed="q")))
     forwarding = replace(QUEUE, forward_to="sb://host:5672/T")
     await node.admin.create("q", forwarding)
     await node.admin.delete("t")

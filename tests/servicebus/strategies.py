@@ -74,7 +74,6 @@ _RECEIVED_FROM = {
     "forward_dead_letters_to": maybe_text,
     "retry_delay_ms": st.none() | durations,
     "retry_delay_max_ms": st.none() | durations,
-    "completion_feed": maybe_text,
 }
 _FIELDS = {
     Kind.QUEUE: _MESSAGING | _SENT_TO | _RECEIVED_FROM,

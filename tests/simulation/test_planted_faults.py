@@ -45,8 +45,8 @@ PLANTED = {
     ),
     "let the watermark pass a locked copy": (
         "trunkline/broker/eras.py",
-        "Stamp(era, watermark, topic_era)",
-        "Stamp(era, copy.sequence, topic_era)",
+        "Stamp(era, watermark)",
+        "Stamp(era, copy.sequence)",
         "federation",
         "no loss",
     ),

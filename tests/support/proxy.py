@@ -232,6 +232,8 @@ class _End(asyncio.Protocol):
             transport.write(data)
 
     def _throttle(self):
+        if self.transport is None:  # the target could not be reached
+            return
         if self._other_is_full or self._delayed_bytes > DELAYED_BYTES_MAX:
             self.transport.pause_reading()
         else:

@@ -12,7 +12,6 @@ Selectors    selecting (the search), cursors (how far each has got)
 Sessions     session_locks, sessions (their state, and lists of them)
 Failing      expiry, dead_letters, set_aside
 Forwarding   forwarding (and send-via), forwarder, forwarding_target
-Standbys     completions (a completion feed, and retiring)
 Mirrors      mirroring/; members (all that other modules know of it), removals
 Positions    eras at the source, checkpoints at the target
 Background   timers when time passes, reconciling when the catalogue changes

@@ -186,10 +186,6 @@ class Arrivals:
             self._state.batch.before_write.append(self._save)
         return True
 
-    def reuses_numbers(self, era: int) -> bool:
-        """Whether the source has gone back within this era. Call it only after `add`."""
-        return self._checkpoints.by_era[era].since_ms > 0
-
     def _block(self, position: Position, checkpoint: Checkpoint) -> Block:
         blocks = self._blocks.setdefault(position.era, {})
         index = position.number >> BLOCK_BITS

@@ -7,7 +7,7 @@ cannot be dead-lettered again. It leaves when it is received, forwarded, purged 
 
 from typing import Any, Final
 
-from trunkline.broker.lifecycle import note_departure, place, set_properties
+from trunkline.broker.lifecycle import place, set_properties
 from trunkline.broker.queues import Queue
 from trunkline.broker.state import State
 from trunkline.model import lanes
@@ -55,7 +55,6 @@ def check_may_dead_letter(queue: Queue) -> None:
 
 def dead_letter(state: State, queue: Queue, copy: Copy, reason: Reason | None) -> None:
     """Of a copy that is neither locked nor in a window. A receiver sets its own reason."""
-    note_departure(state, queue, copy)
     if reason is not None:
         set_properties(copy, dead_letter_properties(*reason))
     queue.partition.dead_lettered += 1

@@ -5,7 +5,7 @@ A deferred copy has no timer (`lifecycle.place`), so only `take_deferred` finds 
 
 from trunkline.broker.dead_letters import dead_letter_for_delivery_count, is_delivered_too_often
 from trunkline.broker.expiry import expire, is_expired
-from trunkline.broker.lifecycle import delete_copy, move
+from trunkline.broker.lifecycle import move
 from trunkline.broker.message_locks import lock
 from trunkline.broker.queues import Queue
 from trunkline.broker.receive import render, without_set_aside
@@ -51,7 +51,7 @@ async def take_deferred(state: State, command: TakeDeferred) -> list[ReceivedMes
     for copy in without_set_aside(copies):
         copy.body = None
         if command.consume:
-            delete_copy(state, queue, copy)
+            state.batch.delete(copy)
             queue.partition.outgoing += 1
     return deliveries
 

@@ -9,7 +9,7 @@ import hashlib
 from functools import lru_cache
 from typing import Final
 
-from trunkline.broker.checkpoints import BLOCK_BITS, Arrivals, Block, block_key
+from trunkline.broker.checkpoints import BLOCK_BITS, Arrivals, block_key
 from trunkline.broker.queues import Partition
 from trunkline.broker.state import State
 from trunkline.broker.write_batch import NEVER
@@ -23,10 +23,8 @@ from trunkline.servicebus.positions import Position
 
 FORGET_MAX: Final = 5000
 FORGET_INTERVAL_MS: Final = 5000
-# The subject of a remembered key. In rows of format 1 it may also be a subscription that retired
-# the origin.
+# The subject of a remembered key. Rows of format 1 may have others, which nothing reads.
 DUPLICATE: Final = 0
-_NUMBER_DIGITS_MAX: Final = 19
 
 
 class DuplicateHistory:
@@ -44,8 +42,6 @@ class DuplicateHistory:
         self._known = known
         self._rows = rows
         self._received: dict[str, Arrivals] = {}
-        self._retired: dict[tuple[str, int], Block] = {}
-        self._ambiguous: set[str] = set()  # origins that a retired message may have had too
 
     @staticmethod
     async def read(
@@ -65,9 +61,6 @@ class DuplicateHistory:
                     source = _source_key(partition, provenance, position)
                     checkpoints[source] = checkpoints[block_key(source, position)] = None
                     previous = provenance
-            if message.origin is not None and partition.is_topic:
-                keys.append(_format_1_key(_whole(message.origin)))
-                checkpoints[retired_at(partition.id, _whole(message.origin))[0]] = None
         if not keys:
             return None
         rows = await state.batch.checkpoints(list(checkpoints)) if checkpoints else {}
@@ -111,19 +104,9 @@ class DuplicateHistory:
         position = provenance.unpacked_position()
         if not self._is_new(provenance):
             return True
-        return position is not None and self._received_from(provenance, position).has_later(
-            position
-        )
-
-    def is_retired(self, origin: str, subscription: int) -> bool:
-        if origin in self._ambiguous:
+        if position is None:
             return False
-        key, number = retired_at(self._partition.id, _whole(origin))
-        block = self._retired.get((key, subscription))
-        if block is None:
-            block = Block(self._rows.get(key, {}).get(subscription))
-            self._retired[key, subscription] = block
-        return block.has(number) or self._has(_format_1_key(_whole(origin)), subscription)
+        return self._received_from(provenance, position).has_later(position)
 
     def _add_origin(self, provenance: Provenance) -> bool:
         if provenance.origin is None:
@@ -135,11 +118,7 @@ class DuplicateHistory:
         if position is None:
             self._remember(_origin_keys(provenance)[0], ORIGIN_MEMORY_MS)
             return True
-        received = self._received_from(provenance, position)
-        is_new = received.add(position, provenance.origin)
-        if received.reuses_numbers(position.era):
-            self._ambiguous.add(provenance.origin)
-        return is_new
+        return self._received_from(provenance, position).add(position, provenance.origin)
 
     def _has_origin(self, provenance: Provenance) -> bool:
         if not self._known and not self._state.batch.changes.seen:
@@ -195,26 +174,6 @@ async def forget_duplicates(state: State) -> None:
     if next_ms > state.now_ms:
         next_ms = max(next_ms, state.now_ms + FORGET_INTERVAL_MS)
     state.batch.next_forget_ms = next_ms
-
-
-def retired_at(topic: int, origin: str) -> tuple[str, int]:
-    """The key of the blocks, one for each subscription, that can hold an origin; and its number."""
-    series, _, digits = origin.rpartition("/")
-    is_number = digits.isascii() and digits.isdigit() and len(digits) <= _NUMBER_DIGITS_MAX
-    if not is_number or digits != str(int(digits)):
-        return f"{topic}/retired/{_digest(origin)}", 0
-    return f"{topic}/retired/{_digest(series)}/{int(digits) >> BLOCK_BITS:x}", int(digits)
-
-
-def stored_origin(origin: str | None) -> str | None:
-    """Cuts the part's number off, so that one lookup finds all the parts of a split message."""
-    if origin is None or PART_MARK not in origin:
-        return origin
-    return origin[: origin.index(PART_MARK) + 1]
-
-
-def _whole(origin: str) -> str:
-    return origin.partition(PART_MARK)[0]
 
 
 def _shares_block(one: Provenance, other: Provenance) -> bool:

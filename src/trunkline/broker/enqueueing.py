@@ -1,7 +1,6 @@
 """Turning a message into a copy in a queue, and a copy that has waited back into a message."""
 
 from trunkline.broker.dead_letters import NO_SESSION, dead_letter_on_arrival
-from trunkline.broker.duplicates import stored_origin
 from trunkline.broker.expiry import set_expiry
 from trunkline.broker.lifecycle import place
 from trunkline.broker.queues import Queue
@@ -18,7 +17,7 @@ from trunkline.model.records import Copy
 def waiting_copy(state: State, message: Incoming, sequence: int) -> Copy:
     """A copy in no lane yet, from which `message_of` will make the message again."""
     copy = new_copy(message, sequence, state.batch.add_body(message.data), state.now_ms)
-    copy.origin = stored_origin(message.origin)
+    copy.origin = message.origin
     if message.skip:
         edits = Edits.decode(copy.edits)
         edits.skip = message.skip
@@ -44,7 +43,7 @@ def enqueue(state: State, queue: Queue, message: Incoming) -> None:
         copy.origin = message.origin
     try:
         if partition.entity.topic_id is not None:
-            copy.origin = stored_origin(message.origin)
+            copy.origin = message.origin
             topic_ttl_ms = state.catalogue.root_of(partition.entity).description.default_ttl_ms
             set_expiry(copy, message.ttl_ms, partition.default_ttl_ms, topic_ttl_ms or 0)
         elif message.ttl_ms or partition.default_ttl_ms:

@@ -20,7 +20,6 @@ from trunkline.broker.write_batch import Eras, era_key, new_era
 from trunkline.model import lanes
 from trunkline.model.messages.edits import Edits
 from trunkline.model.messages.rendering import ReceivedMessage
-from trunkline.servicebus.extensions import origin_prefix, publication_origin
 from trunkline.servicebus.positions import Stamp, with_stamp
 
 ERAS_MAX: Final = 256  # for one counter
@@ -43,7 +42,6 @@ async def stamp(state: State, queue: Queue, deliveries: list[ReceivedMessage]) -
     """Give deliveries that were just locked their eras and the queue's watermark."""
     partition = queue.partition
     eras = await eras_of(state, partition.id)
-    topic_eras = await eras_of(state, partition.root)
     if queue.is_main:
         watermark = await _lowest(state, [queue.lane(lanes.ACTIVE), queue.lane(lanes.WAITING)])
     else:  # a dead letter keeps the number that it had
@@ -53,17 +51,7 @@ async def stamp(state: State, queue: Queue, deliveries: list[ReceivedMessage]) -
         copy = queue.locks[delivery.sequence]
         is_restored = copy.edits is not None and Edits.decode(copy.edits).restored
         era = 0 if is_restored else eras.of(copy.sequence)
-        topic_era = topic_eras.of(copy.first_sequence)
-        delivery.data = with_stamp(delivery.data, Stamp(era, watermark, topic_era))
-
-
-async def publication_of(state: State, subscription: Partition, number: int) -> str | None:
-    """The origin of what has this number at the topic. None if another partition numbered it."""
-    if not number or lanes.index_in_sequence(number) != subscription.index:
-        return None
-    prefix = origin_prefix(state.catalogue.incarnation, subscription.entity.root_id)
-    eras = await eras_of(state, subscription.root)
-    return publication_origin(prefix, eras.of(number), number)
+        delivery.data = with_stamp(delivery.data, Stamp(era, watermark))
 
 
 async def in_use(state: State, partition: Partition, lent: list[int]) -> dict[int, int]:

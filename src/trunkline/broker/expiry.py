@@ -15,7 +15,6 @@ For the expiry of locks, see `message_locks` and `session_locks`.
 from typing import Final
 
 from trunkline.broker.dead_letters import EXPIRED, dead_letter
-from trunkline.broker.lifecycle import delete_copy
 from trunkline.broker.queues import Queue
 from trunkline.broker.set_aside import set_aside_after
 from trunkline.broker.state import State
@@ -42,7 +41,7 @@ def expire(state: State, queue: Queue, copy: Copy) -> None:
         if queue.partition.description.dead_letter_on_expiry:
             dead_letter(state, queue, copy, EXPIRED)
         else:
-            delete_copy(state, queue, copy)
+            state.batch.delete(copy)
     except Exception as error:
         set_aside_after(state, copy, error)
 

@@ -17,8 +17,7 @@ from typing import Final
 from trunkline.broker.budget import first_within
 from trunkline.broker.dead_letters import TARGET_MISSING, dead_letter_into, too_many_hops
 from trunkline.broker.enqueueing import waiting_copy
-from trunkline.broker.eras import eras_of, publication_of
-from trunkline.broker.lifecycle import note_departure
+from trunkline.broker.eras import eras_of
 from trunkline.broker.queues import Partition, Queue
 from trunkline.broker.receive import select
 from trunkline.broker.set_aside import set_aside_after, with_bodies
@@ -93,7 +92,6 @@ async def _forward_batch(state: State, queue: Queue, target: Entity | None) -> N
 def _forward_one(
     state: State, queue: Queue, copy: Copy, target: Entity | None, fallback: Queue
 ) -> None:
-    note_departure(state, queue, copy)
     state.batch.remove(copy)
     if not queue.is_main:
         edits = Edits.decode(copy.edits)
@@ -174,14 +172,10 @@ async def read_transfers(state: State, command: ReadTransfers) -> list[TransferM
     transfers = []
     for copy in await with_bodies(state, copies):
         try:
-            transfer, source = _transfer_of(state, era, copy)
+            transfer = _transfer_of(state, era, copy)
         except Exception as error:
             set_aside_after(state, copy, error)
             continue
-        if source is not None and source.description.completion_feed is not None:
-            # Only this store knows the era of `first_sequence`, so it names the origin.
-            origin = await publication_of(state, source, copy.first_sequence)
-            transfer.message.origin = origin or copy.origin
         transfers.append(transfer)
         if state.budget.is_spent():
             break
@@ -194,23 +188,20 @@ async def read_transfers(state: State, command: ReadTransfers) -> list[TransferM
     return transfers
 
 
-def _transfer_of(state: State, era: int, copy: Copy) -> tuple[TransferMessage, Partition | None]:
-    """Also returns the source partition, if the copy only changes partition within its entity."""
+def _transfer_of(state: State, era: int, copy: Copy) -> TransferMessage:
     edits = Edits.decode(copy.edits)
     itinerary = _itinerary_of(edits)
     state.budget.spent += _MOVE_WORK
     if edits.change_content():
         state.charge_rebuilding(copy)
     message = as_incoming(copy)
-    source = None
     if lanes.entity_of(itinerary.target) == lanes.entity_of(itinerary.source) and not message.hops:
         # It only changes partition within its subscription, and keeps its time to live.
         message.ttl_ms = copy.expires_ms and copy.expires_ms - copy.enqueued_ms
         message.origin = copy.origin
-        source = state.find_partition(itinerary.source)
     if is_identity(copy.origin):
         message.origin = _identity_at_target(state, copy, itinerary)
-    return TransferMessage(era, copy.sequence, itinerary.target, message), source
+    return TransferMessage(era, copy.sequence, itinerary.target, message)
 
 
 def _identity_at_target(state: State, copy: Copy, itinerary: Itinerary) -> str | None:

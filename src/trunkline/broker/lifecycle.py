@@ -49,7 +49,6 @@ in transfer  gone         the target has stored a new copy                 forwa
 in transfer  dead letter  the target refuses it                            forwarding
 any          set aside    its body is damaged, or work on it raises        set_aside
 any          gone         purged by an operator                            operations.scanning
-                          retired, because a partner has completed it      completions
                           its entity is deleted                            reconciling, timers
                           the other side of a mirror has finished it       mirroring.merging
                           it is there already, or was finished elsewhere   mirroring.recording
@@ -106,23 +105,6 @@ def let_go(queue: Queue, copy: Copy) -> None:
         queue.unlock(locked)
     else:
         queue.drop_from_window(copy)
-
-
-def delete_copy(state: State, queue: Queue, copy: Copy) -> None:
-    """Delete a copy that is neither locked nor in a window."""
-    note_departure(state, queue, copy)
-    state.batch.delete(copy)
-
-
-def note_departure(state: State, queue: Queue, copy: Copy) -> None:
-    """A copy leaves its subscription for good. `report_completions` will report that."""
-    partition = queue.partition
-    if partition.description.completion_feed is None or not queue.is_main:
-        return
-    partition.departed.append(copy.first_sequence)
-    if copy.origin is not None:
-        partition.departed.append(copy.origin)
-    state.completions_due[partition.id] = partition
 
 
 def set_properties(copy: Copy, properties: dict[str, Any]) -> None:

@@ -9,7 +9,6 @@ from typing import Any, Final
 
 from trunkline.broker import (
     browsing,
-    completions,
     deferral,
     duplicates,
     eras,
@@ -88,7 +87,6 @@ HANDLERS: dict[type, Callable[[State, Any], Awaitable[Any]]] = {
     commands.Touch: _touch,
     commands.PayloadsInUse: large_bodies.payloads_in_use,
     commands.DeleteBatch: receive.delete_batch,
-    commands.Retire: completions.retire,
     commands.Recall: duplicates.recall,
     commands.ReadTransfers: forwarding.read_transfers,
     commands.AckTransfers: forwarding.ack_transfers,
@@ -153,8 +151,6 @@ async def step(state: State, now_ms: int, changed: list[Entity], inbox: Inbox, w
         await forwarding.forward(state)
     if state.short_of_locks:
         message_locks.announce_locks_left(state)
-    if state.completions_due:
-        await completions.report_completions(state)
     if state.mirrors is not None:
         await _record(state)
         budget.grant(work // 2)

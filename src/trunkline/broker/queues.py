@@ -25,8 +25,6 @@ class Partition:
         self.entity = entity
         self.description = entity.description
         self.default_ttl_ms = entity.description.default_ttl_ms or 0
-        # For `completions`: the `first_sequence` and `origin` of each copy that has left.
-        self.departed: list[int | str] = []
         self.member: Member | None = None  # while it is mirrored
         self.lent_until_ms = 0  # see `lend_numbers`
         # For the gauges, since this broker began.

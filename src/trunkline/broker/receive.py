@@ -3,7 +3,7 @@
 from trunkline.broker.budget import first_within
 from trunkline.broker.eras import in_use, stamp
 from trunkline.broker.expiry import expire, is_expired
-from trunkline.broker.lifecycle import delete_copy, place
+from trunkline.broker.lifecycle import place
 from trunkline.broker.message_locks import enter_term, lock, locks_left
 from trunkline.broker.queues import Queue, Session
 from trunkline.broker.selecting import select_matching
@@ -50,7 +50,7 @@ async def consume(state: State, command: Consume) -> Offer[Copy]:
     render(state, queue, [copy for copy in copies if copy.edits is not None], 0)
     copies = without_set_aside(copies)
     for copy in copies:
-        delete_copy(state, queue, copy)
+        state.batch.delete(copy)
     if copies:
         queue.partition.lend_numbers(state.now_ms)  # see `restore`
     queue.partition.outgoing += len(copies)
@@ -84,7 +84,7 @@ async def delete_batch(state: State, command: DeleteBatch) -> int:
     ]
     old = [copy for copy in head if copy.enqueued_ms < command.enqueued_before_ms]
     for copy in old:
-        delete_copy(state, queue, copy)
+        state.batch.delete(copy)
     return len(old)
 
 

@@ -7,7 +7,6 @@ message waits at the topic, and meets the rules that hold when it is activated.
 `send.store_messages` schedules what a sender asks for, and `subscriptions` what an action does.
 """
 
-from trunkline.broker.duplicates import DuplicateHistory
 from trunkline.broker.enqueueing import enqueue, message_of, waiting_copy
 from trunkline.broker.lifecycle import place
 from trunkline.broker.queues import Queue
@@ -82,9 +81,7 @@ async def activate(state: State, queue: Queue, copy: Copy) -> None:
         return
     state.batch.delete(copy)
     state.note_use(partition)
-    if not partition.is_topic:
-        enqueue(state, queue, message)
-    elif message.origin is None:
-        publish(state, partition, message, None)
+    if partition.is_topic:
+        publish(state, partition, message)
     else:
-        publish(state, partition, message, await DuplicateHistory.read(state, partition, [message]))
+        enqueue(state, queue, message)

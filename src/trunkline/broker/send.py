@@ -76,7 +76,7 @@ async def store_messages(
             if is_new:
                 schedule_message(state, queue, message, sequence)
         elif is_new and partition.is_topic:
-            publish(state, partition, message, history)
+            publish(state, partition, message)
         elif is_new:
             enqueue(state, queue, message)
     return scheduled

@@ -7,7 +7,7 @@ from trunkline.amqp.encoder import encode
 from trunkline.broker.budget import Postponed
 from trunkline.broker.dead_letters import HEADER_TOO_LARGE, check_may_dead_letter, dead_letter
 from trunkline.broker.deferral import defer
-from trunkline.broker.lifecycle import delete_copy, set_properties
+from trunkline.broker.lifecycle import set_properties
 from trunkline.broker.message_locks import locked_by, locked_copies, requeue
 from trunkline.broker.queues import Queue
 from trunkline.broker.set_aside import set_aside_after
@@ -64,7 +64,7 @@ def apply_settle(state: State, command: Settle) -> list[bytes]:
             continue
         queue.unlock(copy)
         if completes:
-            delete_copy(state, queue, copy)
+            state.batch.delete(copy)
             continue
         try:
             _apply_verdict(state, queue, copy, command)

@@ -8,7 +8,6 @@ too. No row means that there is none yet, so `Decide` writes one to refuse a `Co
 import json
 from typing import Final
 
-from trunkline.broker.lifecycle import delete_copy
 from trunkline.broker.message_locks import PREPARED, lock, locked_copies, requeue
 from trunkline.broker.send import apply_send
 from trunkline.broker.settle import check_settle
@@ -89,7 +88,7 @@ async def finish(state: State, command: Finish) -> None:
                 continue  # it was deleted meanwhile
             queue.unlock(copy)
             if command.committed:
-                delete_copy(state, queue, copy)
+                state.batch.delete(copy)
                 queue.partition.outgoing += 1
             else:
                 requeue(state, queue, copy, counts=True)

@@ -71,7 +71,6 @@ class State:
         # A heap of (when, the session's owner or 0, session id, queue id).
         self.timers: list[tuple[int, int, str | None, int]] = []
         self.forwarding: dict[int, None] = {}  # queues that may have messages to forward
-        self.completions_due: dict[int, Partition] = {}  # subscriptions with some to report
         self.deleted_partitions: dict[int, None] = {}  # whose rows are yet to be cleared
         self.payloads_released: dict[str, int] = {}  # when, oldest first
         self.payloads_known_since_ms = now_ms

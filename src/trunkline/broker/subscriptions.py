@@ -1,7 +1,6 @@
 """A subscription's copy of a topic's message, with what its rule's action has changed."""
 
 from trunkline.broker.dead_letters import INVALID_SESSION, dead_letter_on_arrival
-from trunkline.broker.duplicates import stored_origin
 from trunkline.broker.enqueueing import place_active
 from trunkline.broker.expiry import set_expiry
 from trunkline.broker.forwarding import transfer_to_partition
@@ -33,7 +32,7 @@ def add_to_subscription(
     copy.shared = source.shared
     copy.first_sequence = source.sequence
     if message.origin is not None:
-        copy.origin = in_subscription(stored_origin(message.origin), match.rule)
+        copy.origin = in_subscription(message.origin, match.rule)
     queue = state.main_queue(partition.id)
     try:
         _place_match(state, topic, queue, copy, message, match)

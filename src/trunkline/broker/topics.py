@@ -17,7 +17,6 @@ from typing import Final
 
 from trunkline.amqp.message import Message
 from trunkline.broker.budget import COPY_WORK, LANE_WORK, Postponed, first_within
-from trunkline.broker.duplicates import DuplicateHistory
 from trunkline.broker.enqueueing import message_of, waiting_copy
 from trunkline.broker.queues import Partition
 from trunkline.broker.set_aside import set_aside, set_aside_after, with_bodies
@@ -64,15 +63,13 @@ def prepare(state: State, partition_id: int) -> None:
         raise Postponed(None)
 
 
-def publish(
-    state: State, topic: Partition, message: Incoming, history: DuplicateHistory | None
-) -> None:
+def publish(state: State, topic: Partition, message: Incoming) -> None:
     sequence = state.next_sequence(topic)
     rules = rules_of(state, topic)
     matches = _matches_at_once(state, topic, rules.router, message, sequence)
     if matches is None:
         _store_publication(state, topic, rules, message, sequence)
-    elif targets := _targets(state, topic, matches, message, history):
+    elif targets := _targets(state, topic, matches, message):
         source = Copy(0, sequence, state.batch.add_body(message.data), message.size, state.now_ms)
         source.shared = len(targets) > 1
         for partition, match in targets:
@@ -131,26 +128,21 @@ def _targets(
     topic: Partition,
     matches: list[Match],
     message: Incoming,
-    history: DuplicateHistory | None,
 ) -> list[tuple[Partition, Match]]:
     targets = []
     state.budget.spent += len(matches)
     for match in matches:
         partition = state.find_partition(lanes.partition_id(match.subscription, topic.index))
-        if partition is not None and _wants(partition, match, message, history):
+        if partition is not None and _wants(partition, match, message):
             targets.append((partition, match))
     return targets
 
 
-def _wants(
-    partition: Partition, match: Match, message: Incoming, history: DuplicateHistory | None
-) -> bool:
+def _wants(partition: Partition, match: Match, message: Incoming) -> bool:
     if match.failure is not None and not partition.description.dead_letter_on_filter_error:
         return False
-    if message.skip and is_skipped(partition.entity.name, partition.description, message.skip):
-        return False
-    origin = message.origin
-    return origin is None or history is None or not history.is_retired(origin, match.subscription)
+    skip = message.skip
+    return not (skip and is_skipped(partition.entity.name, partition.description, skip))
 
 
 def _store_publication(
@@ -235,11 +227,8 @@ async def _advance_one(
     except Exception as error:
         set_aside_after(state, copy, error)
         return limit
-    history = (
-        None if message.origin is None else await DuplicateHistory.read(state, topic, [message])
-    )
     matches = [match for match in matches if cursor_at(match.subscription) < limit]
-    for partition, match in _targets(state, topic, matches, message, history):
+    for partition, match in _targets(state, topic, matches, message):
         add_to_subscription(state, topic, partition, copy, message, match)
     cursor = limit if cursor is None else min(cursor, limit)
     if cursor == _END:

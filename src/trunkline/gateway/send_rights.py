@@ -8,7 +8,7 @@ from typing import Final
 
 from trunkline.amqp.message import Message
 from trunkline.gateway.auth import Grant, unauthorized
-from trunkline.model.catalogue import Catalogue, Entity
+from trunkline.model.catalogue import Entity
 from trunkline.model.messages.incoming import Incoming
 from trunkline.model.messages.provenance import Provenance
 from trunkline.servicebus.addresses import subscription_path
@@ -20,7 +20,6 @@ from trunkline.servicebus.extensions import (
     ORIGIN,
     PART_MARK,
     SKIP_SUBSCRIPTIONS,
-    names_a_publication,
 )
 
 FindGrant = Callable[[str, Right], Grant | None]
@@ -36,7 +35,6 @@ class SendRights:
 
     def __init__(
         self,
-        catalogue: Catalogue,
         entity: Entity,
         find_grant: FindGrant,
         refuse: Refuse = unauthorized,
@@ -44,16 +42,10 @@ class SendRights:
         self._refuse = refuse
         self._entity = entity
         self._find_grant = find_grant
-        self.is_completion_feed = catalogue.is_completion_feed(entity)
         self.expects_refusal = False  # a message has `refuse_if_seen`, so its `Send` may fail
         self._listens: dict[str, bool] = {}
         self._sender: str | None = None
         self._skippable: list[str] | None = None
-
-    def check_entity(self) -> None:
-        """A completion feed needs Manage, since its messages delete others at a standby."""
-        if self.is_completion_feed and self.sender() != _MANAGERS:
-            raise self._refuse(self._entity.path, Right.MANAGE, "send to a completion feed")
 
     def vouch(self, message: Incoming, via: bool = False) -> None:
         """Refuse what the sender may not ask. A message that nobody vouched for is refused too."""
@@ -74,10 +66,6 @@ class SendRights:
             provenance.repeats_id = False
             self.expects_refusal |= provenance.refuse_if_seen
         provenance.sender = self.sender()
-        # A completion feed reports `origin`, and a standby then retires its copies of that.
-        origin = provenance.origin
-        if origin is not None and provenance.sender == _MANAGERS and names_a_publication(origin):
-            message.origin = origin
 
     def sender(self) -> str:
         """For `Provenance.sender`."""

@@ -252,15 +252,6 @@ class CatchUp(Command[None]):
 
 
 @dataclass
-class Retire(Command[list[str]]):
-    """Remove a subscription's copies of these origins. Replies with the origins that it found."""
-
-    partition: int
-    origins: list[str]
-    remember: bool  # also drop copies of these origins that arrive later
-
-
-@dataclass
 class Recall(Command[bool]):
     """Whether the partition knows that it has had this message, or a later one of its source."""
 

@@ -136,15 +136,11 @@ class RemoteAdministration:
 
     async def _forwarding_headers(self, description: EntityDescription) -> dict[str, str]:
         targets = {
-            "ServiceBusSupplementaryAuthorization": description.forward_to
-            or description.completion_feed,
+            "ServiceBusSupplementaryAuthorization": description.forward_to,
             "ServiceBusDlqSupplementaryAuthorization": description.forward_dead_letters_to,
         }
-        # A token for the whole namespace covers every target, however many there are.
         return {
-            header: await self._authorization(
-                "" if description.completion_feed else resource_path(target)
-            )
+            header: await self._authorization(resource_path(target))
             for header, target in targets.items()
             if target
         }

@@ -21,7 +21,6 @@ from trunkline.model.commands import (
     ReleaseSession,
     Renew,
     RenewSession,
-    Retire,
     SessionLock,
     SetSessionState,
     TakeDeferred,
@@ -214,14 +213,6 @@ class EntityRequests:
             raise BusError(Fault.NOT_ALLOWED, "Batch delete does not work on partitioned entities.")
         command = DeleteBatch(self.queue(0), min(count, DELETE_BATCH_MAX), before_ms, lock)
         return await self._submit(0, command)
-
-    async def retire(self, origins: list[str]) -> None:
-        """Any partition may get a copy that has yet to arrive, so all must remember those."""
-        if is_partitioned(self._entity):
-            found = await self._each(lambda index: Retire(self._partition(index), origins, False))
-            origins = sorted(set(origins).difference(*found))
-        if origins:
-            await self._each(lambda index: Retire(self._partition(index), origins, True))
 
     async def recall(self, provenance: Provenance) -> bool:
         return any(await self._each(lambda index: Recall(self._partition(index), provenance)))

@@ -9,9 +9,8 @@ POSITIONS_CAPABILITY: Final = "trunkline:positions"  # it also knows POSITION an
 # A property of the open frame. It is the same through every name, port and node of one namespace.
 NAMESPACE_ID: Final = "trunkline:namespace-id"
 
-# Properties of a receiving link. Origins begin with these.
+# A property of a receiving link. Origins begin with it.
 ORIGIN_PREFIX: Final = "trunkline:origin-prefix"
-TOPIC_ORIGIN_PREFIX: Final = "trunkline:topic-origin-prefix"
 
 # A property of a peek-lock link, echoed if it is honoured. Each delivery then has STAMP.
 STAMPED: Final = "trunkline:stamped"
@@ -46,34 +45,19 @@ CATALOGUE: Final = "trunkline:catalogue"
 # entity has had neither that message nor a later one of its source, from this sender.
 RECALL: Final = "trunkline:recall"
 
-# A $management operation on a subscription: {"origins": [...]} were completed elsewhere.
-RETIRE: Final = "trunkline:retire"
-
 # A federation step may split a message. A part's origin is then the whole's, this mark, and a
-# number. Each part is stored once, and to retire the whole is to retire them all.
+# number. Each part is stored once.
 PART_MARK: Final = "#"
 
 ORIGIN_MEMORY_MS: Final = 7 * 24 * 3_600_000
 ORIGIN_LENGTH_MAX: Final = 256
-RETIRE_MAX: Final = 1000  # origins in one request
 
 # The origin of a copy in a queue ends in its number and its enqueue time.
-_OF_A_COPY: Final = re.compile(r"/\d+/\d+(#\d+)*$")
 _OF_A_DEAD_LETTER: Final = re.compile(r"(^[0-9a-f]{32}/\d+\.[12]|/\$deadletterqueue)/\d+/\d+$")
 
 
 def origin_prefix(incarnation: str, entity_id: int, sub_queue: int = 0) -> str:
     return f"{incarnation}/{entity_id}.{int(sub_queue)}"
-
-
-def publication_origin(topic_prefix: str, era: int, number: int) -> str:
-    """Names a message in all of its topic's subscriptions, also if the store goes back in time."""
-    return f"{topic_prefix}:{era:x}/{number}" if era else f"{topic_prefix}/{number}"
-
-
-def names_a_publication(origin: str) -> bool:
-    """Only such an origin can be retired."""
-    return not _OF_A_COPY.search(origin)
 
 
 def implies_repeated_id(origin: str) -> bool:

@@ -13,8 +13,8 @@ from trunkline.servicebus.extensions import STAMP
 SPAN_MS: Final = 10_000
 
 _POSITION: Final = struct.Struct(">8s4q")
-_STAMP: Final = struct.Struct(">3q")
-_STAMP_BYTES: Final = 24
+_STAMP: Final = struct.Struct(">2q")
+_STAMP_BYTES: Final = 16
 _STAMP_KEY: Final = encode(Symbol(STAMP)) + bytes([0xA0, _STAMP_BYTES])
 _MAP32: Final = struct.Struct(">BII")
 
@@ -36,10 +36,9 @@ class Position:
 class Stamp:
     """What a source adds to a delivery, whose sequence number and time make it a position."""
 
-    def __init__(self, era: int, watermark: int, topic_era: int) -> None:
+    def __init__(self, era: int, watermark: int) -> None:
         self.era = era  # 0 if the number has none that can be relied on
         self.watermark = watermark
-        self.topic_era = topic_era  # of its number at the topic
 
 
 def with_stamp(data: bytes, stamp: Stamp) -> bytes:
@@ -50,15 +49,15 @@ def with_stamp(data: bytes, stamp: Stamp) -> bytes:
     count = uint32_at(data, start + 5) if is_wide else data[start + 2]
     entries = data[start + (9 if is_wide else 3) : end]
     head = _MAP32.pack(0xD1, len(entries) + len(_STAMP_KEY) + _STAMP_BYTES + 4, count + 2)
-    packed = _STAMP.pack(stamp.era, stamp.watermark, stamp.topic_era)
+    packed = _STAMP.pack(stamp.era, stamp.watermark)
     return b"".join([data[:start], head, entries, _STAMP_KEY, packed, data[end:]])
 
 
 def stamp_of(data: bytes) -> Stamp:
     """Of a delivery on a link whose source has agreed to stamp."""
     end = skip(data, skip(data, 3) + 3)
-    era, watermark, topic_era = _STAMP.unpack_from(data, end - _STAMP_BYTES)
-    return Stamp(era, watermark, topic_era)
+    era, watermark = _STAMP.unpack_from(data, end - _STAMP_BYTES)
+    return Stamp(era, watermark)
 
 
 def pack_position(position: Position) -> bytes:

@@ -18,7 +18,7 @@ from trunkline.servicebus.rule_descriptions import (
     SqlFilter,
 )
 from trunkline.servicebus.settings import Setting, Type
-from trunkline.topology.definitions import FEDERATION, Definition, Topology, is_federations
+from trunkline.topology.definitions import FEDERATION, Definition, Topology
 
 Document = dict[str, Any]
 
@@ -47,17 +47,11 @@ def unusual_settings(description: EntityDescription, **defaults: Any) -> list[Se
 
 
 def exported(topology: Topology) -> list[Definition]:
-    """What belongs in a file: not what federation made or set, which a runner does again."""
-    chosen = [
+    """What belongs in a file: not what federation made, which a runner does again."""
+    return [
         each
         for each in topology.entities.values()
         if FEDERATION not in (each.maker, (topology.find(each.topic or "") or each).maker)
-    ]
-    return [
-        replace(each, description=replace(each.description, completion_feed=None))
-        if is_federations(each.description.completion_feed)
-        else each
-        for each in chosen
     ]
 
 

@@ -21,7 +21,7 @@ from trunkline.servicebus.entities import (
 from trunkline.servicebus.rule_descriptions import DEFAULT_RULE, Rule
 from trunkline.servicebus.settings import Type
 from trunkline.topology.declarations import Declaration, Manifest, blaming, mistake
-from trunkline.topology.definitions import Definition, Topology, Traits, is_federations
+from trunkline.topology.definitions import Definition, Topology, Traits
 from trunkline.topology.documents import is_default_rule, same_rule
 
 PLAN_BYTES_MAX = 8 * 1024 * 1024  # as JSON, on its way to a server
@@ -167,8 +167,7 @@ def _description(
         if old is None:
             continue
         former = getattr(old, name)
-        is_kept = name in declaration.kept or (name == "completion_feed" and is_federations(former))
-        if (is_kept and name not in stated) or (
+        if (name in declaration.kept and name not in stated) or (
             setting.type is Type.TARGET and _path(value) == _path(former)
         ):
             values[name] = former

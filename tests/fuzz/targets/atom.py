@@ -64,7 +64,7 @@ def seeds():
         entry = atom.entity_entry(_URL, "host", EntityReport("entity", description, created_ms=1))
         yield entry.encode()
         yield atom.feed(_URL, "Entities", 1000, [entry], None).encode()
-    own = {"retry_delay_ms": 1, "retry_delay_max_ms": 2, "completion_feed": "f", "forward_to": "q"}
+    own = {"retry_delay_ms": 1, "retry_delay_max_ms": 2, "forward_to": "q"}
     yield atom.description_entry(EntityDescription(Kind.QUEUE, max_message_size_kb=2048, **own))
     yield atom.error_document(404, "Not found.").encode()
 

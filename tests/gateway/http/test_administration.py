@@ -195,7 +195,7 @@ def test_an_entitys_key_manages_that_entity_alone(server, admin, http, name):
 def test_a_narrow_token_forwards_only_with_one_for_the_target(server, http, name):
     http("PUT", f"{name}-to", QUEUE)
     narrow = {"Authorization": server.token(name)}
-    for field in ["forward_to", "forward_dead_letters_to", "completion_feed"]:
+    for field in ["forward_to", "forward_dead_letters_to"]:
         sending = replace(QUEUE, **{field: f"{name}-to"})
         assert http("PUT", name, sending, **narrow).status_code == 401
     both = narrow | {"ServiceBusSupplementaryAuthorization": server.token(f"{name}-to")}

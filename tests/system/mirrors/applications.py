@@ -33,10 +33,10 @@ class Entity:
         reading = {"requires_session": "sessions" in self.kind, "max_delivery_count": 1000}
         if self.kind == "once":
             options["requires_duplicate_detection"] = True
-        if self.kind == "large":
-            options["max_message_size_in_kilobytes"] = 2048
         if "topic" not in self.kind:
-            admin.create_queue(self.name, **options, **reading)
+            created = admin.create_queue(self.name, **options, **reading)
+            if self.kind == "large":
+                admin.update_queue(created, max_message_size_in_kilobytes=2048)
             return
         admin.create_topic(self.name, **options)
         for subscription in self.subscriptions:
@@ -98,14 +98,13 @@ class Application:
             self._exits.close()
 
     def work(self, stop: threading.Event):
-        """At least one round. Ends quietly when its side is killed."""
-        with suppress(ServiceBusError):
-            while True:
-                for entity in self._entities:
-                    self._send(entity)
-                    self._receive(entity, 2)
-                if stop.is_set():
-                    return
+        """At least one round."""
+        while True:
+            for entity in self._entities:
+                self._send(entity)
+                self._receive(entity, 2)
+            if stop.is_set():
+                return
 
     def drain(self, waiting):
         for entity in self._entities:
@@ -127,7 +126,7 @@ class Application:
                 if is_sender
                 else entity.receiver(client, subscription)
             )
-            self._links[entity, subscription] = link
+            self._links[entity, subscription] = self._exits.enter_context(link)
         return self._links[entity, subscription]
 
     def _send(self, entity):

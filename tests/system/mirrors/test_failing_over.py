@@ -8,9 +8,10 @@ import threading
 import time
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pytest
+from azure.servicebus.exceptions import ServiceBusError
 
 from tests.federation.harness import Runner, federate, write_file
 from tests.support.operator import Operator
@@ -52,7 +53,7 @@ class Trial:
     def use(self, name):
         self.each(lambda application: application.use(name, self.sides[name]))
 
-    def load(self, during=lambda: None):
+    def load(self, during=lambda: None, kills=False):
         """`during` is called once the load has begun."""
         stop, before = threading.Event(), len(self.ledger.accepted)
         working = [self.pool.submit(each.work, stop) for each in self.applications]
@@ -62,7 +63,8 @@ class Trial:
         finally:
             stop.set()
         for each in working:
-            each.result()
+            with suppress(ServiceBusError if kills else ()):
+                each.result()
 
     def until_in_step(self):
         def nothing_waits():
@@ -85,7 +87,7 @@ class Trial:
     def fail_over(self, lost, other):
         self.until_in_step()
         unfinished = self.ledger.accepted.keys() - self.ledger.finished
-        self.load(during=self.sides[lost].kill)
+        self.load(during=self.sides[lost].kill, kills=True)
         unfinished -= {copy for copy, _ in self.ledger.deliveries}
         held = {(path, id) for path in PATHS for id in self.held(other, path)}
         assert unfinished and unfinished <= held, "the side that is left lacks part of the backlog"

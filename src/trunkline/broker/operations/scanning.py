@@ -10,7 +10,6 @@ from contextlib import suppress
 from typing import Final
 
 from trunkline.broker.budget import BYTES_PER_WORK, first_within
-from trunkline.broker.lifecycle import delete_copy
 from trunkline.broker.queues import Queue
 from trunkline.broker.set_aside import DAMAGED, set_aside, set_aside_after, with_bodies
 from trunkline.broker.state import State
@@ -150,7 +149,7 @@ async def purge(state: State, command: Purge) -> ScanResult:
         if copy.sequence in queue.locks:
             return LOCKED
         queue.drop_from_window(copy)
-        delete_copy(state, queue, copy)
+        state.batch.delete(copy)
         if copy.ready_ms and (session := queue.session_of(copy)):
             state.announce_session(queue, session)  # its retry delay held the others back
         return None

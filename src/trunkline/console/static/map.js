@@ -17,7 +17,6 @@ const EDGES = {
   forward: "Forwarding",
   "dead-letter": "Dead letters",
   task: "Federation",
-  feed: "Completion feed",
 };
 
 export function mapPage({ fields, signal }) {

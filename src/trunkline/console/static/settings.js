@@ -10,7 +10,6 @@ const SOURCES_SHOWN = 8;
 const SENDS = {
   ForwardTo: "forwards its messages here",
   ForwardDeadLetteredMessagesTo: "forwards its dead letters here",
-  CompletionFeed: "has its completion feed here",
 };
 
 /** With a topic, it creates a subscription. */

@@ -44,7 +44,7 @@ _TOKENS_PER_RENEWAL = 100
 _SETTLING_AGAIN_MAX = 32  # requests at once
 _PARTITION_SHIFT = 48  # each partition counts by itself, in the bits below
 _LOCKS_MAY_REMAIN = b"reading"
-_NO_STAMP = Stamp(0, 0, 0)
+_NO_STAMP = Stamp(0, 0)
 
 _log = logging.getLogger(__name__)
 

@@ -226,11 +226,11 @@ def _problems(standings: Sequence[feeds.Standing]) -> list[str]:
 
 
 def _conflicts(standings: Sequence[feeds.Standing]) -> list[str]:
-    return [
-        f"{each.path} has {each.conflicts:,} session states that lost a conflict: see --conflicts."
-        for each in standings
-        if each.conflicts
-    ]
+    paths = sorted({each.path for each in standings if each.conflicts})
+    if not paths:
+        return []
+    more = f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
+    return [f"Session states lost a conflict in {paths[0]}{more}: see --conflicts."]
 
 
 async def _again_and_again(action: Callable[[], Awaitable[None]]) -> None:

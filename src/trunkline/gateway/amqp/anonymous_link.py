@@ -145,8 +145,7 @@ class AnonymousLink:
         if to_make is not None:
             await first_use.make(peer, address.path, to_make)
         entity = self._target(address)
-        rights = SendRights(peer.namespace.catalogue, entity, peer.guard.find, peer.guard.refuse)
-        rights.check_entity()
+        rights = SendRights(entity, peer.guard.find, peer.guard.refuse)
         rights.vouch(message)
         sender = EntitySender(peer.namespace, entity)
         sender.check([message])

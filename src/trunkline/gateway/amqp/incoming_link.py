@@ -182,7 +182,7 @@ class IncomingLink:
         """Also finds the key's limit. Both hold for the transfers that are stored together."""
         peer, entity = self._peer, self._sender.entity
         self._rate = peer.authority.rates.find(peer.guard.find, entity.path)
-        return SendRights(peer.namespace.catalogue, entity, peer.guard.find, peer.guard.refuse)
+        return SendRights(entity, peer.guard.find, peer.guard.refuse)
 
     def _check(self, transfer: Transfer, messages: list[Incoming], rights: SendRights) -> None:
         if self._in_order:
@@ -190,8 +190,6 @@ class IncomingLink:
                 raise BusError(Fault.NOT_ALLOWED, "An earlier message on this link was refused.")
             if transfer.state is not None:
                 raise BusError(Fault.NOT_IMPLEMENTED, f"{IN_ORDER} takes no transactions.")
-        if rights.is_completion_feed:
-            rights.check_entity()
         for message in messages:
             if message.provenance is not None:
                 rights.vouch(message, self._sender.goes_via(transfer.state is not None))

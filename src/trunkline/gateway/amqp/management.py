@@ -120,7 +120,6 @@ class _Call:
 
     async def schedule(self) -> Result:
         rights = self._send_rights()
-        rights.check_entity()
         messages = []
         unbroken_bytes = 0
         for item in map(Arguments, self._arguments.items("messages", dict)):
@@ -310,7 +309,7 @@ class _Call:
 
     def _send_rights(self) -> SendRights:
         guard = self._peer.guard
-        return SendRights(self._namespace.catalogue, self._entity, guard.find, guard.refuse)
+        return SendRights(self._entity, guard.find, guard.refuse)
 
     def _editor(self) -> Editor:
         actor = self._peer.guard.actor(self._address.node, Right.LISTEN)

@@ -263,8 +263,4 @@ class OutgoingLink:
     def _origins(self) -> dict[Any, Any]:
         incarnation = self._peer.namespace.catalogue.incarnation
         prefix = extensions.origin_prefix(incarnation, self.entity.id, self._sub_queue)
-        origins = {Symbol(extensions.ORIGIN_PREFIX): prefix}
-        if self.entity.topic_id is not None:
-            topic_prefix = extensions.origin_prefix(incarnation, self.entity.topic_id)
-            origins[Symbol(extensions.TOPIC_ORIGIN_PREFIX)] = topic_prefix
-        return origins
+        return {Symbol(extensions.ORIGIN_PREFIX): prefix}

@@ -49,7 +49,6 @@ _SCHEME_AND_HOST = re.compile(r"^[^/]*://[^/]*")
 _TARGET_TOKENS = {
     "ForwardTo": "ServiceBusSupplementaryAuthorization",
     "ForwardDeadLetteredMessagesTo": "ServiceBusDlqSupplementaryAuthorization",
-    "CompletionFeed": "ServiceBusSupplementaryAuthorization",
 }
 # An update replaces every field but these: SDKs may not know them, or they are fixed.
 _KEPT_UNLESS_STATED = (

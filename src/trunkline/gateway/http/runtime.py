@@ -17,7 +17,6 @@ from trunkline.gateway.http import messages as http_messages
 from trunkline.gateway.http.large_content import LargeContent
 from trunkline.gateway.http.web import account_of, error_response, read_body, stream_body
 from trunkline.gateway.key_rates import KeyRates
-from trunkline.gateway.send_rights import SendRights
 from trunkline.model.catalogue import Entity
 from trunkline.model.commands import Verdict
 from trunkline.model.large_bodies import DamagedBody
@@ -105,7 +104,6 @@ class _Call:
         request = self._request
         body = await read_body(request, batch_bytes_max(self._entity), BODY_WAIT_S)
         self._grant.require(self._address.node, Right.SEND)  # it may have ended meanwhile
-        SendRights(self._namespace.catalogue, self._entity, self._grant.if_allowed).check_entity()
         encoded: Iterable[bytes]
         if request.content_type == http_messages.BATCH_TYPE:
             encoded = http_messages.read_batch(body)

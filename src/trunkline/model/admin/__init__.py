@@ -1,5 +1,6 @@
 """Changing the catalogue: `administration` commits a `draft` that has passed `entity_checks`.
 
 An `editor` makes the drafts of one actor. `pacing` keeps a large change from holding up the server.
+`histories` records the changes of a mirrored catalogue, and `mirrored_items` reads its items.
 `applying` puts a whole file into a draft. `versions` lets a stale edit be refused.
 """

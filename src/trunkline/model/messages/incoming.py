@@ -62,7 +62,7 @@ class Incoming:
         self.ttl_ms = 0
         self.scheduled_ms = 0
         self.provenance: Provenance | None = None  # if it has any annotation of Trunkline's
-        self.origin: str | None = None  # its identity in a mirror, or what it is retired by
+        self.origin: str | None = None  # its identity in a mirror
         self.skip: list[str] | None = None  # subscriptions that get no copy, in lower case
         self.payload: str | None = None  # if set, `data` lacks the body, which is there
         self.hops = 0

@@ -12,7 +12,6 @@ from trunkline.gateway.http.operations.calls import Api, Call
 from trunkline.gateway.http.operations.composing import compose
 from trunkline.gateway.http.operations.expiring import Expiring
 from trunkline.gateway.http.operations.fields import Fields
-from trunkline.gateway.send_rights import SendRights
 from trunkline.model.catalogue import Entity
 from trunkline.model.messages.incoming import ID_LENGTH_MAX, Incoming
 from trunkline.routing.entity_requests import EntityRequests
@@ -77,7 +76,6 @@ def routes(api: Api) -> list[web.RouteDef]:
 
 async def _target(call: Call) -> Entity:
     entity = await call.entity(Right.SEND)
-    SendRights(call.namespace.catalogue, entity, call.grant.if_allowed).check_entity()
     return entity
 
 

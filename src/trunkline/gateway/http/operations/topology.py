@@ -84,7 +84,6 @@ def _edges(catalogue: Catalogue, others: dict[str, Node]) -> Iterator[Edge]:
         for kind, target in (
             ("forward", description.forward_to),
             ("dead-letter", description.forward_dead_letters_to),
-            ("feed", description.completion_feed),
         ):
             if target is not None:
                 path = resource_path(target)
