@@ -16,7 +16,7 @@ def test_a_journal_brings_any_older_catalogue_up_to_date(monkeypatch, entries_ma
     monkeypatch.setattr(journal, "ENTRIES_MAX", entries_max)
     history = [
         Change(1, 3, (queue(1, "a"), queue(2, "b"))),
-        Change(2, 4, (queue(3, "c"),)),
+        Change(2, 4, (queue(3, "c"),), inventory="{}"),
         Change(3, 5, (queue(4, "A"),), (1,)),
         Change(4, 5, (queue(2, "b", max_delivery_count=1),), (3,)),
     ]
@@ -31,3 +31,5 @@ def test_a_journal_brings_any_older_catalogue_up_to_date(monkeypatch, entries_ma
             behind.apply(change)
         Journal(behind).apply(source.since(version))
         assert (behind.version, list(behind.entities())) == (4, list(newest.entities()))
+        assert behind.inventory == "{}"
+    assert "{}" not in source.since(2)

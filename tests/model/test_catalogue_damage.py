@@ -34,6 +34,7 @@ def damage(folder, statement):
         "UPDATE entities SET stores = '[3]' WHERE path = 'orders'",
         "UPDATE entities SET description = '{' WHERE path = 'other'",
         "UPDATE namespace SET next_entity_id = 1",
+        "INSERT INTO inventory VALUES (1, 1, '{}')",
         "UPDATE namespace SET keys = CAST(keys || x'ff' AS TEXT)",
     ],
 )

@@ -54,6 +54,19 @@ async def test_only_one_change_follows_each_version(connect):
     assert not await stores[0].commit(Change(4, 2))
 
 
+async def test_the_inventory_is_read_only_by_those_who_lack_it(connect):
+    store = await connect()
+    await Catalogue.open(store, Identity())
+    for version, inventory in enumerate(['{"a":{}}', '{"b":{}}', None], 2):
+        assert await store.commit(Change(version, 1, inventory=inventory))
+    assert not await store.commit(Change(4, 1, inventory="late"))
+    reader = await connect()
+    read = [(await reader.changes_since(version)).inventory for version in range(4)]
+    assert read == ['{"b":{}}'] * 3 + [None]
+    assert await store.commit(Change(5, 1, inventory=""))
+    assert (await reader.changes_since(4)).inventory == ""
+
+
 async def test_later_changes_come_as_one(connect):
     store = await connect()
     await Catalogue.open(store, Identity(), [KEY])

@@ -40,17 +40,20 @@ class Journal:
             encoding.encode_keys(catalogue.keys),
             whole,
             list(descriptions),
+            catalogue.inventory if catalogue.inventory_version > version else None,
         ]
 
     def apply(self, plain: list[Any]) -> None:
-        version, next_entity_id, rows, deleted, keys, whole, descriptions = plain
+        version, next_entity_id, rows, deleted, keys, whole, descriptions, inventory = plain
         if version > self.catalogue.version:
             entities = tuple(
                 encoding.decode_entity((*row[:2], descriptions[row[2]], *row[3:])) for row in rows
             )
             keys = encoding.decode_keys(keys)
             self.catalogue.apply(
-                Change(version, next_entity_id, entities, tuple(deleted), keys, whole)
+                Change(
+                    version, next_entity_id, entities, tuple(deleted), keys, whole, (), inventory
+                )
             )
 
     def _changed(self, version: int) -> list[int]:

@@ -44,5 +44,6 @@ part         one of the messages into which a federation task has split a messag
 retire       to delete a standby's copy, by its origin, because the primary's has been completed
 hold         a name that its holders keep alive at a broker, for as long as they use something
 actor        who asked for a change or an operation, from where, and by which protocol
+inventory    what only Resource Manager knows: resource groups, tags and past deployments
 term         the rank of an exclusive receiver: a higher one displaces a lower
 """

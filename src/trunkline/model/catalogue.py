@@ -84,6 +84,7 @@ class Change:
     keys: tuple[AuthorizationRule, ...] | None = None  # None: as they were
     whole: bool = False  # `entities` are all there are, so any other was deleted
     records: tuple[Record, ...] = ()  # for the audit trail, in the same commit. Never read back
+    inventory: str | None = None  # None: as it was
 
 
 class CatalogueStore(Protocol):
@@ -120,6 +121,8 @@ class Catalogue:
         self.version = 0
         self.next_entity_id = 1
         self.keys: tuple[AuthorizationRule, ...] = ()
+        self.inventory = ""  # JSON: see `gateway/resource_manager/inventory.py`
+        self.inventory_version = 0  # it has not changed since
         self.partitions_per_store = [0] * identity.store_count
         self.temporary: dict[str, Entity] = {}  # by lower-case path
         self._by_id: dict[int, Entity] = {}
@@ -225,6 +228,8 @@ class Catalogue:
         if change.keys is not None and change.keys != self.keys:
             self.keys = change.keys
             events.append((None, None))
+        if change.inventory is not None:
+            self.inventory, self.inventory_version = change.inventory, change.version
         self.version = change.version
         self.next_entity_id = change.next_entity_id
         for event in events:

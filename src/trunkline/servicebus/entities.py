@@ -173,6 +173,8 @@ class EntityDescription:
     # These two are no settings: the server gives them at creation, and every update keeps them.
     created_by: str | None = None  # the principal that made it by attaching a link, as JMS does
     hold: str | None = None  # of a temporary entity: the id of the hold that it lives by
+    # JSON: see `gateway/resource_manager/view.py`. In an update, None keeps those that it had.
+    spellings: str | None = None
 
     @property
     def targets(self) -> dict[str, str]:

@@ -97,7 +97,11 @@ def needs_whole(since: int, head: HeadRow) -> bool:
 
 
 def change_of(
-    head: HeadRow, entities: Iterable[Entity], deletions: Iterable[tuple[int]], whole: bool
+    head: HeadRow,
+    entities: Iterable[Entity],
+    deletions: Iterable[tuple[int]],
+    whole: bool,
+    inventory: str | None,
 ) -> Change:
     version, next_entity_id, keys = head
     return Change(
@@ -107,6 +111,7 @@ def change_of(
         deleted=tuple(entity_id for (entity_id,) in deletions),
         keys=decode_keys(keys),
         whole=whole,
+        inventory=inventory,
     )
 
 

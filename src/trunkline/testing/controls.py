@@ -54,6 +54,7 @@ class Controls:
                 if entity.topic_id is None:
                     draft.delete(entity.path)
             draft.keys = tuple(k for k in draft.keys if k.name in (ROOT_KEY_NAME, keeping_key))
+            draft.inventory = ""
 
         self.injections.all.clear()
         await self.namespace.administration.by(Actor.server("test-reset")).edit(empty)

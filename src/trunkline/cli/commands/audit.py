@@ -56,7 +56,11 @@ def audit(
 
 
 def _row(record: Json) -> list[object]:
-    parts = [f"{name} {record[name]}" for name in ("rule", "key", "connection") if name in record]
+    parts = [
+        f"{name} {record[name]}"
+        for name in ("rule", "key", "connection", "resource")
+        if name in record
+    ]
     subject = " ".join(filter(None, [record.get("entity"), *parts]))
     facts = map(record.get, ("time", "who", "address", "protocol", "action"))
     return [*facts, subject or None, _details(record) or None]

@@ -35,6 +35,7 @@ class Draft:
 
     def __init__(self, catalogue: Catalogue, now_ms: int) -> None:
         self.keys = catalogue.keys
+        self.inventory = catalogue.inventory
         # Set for a mirror's edits, which come with their histories and add nothing to them.
         self.given_histories: dict[str, History] | None = None
         self._catalogue = catalogue
@@ -248,7 +249,8 @@ class Draft:
             self.check_targets(entity)
         self._record_histories()
         keys = None if self.keys == self._catalogue.keys else self.keys
-        if not self._written and not self._deleted and keys is None:
+        inventory = None if self.inventory == self._catalogue.inventory else self.inventory
+        if not self._written and not self._deleted and keys is None and inventory is None:
             return None
         return Change(
             version=self._version + 1,
@@ -256,6 +258,7 @@ class Draft:
             entities=tuple(sorted(self._written.values(), key=lambda entity: entity.id)),
             deleted=tuple(sorted(self._deleted)),
             keys=keys,
+            inventory=inventory,
         )
 
     def _record_histories(self) -> None:
@@ -299,6 +302,8 @@ class Draft:
         checks.check_update(entity.path, entity.description, description)
         if description.created_by != entity.description.created_by:
             description = replace(description, created_by=entity.description.created_by)
+        if description.spellings is None and entity.description.spellings:
+            description = replace(description, spellings=entity.description.spellings)
         return replace(entity, description=description)
 
     def _resolve_description(

@@ -1,6 +1,7 @@
 """What a change to the catalogue does, as records. They come from the change itself, so no way of
 making one can leave something out."""
 
+import json
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
@@ -46,6 +47,8 @@ def differences(catalogue: Catalogue, change: Change) -> Iterator[Difference]:
                 yield each._replace(temporary=entity.is_temporary)
     if change.keys is not None:
         yield from key_differences(catalogue.keys, change.keys)
+    if change.inventory is not None:
+        yield from _inventory_differences(catalogue.inventory, change.inventory)
 
 
 def _entity_differences(
@@ -79,6 +82,20 @@ def key_differences(
         else:
             action = "key.created" if new else "key.deleted"
             yield Difference(action, about, _key(old) if old else None, _key(new) if new else None)
+
+
+def _inventory_differences(old_text: str, new_text: str) -> Iterator[Difference]:
+    """Without the properties, where a deployment's outputs may hold secrets."""
+    was, now = (json.loads(text or "{}") for text in (old_text, new_text))
+    for key, entry in (was | now).items():
+        old, new = was.get(key), now.get(key)
+        if old != new:
+            verb = "updated" if old and new else "created" if new else "deleted"
+            before, after = (
+                each and {name: each[name] for name in ("location", "tags", "sku") if name in each}
+                for each in (old, new)
+            )
+            yield Difference(f"resource.{verb}", {"resource": entry["id"]}, before, after)
 
 
 def _action(entity: Entity, verb: str) -> str:

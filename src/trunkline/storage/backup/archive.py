@@ -65,7 +65,14 @@ def read_archive(
     keys = encoding.decode_keys(head["keys"])
     return parts.BackupStream(
         encoding.decode_identity(head["identity"]),
-        Change(head["version"], head["next_entity_id"], entities, keys=keys, whole=True),
+        Change(
+            head["version"],
+            head["next_entity_id"],
+            entities,
+            keys=keys,
+            whole=True,
+            inventory=head.get("inventory"),
+        ),
         parts.Credentials(**head["credentials"]),
         head["taken_ms"],
         _parts(records),
@@ -82,6 +89,7 @@ def _describe(source: parts.BackupStream) -> dict[str, object]:
         "version": catalogue.version,
         "next_entity_id": catalogue.next_entity_id,
         "keys": encoding.encode_keys(catalogue.keys or ()),
+        "inventory": catalogue.inventory,
         "entities": len(catalogue.entities),
     }
 

@@ -82,7 +82,12 @@ async def _load(store: CatalogueStore) -> Catalogue:
 def _whole(catalogue: Catalogue) -> Change:
     entities = tuple(catalogue.entities())
     return Change(
-        catalogue.version, catalogue.next_entity_id, entities, keys=catalogue.keys, whole=True
+        catalogue.version,
+        catalogue.next_entity_id,
+        entities,
+        keys=catalogue.keys,
+        whole=True,
+        inventory=catalogue.inventory or None,
     )
 
 

@@ -31,6 +31,10 @@ _DELETE_ENTITIES = "DELETE FROM entities WHERE id = ANY ($1)"
 _ADD_ENTITIES = "INSERT INTO entities SELECT * FROM unnest($1::entities[])"
 _NOTE_DELETIONS = "INSERT INTO deletions SELECT $1, unnest($2::bigint[])"
 _FORGET_DELETIONS = "DELETE FROM deletions WHERE version <= $1"
+_HAS_INVENTORY = "SELECT to_regclass('inventory') IS NOT NULL"  # format 1 has none
+_READ_INVENTORY = "SELECT text FROM inventory WHERE version > $1"
+_WRITE_INVENTORY = """INSERT INTO inventory VALUES (true, $1, $2)
+    ON CONFLICT (only_row) DO UPDATE SET version = excluded.version, text = excluded.text"""
 _READ_SHARED = "SELECT value FROM shared WHERE name = $1"
 _SHARE = """
     INSERT INTO shared VALUES ($1, $2) ON CONFLICT (name)
@@ -92,9 +96,11 @@ class PostgresCatalogueStore:
                 page = await db.rows(_READ_ENTITIES, since, page[-1][0])
                 rows = [*rows, *page]
             deletions = [] if whole else await db.rows(_READ_DELETIONS, version)
+            has_inventory = await db.value(_HAS_INVENTORY)
+            inventory = await db.value(_READ_INVENTORY, version) if has_inventory else None
             await db.script("COMMIT")
         entities = [encoding.decode_entity(row) async for row in paced(rows)]
-        return encoding.change_of(head, entities, deletions, whole)
+        return encoding.change_of(head, entities, deletions, whole, inventory)
 
     async def commit(self, change: Change) -> bool:
         async with self._connected() as db:
@@ -161,6 +167,8 @@ async def _write(db: Connection, change: Change) -> bool:
     if change.deleted:
         await db.rows(_NOTE_DELETIONS, version, change.deleted)
         await db.rows(_FORGET_DELETIONS, version - encoding.DELETIONS_KEPT)
+    if change.inventory is not None:
+        await db.rows(_WRITE_INVENTORY, version, change.inventory)
     await trail.append(db, change.records)
     return True
 

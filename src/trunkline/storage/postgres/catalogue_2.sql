@@ -1,4 +1,5 @@
--- Format 2 adds the audit trail. The catalogue's JSON may have fields that format 1 lacks.
+-- Format 2 adds the audit trail and Resource Manager's inventory. The catalogue's JSON may have
+-- fields that format 1 lacks.
 
 CREATE TABLE audit (
     number bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
@@ -10,3 +11,9 @@ CREATE TABLE audit (
 );
 
 CREATE INDEX audit_by_share ON audit (share, number, size);
+
+CREATE TABLE inventory (
+    only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    version bigint NOT NULL,
+    text text NOT NULL
+);

@@ -52,6 +52,14 @@ _SCHEMA = (
     ) WITHOUT ROWID""",
     _MARK_FORMAT,
 )
+_CREATE_INVENTORY = """CREATE TABLE IF NOT EXISTS inventory (
+    only_row INTEGER PRIMARY KEY CHECK (only_row = 1),
+    version INTEGER NOT NULL,
+    text TEXT NOT NULL
+)"""
+_HAS_INVENTORY = "SELECT 1 FROM sqlite_master WHERE name = 'inventory'"
+_READ_INVENTORY = "SELECT text FROM inventory WHERE version > ?"
+_WRITE_INVENTORY = "INSERT OR REPLACE INTO inventory VALUES (1, ?, ?)"
 _READ_IDENTITY = "SELECT identity FROM namespace"
 _READ_IF_NEWER = "SELECT version, next_entity_id, keys FROM namespace WHERE version > ?"
 _READ_HEAD = "SELECT identity, version, next_entity_id, keys FROM namespace"
@@ -105,7 +113,7 @@ class SqliteCatalogueStore:
         """Before a server writes to it. Earlier releases refuse it from then on."""
 
         def upgrade() -> None:
-            trail.create_table(self._db)
+            self._create_later_tables()
             if user_version(self._db) < encoding.FORMAT_VERSION:
                 self._db.execute(_MARK_FORMAT)
 
@@ -116,7 +124,7 @@ class SqliteCatalogueStore:
             values = (encoding.encode_identity(identity), first.version - 1)
             if self._db.execute(_CREATE_NAMESPACE, values).rowcount:
                 self._db.execute(_ADJUST_CHECKSUM, (self._checksum_with([]),))
-                trail.create_table(self._db)
+                self._create_later_tables()
                 self._write(first)
             return encoding.decode_identity(self._db.execute(_READ_IDENTITY).fetchone()[0])
 
@@ -168,12 +176,22 @@ class SqliteCatalogueStore:
         if user_version(self._db) == 0:
             for statement in _SCHEMA:
                 self._db.execute(statement)
-            trail.create_table(self._db)
+            self._create_later_tables()
+
+    def _create_later_tables(self) -> None:
+        """Those that format 1 lacks."""
+        trail.create_table(self._db)
+        self._db.execute(_CREATE_INVENTORY)
+
+    def _inventory_since(self, version: int) -> list[tuple[str]]:
+        has_table = self._db.execute(_HAS_INVENTORY).fetchone()
+        return self._db.execute(_READ_INVENTORY, (version,)).fetchall() if has_table else []
 
     def _is_whole(self) -> bool:
         entities = _checksum(self._db.execute(_READ_ENTITIES, (0,)))
+        inventory = _checksum(self._inventory_since(0))
         stored: int = self._db.execute(_READ_CHECKSUM).fetchone()[0]
-        return self._checksum_with([]) + entities == stored
+        return self._checksum_with([]) + entities + inventory == stored
 
     def _refuse(self, finding: str) -> None:
         text = f"{self._path} is damaged. {finding} See `trunkline check`, or restore a backup."
@@ -196,7 +214,9 @@ class SqliteCatalogueStore:
         whole = encoding.needs_whole(since, head)
         rows = sorted(self._db.execute(_READ_ENTITIES, (0 if whole else since,)))
         deletions = [] if whole else self._db.execute(_READ_DELETIONS, (since,)).fetchall()
-        return encoding.change_of(head, map(encoding.decode_entity, rows), deletions, whole)
+        inventory = next((text for (text,) in self._inventory_since(since)), None)
+        entities = map(encoding.decode_entity, rows)
+        return encoding.change_of(head, entities, deletions, whole, inventory)
 
     def _write(self, change: Change) -> bool:
         version = change.version
@@ -215,6 +235,10 @@ class SqliteCatalogueStore:
         self._db.executemany(_NOTE_DELETION, [(version, entity_id) for entity_id in change.deleted])
         self._db.execute(_FORGET_DELETIONS, (version - encoding.DELETIONS_KEPT,))
         self._db.execute(_ADJUST_CHECKSUM, (self._checksum_with(touched) - before,))
+        if change.inventory is not None:
+            gain = _checksum([(change.inventory,)]) - _checksum(self._inventory_since(0))
+            self._db.execute(_WRITE_INVENTORY, (version, change.inventory))
+            self._db.execute(_ADJUST_CHECKSUM, (gain,))
         trail.append(self._db, change.records)
         return True
 
