@@ -126,7 +126,7 @@ def test_what_is_not_enforced_is_named():
         {"type": f"{TYPE}/IPFilterRules", "name": "ns/one"},
     )
     assert [each.split()[-1] for each in manifest.remarks] == [
-        *("disableLocalAuth.", "encryption.", "ipRules.", "ipfilterrules.")
+        *("disableLocalAuth.", "encryption.", "zoneRedundant.", "ipRules.", "ipfilterrules.")
     ]
 
 

@@ -40,6 +40,7 @@ VALUES: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(("--host", "--hostname", "--payloads", "--store", "--advertise"), str),
     **dict.fromkeys(("--config", "--emulator", "--tls-cert", "--tls-key"), _FILE),
     **dict.fromkeys(("--port", "--peer-port", "--stores", "--partitions"), _NUMBER),
+    "--resource-manager-port": _NUMBER,
     **dict.fromkeys(("--workers", "--database-size-mb"), _NUMBER),
 }
 _REPEATED = {"--port": "ports", "--hostname": "hostnames", "--store": "store"}

@@ -16,12 +16,14 @@ Getting in:
     auth, oidc                  who may do what, by key or by JSON web token
     refusal_log                 logging whom `auth` refuses, at a bounded rate
     key_rates                   a key's limit of messages a second, over all nodes
+    key_tokens                  the JSON web tokens that a key can sign in for
     send_rights                 what a send needs besides Send, if it uses Trunkline's additions
 
 The protocols:
 
     amqp/, websocket            AMQP, on a socket or in a WebSocket
     http/                       the REST, Atom and operations APIs, and metrics
+    resource_manager/           Azure Resource Manager's API, on a port of its own
     chunks                      a large body as a stream, for both
     refusals                    counts the errors that both answer with
 """

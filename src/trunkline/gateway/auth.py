@@ -12,7 +12,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import UTC, datetime
 from functools import partial
-from typing import Protocol
+from itertools import chain
+from typing import TYPE_CHECKING, Protocol
 
 from trunkline.gateway.key_rates import KeyRate, KeyRates, rate_of
 from trunkline.gateway.memory.accounts import Account
@@ -22,6 +23,9 @@ from trunkline.servicebus import sas
 from trunkline.servicebus.addresses import covers, parse_address, resource_path
 from trunkline.servicebus.entities import AuthorizationRule, Kind, Right
 from trunkline.servicebus.errors import BusError, Fault
+
+if TYPE_CHECKING:
+    from trunkline.gateway.key_tokens import Audience, KeyToken
 
 TOKEN_LENGTH_MAX = 32 * 1024
 _PATH_LENGTH_MAX = 1024  # well above the longest path of a rule, and keeps look-ups cheap
@@ -135,6 +139,10 @@ class Authority:
             token = token.removeprefix("Bearer ")
             if token.count(".") != 2:
                 raise refusal("The token is neither a shared access signature nor a JWT.")
+            from trunkline.gateway.key_tokens import Audience, KeyToken  # most servers meet none
+
+            if claimed := KeyToken.claimed_by(token):
+                return _noted(self._verify_key_token(token, claimed, Audience.MESSAGING))
             if self._issuer is None:
                 raise refusal("This namespace takes no JWT: it has no OpenID Connect issuer.")
             return _noted(await self._issuer.verify(token))
@@ -152,6 +160,36 @@ class Authority:
                         )
                     )
             raise refusal("The key name or the key is wrong.")
+
+    def issue_token(self, name: str, key: str, audience: "Audience", tenant: str) -> str:
+        """For a key that signs in as a client id and secret. The token has that key's rights."""
+        from trunkline.gateway.key_tokens import LIFE_S, KeyToken
+
+        self.verify_key(name, key)
+        owners = chain(
+            [("", self._catalogue.keys)],
+            (
+                (each.path, each.description.authorization_rules)
+                for each in self._catalogue.entities()
+            ),
+        )
+        owner = next(path for path, rules in owners if key in _keys_named(name, rules))
+        expires_s = self.clock.now_ms() // 1000 + LIFE_S
+        return KeyToken(name, owner, audience, tenant, expires_s).signed(key)
+
+    def verify_manager(self, header: str | None) -> tuple[Grant, str]:
+        """Verify a token of Resource Manager's own audience, and no other. With its tenant."""
+        from trunkline.gateway.key_tokens import Audience, KeyToken
+
+        with _signing_in():
+            token = (header or "").removeprefix("Bearer ")
+            claimed = KeyToken.claimed_by(token) if len(token) <= TOKEN_LENGTH_MAX else None
+            if claimed is None:
+                raise refusal(
+                    "Resource Manager takes only a Bearer token from this port's sign-in."
+                )
+            grant = self._verify_key_token(token, claimed, Audience.RESOURCE_MANAGER)
+            return _noted(grant), claimed.tenant
 
     async def authorize(self, token: str | None, path: str, right: Right) -> Grant:
         """Verify the token of one request, such as an Authorization header, and its right."""
@@ -178,6 +216,21 @@ class Authority:
         return _KeyGrant(
             self._catalogue, self.clock, token.key_name, key, scope, token.expires_ms, rules
         )
+
+    def _verify_key_token(self, token: str, claimed: "KeyToken", audience: "Audience") -> Grant:
+        rules = partial(self._rules_near, claimed.entity)
+        known = list(_keys_named(claimed.key_name, rules()))
+        if known:
+            _named.set(f"key:{claimed.key_name}")
+        key = next((each for each in known if claimed.verifies(token, each)), None)
+        if key is None:
+            raise refusal("InvalidSignature: The token is not valid, or its key has been revoked.")
+        if claimed.audience != audience:
+            raise refusal(f"InvalidAudience: This needs a token for {audience}.")
+        expires_ms = claimed.expires_s * 1000
+        if expires_ms <= self.clock.now_ms():
+            raise token_expired(expires_ms)
+        return _KeyGrant(self._catalogue, self.clock, claimed.key_name, key, "", expires_ms, rules)
 
     def _rules_near(self, *paths: str) -> Iterator[AuthorizationRule]:
         yield from self._catalogue.keys

@@ -55,13 +55,14 @@ class Accepting(Protocol):
 class PortListener:
     def __init__(
         self,
-        amqp: ProtocolFactory,
+        amqp: ProtocolFactory | BusError,
         http: ProtocolFactory,
         tls_context: Callable[[], ssl.SSLContext],
         plain_text_from: PlainTextRule = is_loopback,
         memory: ClientMemory | None = None,
         silence_s: float = SILENCE_S,
     ) -> None:
+        """`amqp` is an error for a port that refuses it."""
         self._amqp = amqp
         self._http = http
         self._tls_context = tls_context
@@ -187,12 +188,13 @@ class _Sniffer(asyncio.Protocol):
 
     def _protocol(self) -> asyncio.Protocol:
         listener, socket = self._listener, self._socket
-        if self._seen.startswith(_AMQP):
-            refusal = self._refusal
-            if not may_speak(self._transport, listener._plain_text_from):
-                refusal = BusError(Fault.UNAUTHORIZED, REFUSAL)
-            if refusal:
-                return AmqpRefusal(refusal, on_lost=lambda: listener._forget(socket))
         # HTTP refuses plain text request by request, because it lets health probes through.
+        chosen: ProtocolFactory | BusError = listener._http
+        if self._seen.startswith(_AMQP):
+            chosen = self._refusal or listener._amqp
+            if not may_speak(self._transport, listener._plain_text_from):
+                chosen = BusError(Fault.UNAUTHORIZED, REFUSAL)
+        if isinstance(chosen, BusError):
+            return AmqpRefusal(chosen, on_lost=lambda: listener._forget(socket))
         listener._forget(socket)
-        return listener._amqp() if self._seen.startswith(_AMQP) else listener._http()
+        return chosen()

@@ -5,6 +5,7 @@
     serving                 from a start to a stop, in any of those
     node                    `run_node`: a namespace behind its gateway. Start reading here
     http_side, running      its HTTP routes, which load at their first use; its parts
+    resource_manager_side   its port for Resource Manager, if it has one
     local, cluster_opening  a namespace in SQLite or in PostgreSQL. `opening` is what they share
     local_workers, worker   one in SQLite that workers share; how a worker keeps step with the rest
     premises, listening     the folder and the sockets that a server takes

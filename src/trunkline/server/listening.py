@@ -41,13 +41,30 @@ def open_ports(addresses: list[str], settings: Settings, mode: Mode) -> list[soc
                 continue
             for each in sockets:
                 each.close()
-            raise UserError(_why_not(error, port, settings.host)) from None
+            raise UserError(_why_not(error, port, settings.host, "--port")) from None
+    if (last := settings.resource_manager_port) is not None:
+        try:
+            sockets += open_port(addresses, last)
+        except OSError as error:
+            for each in sockets:
+                each.close()
+            option = "--resource-manager-port"
+            raise UserError(_why_not(error, last, settings.host, option)) from None
     return sockets
 
 
-def _why_not(error: OSError, port: int, host: str | None) -> str:
+def by_purpose(
+    sockets: list[socket.socket], settings: Settings
+) -> tuple[list[socket.socket], list[socket.socket]]:
+    """What `open_ports` gave: those for messages, and those of Resource Manager."""
+    ports = [each.getsockname()[1] for each in sockets]
+    first = len(ports) if settings.resource_manager_port is None else ports.index(ports[-1])
+    return sockets[:first], sockets[first:]
+
+
+def _why_not(error: OSError, port: int, host: str | None, option: str) -> str:
     if error.errno == errno.EADDRINUSE:
-        return f"Port {port} is in use. Stop what listens there, or choose another with --port."
+        return f"Port {port} is in use. Stop what listens there, or choose another with {option}."
     if error.errno == errno.EADDRNOTAVAIL:
         return f"--host {host} is not an address of this machine."
     return f"Cannot listen on port {port}: {os.strerror(error.errno or errno.EIO)}."

@@ -37,7 +37,7 @@ from trunkline.server.folder import (
     CONNECTION_STRING_FILE,
     write_file,
 )
-from trunkline.server.listening import implied_names
+from trunkline.server.listening import by_purpose, implied_names
 from trunkline.server.local import open_local
 from trunkline.server.modes import Mode
 from trunkline.server.opening import Opened, Opener, Opening
@@ -82,7 +82,8 @@ async def run_node(
     kit = _test_kit() if mode.is_testing else None
     async with AsyncExitStack() as exits:
         premises = worker.premises if worker else exits.enter_context(take_premises(settings, mode))
-        folder, addresses, sockets = premises
+        folder, addresses, _ = premises
+        sockets, managers = by_purpose(premises.sockets, settings)
         new_names = [*hostnames, *implied_names(settings.host, addresses)]
         opening = Opening(folder, settings, clock, new_names, mode.namespace_name, mode.key, worker)
         if kit:  # tokens keep the real clock, or each advance would expire them
@@ -119,6 +120,7 @@ async def run_node(
             gateway,
             exits.enter_context(closing(Monitor(namespace))),
             await exits.enter_async_context(AsyncExitStack()),
+            managers[0].getsockname()[1] if managers else None,
         )
         amqp = kit.traced(gateway.protocol) if kit else gateway.protocol
 
@@ -135,12 +137,19 @@ async def run_node(
         if cluster or kit:  # other nodes ask it about relays and logins, and tests may reset it
             await http.load_now()
         exits.push_async_callback(gateway.close)  # before HTTP, which carries its WebSockets
-        listener = PortListener(amqp, http, tls, plain_text_from, gateway.memory)
-        exits.callback(listener.close)
+        listeners = {PortListener(amqp, http, tls, plain_text_from, gateway.memory): sockets}
+        if managers:
+            await asyncio.to_thread(import_module, "trunkline.server.resource_manager_side")
+            from trunkline.server.resource_manager_side import resource_manager_listener
+
+            listeners[await resource_manager_listener(node, tls, plain_text_from)] = managers
+        for listener in listeners:
+            exits.callback(listener.close)
         if worker and cluster:
             worker.share_limits(gateway.memory)
             await worker.wait_for_all(namespace, cluster)
-        await listener.start(sockets, worker.accept if worker else None)
+        for listener, own in listeners.items():
+            await listener.start(own, worker.accept if worker else None)
 
         _record_connection(node.folder, node.connection)
         writer = exits.enter_context(ThreadPoolExecutor(1, "connection-string"))

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 
 from trunkline.gateway.amqp.server import AmqpGateway
 from trunkline.gateway.auth import Authority
+from trunkline.gateway.host_names import LOCAL_NAMES
 from trunkline.gateway.http.operations.monitor import Monitor
 from trunkline.routing.namespace import Namespace
 from trunkline.server.config.settings import Settings
 from trunkline.server.folder import CA_FILE
-from trunkline.servicebus.connection_string import ROOT_KEY_NAME, ConnectionString
+from trunkline.servicebus.connection_string import AMQPS_PORT, ROOT_KEY_NAME, ConnectionString
 from trunkline.servicebus.entities import Right
 
 if TYPE_CHECKING:
@@ -31,10 +32,17 @@ class Node:
     gateway: AmqpGateway
     monitor: Monitor
     exits: AsyncExitStack  # closes after the AMQP connections, and before the stores
+    resource_manager_port: int | None = None
 
     @property
     def ca_file(self) -> Path:
         return self.folder / CA_FILE
+
+    def endpoint_at(self, host: str) -> ConnectionString:
+        """Without a key, for a client that calls this server by that name."""
+        if host in LOCAL_NAMES:
+            return ConnectionString(host, self.ports[0], plain_text=True)
+        return ConnectionString(host, None if AMQPS_PORT in self.ports else self.ports[0])
 
     @property
     def connection(self) -> ConnectionString:

@@ -10,7 +10,6 @@ from trunkline.gateway.host_names import LOCAL_NAMES
 from trunkline.gateway.listener import is_loopback
 from trunkline.server.folder import data_folder
 from trunkline.server.running import Node
-from trunkline.servicebus.connection_string import AMQPS_PORT
 
 # Testcontainers waits for these very words.
 EMULATOR_READY = "Emulator Service is Successfully Up!"
@@ -25,12 +24,14 @@ def welcome(node: Node, show_key: bool) -> str:
         names = [*node.settings.hostnames, *node.certificate_names]
         lines.append("From other machines, by TLS:")
         if name := next((name for name in names if name not in LOCAL_NAMES), None):
-            port = None if AMQPS_PORT in node.ports else local.port
-            lines.append(f"  {replace(local, host=name, port=port, plain_text=False).text()}")
+            remote = replace(node.endpoint_at(name), key_name=local.key_name, key=local.key)
+            lines.append(f"  {remote.text()}")
         elif node.settings.tls_cert:
             lines.append("  use the name in your certificate, without UseDevelopmentEmulator")
         else:
             lines.append(f"  first run: {command} reissue-certificates{data} --hostname NAME")
+    if port := node.resource_manager_port:
+        lines.append(f"Resource Manager: https://{replace(local, port=port).netloc}")
     if not show_key:
         lines.append(f"The key is shown only on a terminal: {command} connection-string{data}")
     lines += [

@@ -67,6 +67,13 @@ class Resource:
     _source: "_Source" = field(repr=False)
     _context: Context = field(repr=False)
     _parent: "Resource | None" = field(repr=False)
+    _environment: Callable[[], Environment] = field(repr=False)
+
+    @property
+    def group(self) -> str:
+        """Its resource group, which a module may choose."""
+        with at(self.where):
+            return self._environment().resource_group
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -167,6 +174,12 @@ class Deployment:
         with at("outputs"):
             outputs: dict[str, Any] = self._run.budget.whole(self._root.outputs)
         return outputs
+
+    def each_output(self) -> Iterator[tuple[str, dict[str, Any] | Failed]]:
+        """The same, for a caller that can do without some."""
+        with at("outputs"):
+            for name, output in self._root.outputs.items():
+                yield name, attempt(partial(self._run.budget.whole, output), name)
 
 
 class _Template:
@@ -287,6 +300,7 @@ class _Template:
         if (source, parent) not in self._copies:
             context = parent._context if parent else self._context
             make = partial(Resource, source.type.lower(), _source=source, _parent=parent)
+            make = partial(make, _environment=self._environment)
             if (loop := member(source.json, "copy")) is None:
                 copies = [make(where=source.where, _context=context)]
             else:

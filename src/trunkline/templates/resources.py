@@ -5,7 +5,7 @@ A reader raises BusError, and adds to `remarks` each field that it passes over, 
 
 import re
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import Field, model_validator
 from pydantic.alias_generators import to_camel
@@ -54,6 +54,42 @@ KEYS = {  # with the kind of their owner; None is the namespace
     f"{NAMESPACE}/topics/authorizationrules": Kind.TOPIC,
 }
 NETWORK_RULES = f"{NAMESPACE}/networkrulesets"
+
+
+class Safeguard(NamedTuple):
+    """A setting of Azure's that Trunkline does not enforce."""
+
+    advice: str
+    harmless: tuple[str, ...] = ()  # in lower case: its values that ask for nothing
+    path: tuple[str, ...] = ()  # unless it is the property of its name
+
+
+FIREWALL = "Limit who can connect with --host and a firewall."
+MIRROR = "Keep a copy at another site with federation."
+UNENFORCED = {
+    NAMESPACE: {
+        "publicNetworkAccess": Safeguard(FIREWALL, ("enabled",)),
+        "disableLocalAuth": Safeguard("Keys always work, since tokens come from them.", ("false",)),
+        "encryption": Safeguard("Encrypt the disk or the database."),
+        "privateEndpointConnections": Safeguard(FIREWALL),
+        "geoDataReplication": Safeguard(MIRROR),
+        "alternateName": Safeguard(MIRROR),
+        "minimumTlsVersion": Safeguard("TLS 1.2 is always taken.", ("1.0", "1.1", "1.2")),
+        "zoneRedundant": Safeguard("Run a cluster over several sites.", ("false",)),
+        "identity": Safeguard("A server has no managed identity.", ("none",), ("identity", "type")),
+        "platformCapabilities": Safeguard(
+            "Confidential computing is a matter of the machine.",
+            ("disabled",),
+            ("properties", "platformCapabilities", "confidentialCompute", "mode"),
+        ),
+    },
+    NETWORK_RULES: {
+        "publicNetworkAccess": Safeguard(FIREWALL, ("enabled",)),
+        "defaultAction": Safeguard(FIREWALL, ("allow",)),
+        "ipRules": Safeguard(FIREWALL),
+        "virtualNetworkRules": Safeguard(FIREWALL),
+    },
+}
 
 # Resource Manager cannot state these, so a resource that omits them leaves them as they are.
 KEPT = frozenset({"status", "user_metadata", *(name for name in SETTINGS if SETTINGS[name].own)})
@@ -171,23 +207,12 @@ def read_key(name: str, properties: object, remarks: list[str]) -> Authorization
 def unenforced(kind: str, value: Callable[..., Any]) -> list[str]:
     """What a namespace or a set of network rules asks for, and Trunkline does not do.
 
-    `value("properties", NAME)` gives one property. Only those that matter here are asked for.
+    `value("properties", NAME)` gives one part. Only those that matter here are asked for.
     """
-    harmless: dict[str, tuple[object, ...]] = {"publicNetworkAccess": ("enabled",)}
-    if kind == NAMESPACE:
-        harmless |= {
-            "disableLocalAuth": ("false",),
-            "encryption": (),
-            "privateEndpointConnections": (),
-            "geoDataReplication": (),
-            "minimumTlsVersion": ("1.0", "1.1", "1.2"),
-        }
-    else:
-        harmless |= {"defaultAction": ("allow",), "ipRules": (), "virtualNetworkRules": ()}
     found = []
-    for name, allowed in harmless.items():
+    for name, (_, allowed, path) in UNENFORCED[kind].items():
         try:
-            given = value("properties", name)
+            given = value(*path or ("properties", name))
         except LimitError:
             raise
         except BusError:  # it is stated, in terms that only Azure can evaluate

@@ -52,11 +52,11 @@ class Failed:
     """
 
     def __init__(self, error: BusError) -> None:
-        self._error = error
+        self.error = error
 
     def fail(self) -> NoReturn:
-        kind = PlacedError if isinstance(self._error, PlacedError) else BusError
-        raise kind(Fault.ARGUMENT, self._error.description)
+        kind = PlacedError if isinstance(self.error, PlacedError) else BusError
+        raise kind(Fault.ARGUMENT, self.error.description)
 
 
 class Budget:

@@ -34,6 +34,16 @@ def serve(
             "Default: 5672, and with --host also 5671.",
         ),
     ] = None,
+    resource_manager_port: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N",
+            min=0,
+            max=65535,
+            help="Answer on this port as Azure Resource Manager and its sign-in do: "
+            "for Terraform, az and Bicep, and for applications that use Entra ID.",
+        ),
+    ] = None,
     host: Annotated[
         str | None,
         typer.Option(

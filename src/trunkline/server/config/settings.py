@@ -81,6 +81,7 @@ class Settings(_Table):
     data: Path | None = None
     host: str | None = None
     ports: tuple[int, ...] = ()
+    resource_manager_port: int | None = None
     hostnames: tuple[str, ...] = ()
     allow_plain_text: bool = False
     workers: int = 1
@@ -100,7 +101,8 @@ class Settings(_Table):
     audit: AuditSettings = AuditSettings()
 
     def __post_init__(self) -> None:
-        if not all(0 <= port <= 65535 for port in (*self.ports, self.peer_port or 0)):
+        ports = (*self.ports, self.peer_port or 0, self.resource_manager_port or 0)
+        if not all(0 <= port <= 65535 for port in ports):
             raise ValueError("A port is a number from 0 to 65535.")
         if not 1 <= self.workers <= WORKERS_MAX:
             raise ValueError(f"A server has from 1 to {WORKERS_MAX} workers.")
