@@ -88,8 +88,8 @@ class Baseline(Trunkline):
 class RabbitMQ(rabbitmq.RabbitMQ):
     name = "rabbitmq"
 
-    def __init__(self, folder: Path, queues: Sequence[str]) -> None:
-        super().__init__(folder, queues=queues)
+    def __init__(self, folder: Path, queues: Sequence[str], bindings: Sequence[Any] = ()) -> None:
+        super().__init__(folder, queues=queues, definitions={"bindings": bindings})
 
     def address(self, queue: str) -> str:
         return f"/queues/{queue}"

@@ -22,9 +22,8 @@ SECTIONS = {
     "slow-disk": Section(
         Plan(["throughput", "senders"], sync_delay_ms=2, warm_up=200_000), scale=0.5
     ),
-    "features": Section(
-        Plan(["settle-second", "topic", "partitioned", "tls", "sessions"], rounds=1)
-    ),
+    "topics": Section(Plan(["filters-10", "filters-2000", "subscribers"])),
+    "features": Section(Plan(["settle-second", "partitioned", "tls", "sessions"])),
     "scale": Section(Plan(["entities", "connections", "tls-connections", "scheduled"], rounds=1)),
     "backlog": Section(Plan(["start-up", "backlog"], rounds=1)),
     "isolation": Section(

@@ -11,6 +11,7 @@ from benchmarks.workloads import (
     operations,
     peers,
     scale,
+    topics,
 )
 
 WORKLOADS = {
@@ -20,7 +21,9 @@ WORKLOADS = {
     "fill-drain": Workload(peers.fill_drain, 200_000, compared=True),
     # RabbitMQ refuses this mode, and Artemis answers with the other one.
     "settle-second": Workload(features.settle_second, 200_000),
-    "topic": Workload(features.topic, 100_000),
+    "filters-10": Workload(topics.ten_filters, 200_000),
+    "filters-2000": Workload(topics.many_filters, 200_000),
+    "subscribers": Workload(topics.subscribers, 4000),
     "partitioned": Workload(features.partitioned, 200_000),
     "tls": Workload(features.tls, 100_000),
     "sessions": Workload(features.sessions, 100_000),

@@ -1,7 +1,6 @@
 """What each of Trunkline's features costs."""
 
 import uvloop
-from azure.servicebus.management import SqlRuleFilter
 
 from benchmarks.driver import driving
 from benchmarks.trial import QUEUE, Figures, Trial, Value, rates, side_by_side
@@ -10,22 +9,11 @@ from benchmarks.trial import QUEUE, Figures, Trial, Value, rates, side_by_side
 def settle_second(trial: Trial) -> Figures:
     """As throughput, with the broker confirming each completion, as in peek-lock."""
     with trial.trunkline(QUEUE) as server:
+        plain = trial.load(server, window=1000)
         report = trial.load(server, window=1000, settle="second")
     if report["settle"] != "second":
         raise RuntimeError("The server fell back to settling first")
-    return rates(report)
-
-
-def topic(trial: Trial) -> Figures:
-    """As throughput, on a topic with 10 SQL-filtered subscriptions, of which one matches."""
-    with trial.trunkline() as server, server.admin() as admin:
-        admin.create_topic("t")
-        for number in range(10):
-            admin.create_subscription("t", f"s{number}")
-            admin.delete_rule("t", f"s{number}", "$Default")
-            wanted = SqlRuleFilter(f"seq = -{number}" if number else "seq >= 0")
-            admin.create_rule("t", f"s{number}", "r", filter=wanted)
-        return rates(trial.load(server, "t", window=1000, receive_address="t/Subscriptions/s0"))
+    return _without_and_with(rates(plain), rates(report))
 
 
 def partitioned(trial: Trial) -> Figures:
