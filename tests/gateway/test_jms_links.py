@@ -1,5 +1,6 @@
 """The rights and limits of what JMS asks for. Real clients are in tests/system/interop/jms."""
 
+import socket
 from types import SimpleNamespace
 
 import pytest
@@ -14,8 +15,11 @@ from trunkline.amqp import frames
 from trunkline.amqp.message import data_body
 from trunkline.amqp.types import Described, Symbol, UInt
 from trunkline.gateway.amqp import late_attach, subscribers
+from trunkline.gateway.memory.accounts import Account
 from trunkline.model.large_bodies import INLINE_BYTES_MAX
 from trunkline.routing import temporaries
+from trunkline.server.config.settings import Settings
+from trunkline.server.listening import open_ports
 from trunkline.servicebus.rule_descriptions import DEFAULT_RULE
 
 PREMIUM = {Symbol("com.microsoft:is-client-provider"): True}
@@ -144,6 +148,33 @@ def test_temporary_entities_are_bounded_and_give_their_room_back(bus, name, monk
     wait_until(lambda: not bus.namespace.temporaries._claims)
 
 
+def test_all_of_it_is_charged_to_the_connection_until_it_ends(bus, name, monkeypatch):
+    accounts, sign_in = [], Account.sign_in
+    monkeypatch.setattr(Account, "sign_in", lambda each: accounts.append(each) or sign_in(each))
+    queue, topic = bus.api.create(name), bus.api.create(f"{name}-topic", "topic")
+    with Wire(bus) as wire:
+
+        def attach_and_detach():
+            handles = [
+                temporary(wire)[0],
+                wire.receiver(topic, **TOPIC),
+                wire.receiver(queue, filter=selecting(f"a = '{'x' * 1000}'")),
+                wire.receiver(queue, distribution_mode=Symbol("copy")),
+                wire.sender(None),
+            ]
+            wire.send_message(handles[-1], addressed(topic))
+            most = accounts[-1].held
+            for handle in handles:
+                wire.write(frames.DETACH, [handle, True])
+                wire.read("detach")
+            return most
+
+        attach_and_detach()
+        least = accounts[-1].held
+        assert min(attach_and_detach() for _ in range(5)) > least + 64_000
+        wait_until(lambda: accounts[-1].held <= least + 2000)
+
+
 def test_a_backup_leaves_out_what_is_temporary(tmp_path):
     with Server(tmp_path / "data") as server, Wire(server) as wire:
         topic = Operator(server).create("topic", "topic")
@@ -206,6 +237,18 @@ def test_a_transacted_session_may_idle_for_ever(bus, name):
         wire.send_message(wire.sender(bus.api.create(name)), message("late"), txn_id)
         wire.discharge(coordinator, txn_id)
         wire.settle(wire.receive(wire.receiver(name)), ACCEPTED)
+
+
+def test_a_server_for_this_machine_opens_the_librarys_port_if_it_is_free():
+    def opened():
+        sockets = open_ports(["127.0.17.2"], Settings(), SimpleNamespace(extra_ports=()))
+        for each in sockets:
+            each.close()
+        return len(sockets)
+
+    assert opened() == 2
+    with socket.create_server(("127.0.17.2", 5671)):
+        assert opened() == 1
 
 
 def test_the_ways_in_which_microsofts_library_signs_in(tmp_path):

@@ -1,4 +1,4 @@
-"""JMS and plain AMQP clients: on one server, on partitioned entities, and across a cluster."""
+"""JMS and plain AMQP clients: on one server, on partitions, on workers and across a cluster."""
 
 from contextlib import ExitStack
 
@@ -64,10 +64,12 @@ def postgres():
         yield running
 
 
-@pytest.fixture(scope="module", params=["single", "partitioned", "cluster"])
+@pytest.fixture(scope="module", params=["single", "partitioned", "workers", "cluster"])
 def bus(request, jvm, tmp_path_factory):
     folder, keeps_order = tmp_path_factory.mktemp(request.param), request.param == "single"
     options = [] if keeps_order else ["--partitions", 4]
+    if request.param == "workers":
+        options += ["--workers", 2]
     with ExitStack() as stack:
         if request.param == "cluster":
             urls = [request.getfixturevalue("postgres").new_database()]
