@@ -34,7 +34,10 @@ class Run:
     def __init__(self, plan: Plan, generator: Generator, folder: Path, scale: float) -> None:
         self._plan = plan
         self._results = Results()
-        self._base = Trial(generator, folder, 0, scale, plan.serve_args, self._results.versions)
+        versions = self._results.versions
+        self._base = Trial(
+            generator, folder, 0, scale, plan.serve_args, versions, baseline=plan.baseline
+        )
 
     def measure(self) -> Results:
         plan = self._plan

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from benchmarks.results import Results
 from benchmarks.run import Plan
-from benchmarks.workloads import cluster
+from benchmarks.workloads import workers
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,8 @@ SECTIONS = {
             rounds=1,
         )
     ),
-    "cluster": Section(Plan(["postgres", "throttled", "nodes"]), remark=cluster.model),
+    "cluster": Section(Plan(["postgres", "throttled", "nodes"])),
+    "workers": Section(Plan(["workers-topic", "workers-queue", "crossing"]), remark=workers.model),
     "federation": Section(Plan(["move", "move-far"])),
     "client": Section(Plan(["client-send"], rounds=1)),
     "claims": Section(Plan(["claims"], rounds=1)),

@@ -27,6 +27,7 @@ class Trial:
     serve_args: Sequence[str]
     versions: dict[str, str]  # of the programs that were started, for the report
     queue: str = QUEUE
+    baseline: Path | None = None  # as in the plan
 
     def scaled(self, size: int) -> int:
         return max(1, round(size * self.scale))

@@ -12,6 +12,7 @@ from benchmarks.workloads import (
     peers,
     scale,
     topics,
+    workers,
 )
 
 WORKLOADS = {
@@ -36,6 +37,9 @@ WORKLOADS = {
     "postgres": Workload(cluster.postgres, 200_000),
     "throttled": Workload(cluster.throttled, 16_000),
     "nodes": Workload(cluster.nodes, 120_000),
+    "workers-topic": Workload(workers.topic, 30_000),
+    "workers-queue": Workload(workers.queue, 200_000),
+    "crossing": Workload(workers.crossing, 100_000),
     "move": Workload(federation.move, 150_000),
     "move-far": Workload(federation.move_far, 150_000),
     "move-ordered": Workload(federation.move_ordered, 150_000),

@@ -1,9 +1,7 @@
 """A cluster on PostgreSQL, and what partitions gain when the stores are the limit."""
 
 import asyncio
-import math
 import os
-import statistics
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator
@@ -18,7 +16,6 @@ from typing import Any
 import uvloop
 
 from benchmarks.brokers import RabbitMQ, Trunkline
-from benchmarks.results import Results
 from benchmarks.trial import QUEUE, Figures, Trial, side_by_side
 from tests.support.cluster import Cluster
 from tests.support.postgres import Postgres
@@ -39,7 +36,6 @@ WINDOW = 1000
 STORE_RATE = 2000  # messages a second; low enough that the processor is never the limit
 SIZES = {"1 node": 1, "2 nodes": 2, "4 nodes": 4}
 NODES_US, POSTGRES_US = "the nodes together, CPU µs a message", "PostgreSQL, CPU µs a message"
-LOAD = 0.6  # of its one core, which a node of the model uses
 
 
 def postgres(trial: Trial) -> Figures:
@@ -80,22 +76,6 @@ def nodes(trial: Trial) -> Figures:
             for name, pids in groups.items():
                 figures[name][column] = (cpu_s(*pids) - before[name]) / (4 * share) * 1e6
     return figures
-
-
-def model(results: Results) -> str:
-    """At a million messages a second, each microsecond of a message's cost is a core."""
-    costs_us = results.medians("nodes", NODES_US)
-    crossing = [1 - 1 / SIZES[column] for column in costs_us]
-    crossing_us, own_us = statistics.linear_regression(crossing, list(costs_us.values()))
-    cores = round(own_us) + round(crossing_us)
-    database_cores = max(results.medians("nodes", POSTGRES_US).values())
-    return (
-        "**A model, not a measurement.** A straight line through these costs gives"
-        f" {own_us:.0f} µs a message, and {crossing_us:.0f} µs more if it crosses between nodes."
-        f" A cluster for a million messages a second then needs {cores} cores for its nodes and"
-        f" {database_cores:.0f} for PostgreSQL: at {LOAD:.0%} load, about"
-        f" {math.ceil(cores / LOAD)} nodes."
-    )
 
 
 def throttled(trial: Trial) -> Figures:

@@ -3,12 +3,16 @@
 import asyncio
 import math
 import resource
+import statistics
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import uvloop
 
+from benchmarks.brokers import Baseline, Trunkline
 from benchmarks.driver import CPU_US, Driver, Pair, driving, for_each
 from benchmarks.trial import QUEUE, RUN_ID, Figures, Trial, Value, ratio, side_by_side
 from tests.support.usage import cpu_s, peak_memory_mib
@@ -18,6 +22,7 @@ from trunkline.servicebus.annotations import SCHEDULED_ENQUEUE_TIME
 
 LINKS_PER_CONNECTION = 2000
 SCHEDULED_AT_ONCE = 500
+STARTS = 5
 
 
 def entities(trial: Trial) -> Figures:
@@ -79,13 +84,19 @@ def scheduled(trial: Trial) -> Figures:
 
 
 def start_up(trial: Trial) -> Figures:
-    """Time to be ready, and memory, with no messages."""
-    with trial.trunkline() as server:
-        return {
-            "first start, s": server.start_s,
-            "idle, peak MiB": peak_memory_mib(server.pid),
-            "restart, s": server.restart().start_s,
-        }
+    """Time to be ready, and memory, with no messages. With --baseline, beside that install."""
+    runs: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    installs: list[Callable[..., Trunkline]] = [Trunkline]
+    installs += [partial(Baseline, venv=trial.baseline)] if trial.baseline else []
+    for install in installs * STARTS:
+        with trial.scratch() as folder, install(folder, [], trial.serve_args) as server:
+            runs["first start, s"][server.name].append(server.start_s)
+            runs["idle, peak MiB"][server.name].append(peak_memory_mib(server.pid))
+            runs["restart, s"][server.name].append(server.restart().start_s)
+    return {
+        figure: {name: statistics.median(values) for name, values in columns.items()}
+        for figure, columns in runs.items()
+    }
 
 
 def backlog(trial: Trial) -> Figures:

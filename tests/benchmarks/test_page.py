@@ -7,7 +7,7 @@ import pytest
 from benchmarks import page
 from benchmarks.results import Results
 from benchmarks.sections import SECTIONS
-from benchmarks.workloads import WORKLOADS, cluster
+from benchmarks.workloads import WORKLOADS, workers
 
 PAGE = Path(__file__).parents[2] / "docs/performance.md"
 
@@ -20,8 +20,7 @@ def copy(tmp_path):
 def write(copy, section, **facts):
     results = Results()
     results.add("throughput", "trunkline", {"msg/s": {"trunkline": 4321, "rabbitmq": 1000}})
-    costs = dict.fromkeys(cluster.SIZES, 10)
-    results.add("nodes", "trunkline", {cluster.NODES_US: costs, cluster.POSTGRES_US: costs})
+    results.add("crossing", "trunkline", {workers.CPU_US: {workers.NEAR: 9, workers.FAR: 12}})
     page.write(copy, section, results, facts)
 
 

@@ -1,6 +1,6 @@
 from benchmarks.results import Results
 from benchmarks.trial import side_by_side
-from benchmarks.workloads import cluster
+from benchmarks.workloads import workers
 
 
 def test_a_ratio_is_our_median_over_the_peers():
@@ -31,16 +31,11 @@ def test_figures_with_columns_of_their_own_get_a_table_of_their_own():
     ]
 
 
-def test_the_clusters_model_follows_from_its_costs():
+def test_the_model_follows_from_the_cost_of_crossing():
     results = Results()
-    costs = {
-        cluster.NODES_US: {"1 node": 10, "2 nodes": 20, "4 nodes": 25},
-        cluster.POSTGRES_US: {"1 node": 7, "2 nodes": 8, "4 nodes": 9},
-    }
-    results.add("nodes", "trunkline", costs)
+    results.add("crossing", "trunkline", {workers.CPU_US: {workers.NEAR: 9, workers.FAR: 12}})
 
-    model = cluster.model(results)
+    model = workers.model(results)
 
-    assert "10 µs a message, and 20 µs more" in model
-    assert "30 cores for its nodes and 9 for PostgreSQL" in model
-    assert "about 50 nodes" in model
+    assert "take 9 cores" in model and "12 if nearly all cross" in model
+    assert "15 to 20 workers" in model
