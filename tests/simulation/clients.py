@@ -206,14 +206,11 @@ class DeferredConsumer(Consumer):
             await self.pause(2)
             for peeked in await operations.peek(0, 100):
                 state = peeked.message.annotations.get(annotations.MESSAGE_STATE)
-                if state == _DEFERRED and await self.may_complete(peeked):
+                if state == _DEFERRED:
                     [received] = await receive_deferred(operations, [peeked.sequence_number])
                     request = self.settling(self.delivered(received), "complete")
                     call = operations.update_disposition([received.lock_token], "completed")
                     await self.attempt(request, call)
-
-    async def may_complete(self, peeked):
-        return True
 
 
 class SessionConsumer(Consumer):

@@ -81,9 +81,6 @@ class Model:
         """What was asked before this may be undone or repeated, unless it was over at `taken`."""
         self._rollbacks.append((taken, put_back))
 
-    def precedes_a_rollback(self, message_id):
-        return self._may_be_undone(self.sent[message_id].request.began, None)
-
     def _may_be_undone(self, began, ended):
         return any(
             began < put_back and (ended is None or ended > taken)

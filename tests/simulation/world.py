@@ -78,10 +78,6 @@ class World:
             self._spoiled[message_id] = self._spoils.pop()
         return message_id
 
-    def is_in_doubt(self, message_id):
-        """Whether a fault may rightly have taken it from one place and not from another."""
-        return message_id in self._spoiled or self.model.precedes_a_rollback(message_id)
-
     def spoil_next_message(self):
         """A store will find its body damaged, or return one that makes the broker raise."""
         self._spoils.append(self.random.choice([None, _UNREADABLE]))

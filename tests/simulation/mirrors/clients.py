@@ -30,13 +30,17 @@ def copy_of(message, place):
     return message.properties.message_id, place, message.application_properties.get("RuleName")
 
 
-async def sides_of(world, exits, sites):
-    sides = []
+async def connections_to(world, exits, sites):
+    connections = []
     for site in sites:
         endpoint = Endpoint.from_connection_string(world.random.choice(site.nodes).address())
         connection = await RemoteConnection.open(endpoint, TIMEOUT_S, 3 * TIMEOUT_S)
-        sides.append(RemoteSide(await exits.enter_async_context(connection), WHOLE))
-    return sides
+        connections.append(await exits.enter_async_context(connection))
+    return connections
+
+
+def sides_of(connections):
+    return [RemoteSide(connection, WHOLE) for connection in connections]
 
 
 class Runner(Program):
@@ -62,10 +66,14 @@ class Runner(Program):
                 continue
             try:
                 async with AsyncExitStack() as exits:
-                    sides = await sides_of(world, exits, self._sites)
+                    connections = await connections_to(world, exits, self._sites)
+                    sides = sides_of(connections)
                     await pair(self._link, *sides, one_way=world.is_one_way)
                     self.has_paired = True
-                    await carry(self._link, *sides)
+                    if world.administrators:
+                        await world.administrators.carry(self._link, connections, sides)
+                    else:
+                        await carry(self._link, *sides)
             except BusError as error:
                 world.note(f"{self.name}: {error}")
 
@@ -80,7 +88,8 @@ class Witness:
         while True:
             with suppress(BusError):
                 async with AsyncExitStack() as exits:
-                    sides = await sides_of(self.world, exits, self.world.sites.values())
+                    sites = self.world.sites.values()
+                    sides = sides_of(await connections_to(self.world, exits, sites))
                     while True:
                         await self._look(sides)
                         await asyncio.sleep(self.world.random.uniform(0.1, 1))

@@ -63,6 +63,13 @@ PLANTED = {
         "topic",
         0,
     ),
+    "let the first side's key win against a revocation": (
+        "servicebus/catalogue_items.py",
+        "    if is_key(name):\n        value = _merged_key(",
+        "    if False:\n        value = _merged_key(",
+        "catalogue",
+        0,
+    ),
     "let each side keep its own session state": (
         "broker/mirroring/states.py",
         "wins = _order(theirs) > _order(ours) or await",
@@ -84,6 +91,18 @@ def test_the_promises_hold_under_faults():
     kinds = {"crash", "partition", "overflow", "roll_back", "wipe", "fail_over", "state_conflict"}
     kinds |= {"chain", "both", "one_side", "one_way", "queue", "sessions", "topic", "duplicates"}
     assert kinds <= set(seen) if IN_FULL else {"chain", "both"} <= set(seen)
+
+
+def test_catalogues_converge_and_nothing_revoked_returns():
+    seen = Counter()
+    for seed in range(SEEDS // 3):
+        try:
+            seen += MirrorWorld(seed, "catalogue").run().seen
+        except Exception as error:
+            replay = f"python -m tests.simulation {seed} --mirrors --workload catalogue"
+            error.add_note(f"Replay it: {replay}")
+            raise
+    assert seen["catalogue_change"] and (seen["catalogue_roll_back"] or not IN_FULL)
 
 
 def test_every_edit_still_fits_the_source(copy):  # noqa: F811

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tests.simulation.mirrors import clients
+from tests.simulation.mirrors.catalogues import Administrators
 from tests.simulation.mirrors.clients import DEAD
 from trunkline.servicebus.entities import EntityDescription, Kind
 from trunkline.servicebus.rule_descriptions import CorrelationFilter, Rule, SqlAction, SqlFilter
@@ -101,6 +102,14 @@ async def duplicates(world):
         await create(world, place, Kind.SUBSCRIPTION)
     world.add(clients.Consumer(world, route, place))
     return [clients.Repeater, clients.Repeater], route
+
+
+async def catalogue(world):
+    """Keys and entities change on every side, while a queue is in use. It has to be asked for."""
+    if not world.is_one_way:
+        world.administrators = world.add(Administrators(world))
+        await world.administrators.set_up()
+    return await queue(world)
 
 
 WORKLOADS = [queue, sessions, topic, duplicates]

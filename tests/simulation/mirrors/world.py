@@ -92,6 +92,7 @@ class MirrorWorld(World):
         self.places = {}
         self.runners = []  # of each link
         self.deferred = []
+        self.administrators = None  # if catalogues change
         self.in_step_since = 0
         self.is_one_way = self.chance(0.15)
         self.paired_at_s = self.random.choice([0, 0, 2])
@@ -123,6 +124,8 @@ class MirrorWorld(World):
         self.note("the faults have ended")
         held = await self._converge()
         self.model.check(held)
+        if self.administrators:
+            await self.administrators.check()
         await self._check_states()
         await self._check_numbers(held)
         await self._empty()
