@@ -41,7 +41,6 @@ watermark    the number below which a source has finished every message
 checkpoint   what a target remembers of the positions that it has had from one source
 origin       the name of a message in the namespace where it was first published
 part         one of the messages into which a federation task has split a message
-retire       to delete a standby's copy, by its origin, because the primary's has been completed
 hold         a name that its holders keep alive at a broker, for as long as they use something
 actor        who asked for a change or an operation, from where, and by which protocol
 inventory    what only Resource Manager knows: resource groups, tags and past deployments

@@ -14,7 +14,6 @@ from dataclasses import dataclass, field
 from typing import Protocol, Self
 
 from trunkline.model.trail_store import Record, TrailStore
-from trunkline.servicebus.addresses import resource_path
 from trunkline.servicebus.entities import AuthorizationRule, EntityDescription, Kind
 from trunkline.servicebus.mirroring import Mirror
 from trunkline.servicebus.rule_descriptions import Rule
@@ -130,8 +129,6 @@ class Catalogue:
         self._non_durable: dict[int, dict[int, Entity]] = {}  # by topic
         self._by_path: dict[str, Entity] = {}
         self._by_topic: dict[int, dict[int, Entity]] = {}
-        self._completion_feeds: dict[int, str] = {}  # each one's path, by subscription
-        self._completion_paths: set[str] | None = None
         self._watchers: dict[object, Watcher] = {}
 
     @classmethod
@@ -179,13 +176,6 @@ class Catalogue:
     def subscribers(self, topic_id: int) -> list[Entity]:
         """The topic's subscriptions, with those that are not durable."""
         return [*self.subscriptions(topic_id), *self._non_durable.get(topic_id, {}).values()]
-
-    def is_completion_feed(self, entity: Entity) -> bool:
-        if self._completion_paths is None:
-            self._completion_paths = {
-                resource_path(path).lower() for path in self._completion_feeds.values()
-            }
-        return entity.path.lower() in self._completion_paths
 
     def watch(self, callback: Watcher) -> Callable[[], None]:
         """Hear of each entity that changes, as (old, new); (None, None) means the keys changed.
@@ -236,14 +226,6 @@ class Catalogue:
             for callback in list(self._watchers.values()):
                 callback(*event)
 
-    def _note_completion_feed(self, entity_id: int, path: str | None) -> None:
-        if self._completion_feeds.get(entity_id) != path:
-            self._completion_paths = None
-            if path is None:
-                del self._completion_feeds[entity_id]
-            else:
-                self._completion_feeds[entity_id] = path
-
     def _put(self, entity: Entity) -> None:
         if entity.is_temporary:
             self._by_id[entity.id] = self.temporary[entity.path.lower()] = entity
@@ -251,7 +233,6 @@ class Catalogue:
                 self._non_durable.setdefault(entity.topic_id, {})[entity.id] = entity
             return
         self._lasting[entity.id] = entity
-        self._note_completion_feed(entity.id, entity.description.completion_feed)
         if entity.topic_id is not None:
             self._by_topic.setdefault(entity.topic_id, {})[entity.id] = entity
         elif entity.id not in self._by_id:
@@ -260,7 +241,6 @@ class Catalogue:
         self._by_id[entity.id] = self._by_path[entity.path.lower()] = entity
 
     def _remove(self, entity_id: int) -> Entity:
-        self._note_completion_feed(entity_id, None)
         entity = self._by_id.pop(entity_id)
         self._non_durable.pop(entity_id, None)
         if entity.is_temporary:

@@ -166,10 +166,6 @@ class EntityDescription:
         None, "MaxRetryDelay", _RECEIVED_FROM, Type.DURATION,
         "The retry delay doubles up to this.", Range(1, 7 * _DAY),
         own=True, form=(Section.DELIVERY, "Longest retry delay"), empty="1d")
-    completion_feed: str | None = _row(
-        None, "CompletionFeed", _RECEIVED_FROM, Type.TARGET,
-        "A queue that gets a notice for each message that leaves the entity.",
-        own=True)
     # These two are no settings: the server gives them at creation, and every update keeps them.
     created_by: str | None = None  # the principal that made it by attaching a link, as JMS does
     hold: str | None = None  # of a temporary entity: the id of the hold that it lives by

@@ -136,6 +136,7 @@ def _description(text: str) -> tuple[EntityDescription, Mirror | None]:
     fields = json.loads(text)
     if mirror := fields.pop("mirror", None):
         mirror = Mirror(**mirror | {"links": tuple(Link(**link) for link in mirror["links"])})
+    fields.pop("completion_feed", None)  # of format 1, whose standbys are now mirrors
     fields["kind"] = Kind(fields["kind"])
     fields["status"] = Status(fields["status"])
     fields["authorization_rules"] = _keys(fields["authorization_rules"])

@@ -232,10 +232,7 @@ class Draft:
         before = self._catalogue.get(entity.id)
         for field, target in new_targets(before, entity.description).items():
             found = self.find(target)
-            if field == "CompletionFeed":
-                if found is None or found.kind is not Kind.QUEUE or found.id == entity.id:
-                    raise checks.invalid(f"{field} names {target!r}, which is not another queue.")
-            elif found is None or found.kind not in (Kind.QUEUE, Kind.TOPIC):
+            if found is None or found.kind not in (Kind.QUEUE, Kind.TOPIC):
                 raise checks.invalid(
                     f"{field} names {target!r}, which is not a queue or a topic of this namespace."
                 )
