@@ -23,7 +23,9 @@ export function auditPage({ fields, signal }) {
   function search() {
     const typed = Object.fromEntries(inputs.map(({ name, value }) => [name, value.trim()]));
     const chosen = { ...typed, temporary: temporary.checked, ...period.read() };
-    w.remember(Object.fromEntries(Object.entries(chosen).map(([name, it]) => [name, it || undefined])));
+    w.remember(
+      Object.fromEntries(Object.entries(chosen).map(([name, it]) => [name, it || undefined])),
+    );
     request = { ...chosen, newest_first: true };
     [records, cursor] = [[], undefined];
     return more();
@@ -35,21 +37,33 @@ export function auditPage({ fields, signal }) {
     const mine = AbortSignal.any([reading.signal, signal]);
     draw(h("span.muted", "Reading…"));
     try {
-      for await (const leg of legs("audit", { ...request, cursor }, { limit: PAGE, signal: mine })) {
+      for await (const leg of legs(
+        "audit",
+        { ...request, cursor },
+        { limit: PAGE, signal: mine },
+      )) {
         if (mine.aborted) return;
         records.push(...leg.records);
         cursor = leg.cursor;
       }
       const read = `${counted(records.length, "record")}, as of ${recent(Date.now())}`;
-      draw(h("span.muted", { role: "status" }, read), cursor !== null && w.button("Show older", more));
+      draw(
+        h("span.muted", { role: "status" }, read),
+        cursor !== null && w.button("Show older", more),
+      );
     } catch (error) {
-      if (!mine.aborted) draw(h("span.failure", { role: "alert" }, error.message), w.button("Try again", more));
+      if (!mine.aborted)
+        draw(h("span.failure", { role: "alert" }, error.message), w.button("Try again", more));
     }
   }
 
   function draw(...status) {
     const none = cursor === null && w.empty("No record matches", "Try a wider search.");
-    patch(list, h("", records.length ? w.table(COLUMNS, records, ({ id }) => ({ "data-key": id })) : none), h("footer", status));
+    patch(
+      list,
+      h("", records.length ? w.table(COLUMNS, records, ({ id }) => ({ "data-key": id })) : none),
+      h("footer", status),
+    );
   }
 
   const onsubmit = (event) => {
@@ -64,8 +78,7 @@ export function auditPage({ fields, signal }) {
       { role: "search", onsubmit },
       inputs,
       h("button", "Search"),
-      period.element,
-      w.field("With temporary entities", temporary),
+      h(".narrowing", period.element, w.field("With temporary entities", temporary)),
     ),
     list,
   ];
@@ -73,11 +86,14 @@ export function auditPage({ fields, signal }) {
 
 function subjectOf(record) {
   const parts = ["rule", "key", "connection", "resource"].filter((name) => name in record);
-  return shown([record.entity ?? [], parts.map((name) => `${name} ${record[name]}`)].flat().join(", "));
+  return shown(
+    [record.entity ?? [], parts.map((name) => `${name} ${record[name]}`)].flat().join(", "),
+  );
 }
 
 const originOf = ({ address, protocol }) => [address, protocol].filter(Boolean).join(" by ");
-const value = (each) => (each === null || each === undefined ? h("span.zero", "none") : h("code", shown(each)));
+const value = (each) =>
+  each === null || each === undefined ? h("span.zero", "none") : h("code", shown(each));
 
 function summary({ before, after, asked, outcome }) {
   const values = after ?? before ?? asked ?? outcome ?? {};
@@ -102,7 +118,10 @@ function open(record) {
       ["From", originOf(record) || null],
     ]),
     names.length > 0 && h(".values", w.table([["Field", shown], ...sides], names)),
-    h(".actions.end", w.button("Close", () => dialog.close())),
+    h(
+      ".actions.end",
+      w.button("Close", () => dialog.close()),
+    ),
   );
 }
 
@@ -121,7 +140,8 @@ const COLUMNS = [
   ["What", actionOf],
   [
     "Who",
-    (record) => h(".stacked", h("span", shown(record.who ?? "")), h("small.muted", originOf(record))),
+    (record) =>
+      h(".stacked", h("span", shown(record.who ?? "")), h("small.muted", originOf(record))),
   ],
   ["Values", (record) => h("code", summary(record)), "clip.short.wide"],
 ];

@@ -3,7 +3,7 @@
 import { download, failures, legs } from "./api.js";
 import { editFields } from "./compose.js";
 import { h, put } from "./dom.js";
-import { counted, failureText, number, visible } from "./format.js";
+import { counted, failureText, number, time, visible } from "./format.js";
 import { ask, button, facts, modal, save, toast } from "./widgets.js";
 
 const CSV_ROWS_MAX = 100_000;
@@ -75,7 +75,18 @@ async function exportAll(selection, form, suffix, partsOf) {
   return false;
 }
 
-function summary({ entity, states, text, sql, reason, session }) {
+function summary({
+  entity,
+  states,
+  text,
+  sql,
+  reason,
+  session,
+  locked,
+  since_ms: since,
+  until_ms: until,
+}) {
+  const when = (ms) => (ms === undefined ? null : time(ms));
   const quoted = (value) => (value === undefined ? null : h("code", visible(value) || "(none)"));
   return facts([
     ["Entity", entity],
@@ -84,6 +95,9 @@ function summary({ entity, states, text, sql, reason, session }) {
     ["Body has", quoted(text)],
     ["Filter", quoted(sql)],
     ["Session", quoted(session)],
+    ["Enqueued since", when(since)],
+    ["Enqueued before", when(until)],
+    ["Only", locked && "locked messages"],
   ]);
 }
 

@@ -36,7 +36,7 @@ function listPage({ fields, signal }) {
     const asked = (latest = read("connections", request, signal));
     const { connections, cursor, total, silent_nodes: nodes } = await asked;
     if (asked !== latest) return;
-    if (!connections.length && cursors.length > 1) return cursors.pop(), refresh();
+    if (!connections.length && cursors.length > 1) return (cursors.pop(), refresh());
     const turns = [
       cursors.length > 1 && w.button("Previous", () => (cursors.pop(), refresh())),
       cursor !== null && w.button("Next", () => (cursors.push(cursor), refresh())),
@@ -49,8 +49,7 @@ function listPage({ fields, signal }) {
     patch(
       list,
       connections.length ? w.table(COLUMNS, connections) : none,
-      total > 0 &&
-        h("footer", h("span.muted", `${number(total)} in all`), h(".actions", turns)),
+      total > 0 && h("footer", h("span.muted", `${number(total)} in all`), h(".actions", turns)),
     );
   }
 
@@ -79,7 +78,8 @@ function holds({ unsettled, sessions }) {
 const COLUMNS = [
   [
     "Client",
-    (it) => stacked(h("a", { href: connectionHref(it.id) }, text(it.client_id) ?? it.id), text(it.sdk)),
+    (it) =>
+      stacked(h("a", { href: connectionHref(it.id) }, text(it.client_id) ?? it.id), text(it.sdk)),
   ],
   ["Who", (it) => stacked(h("span", text(it.who) ?? "not signed in"), it.address)],
   ["Links", linksOf, "wide"],

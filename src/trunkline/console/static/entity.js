@@ -7,6 +7,7 @@ import { deadLettersTab } from "./dead-letters.js";
 import { h, patch } from "./dom.js";
 import { badges, entityList } from "./entities.js";
 import { age, bytes, compact, counted, number, shown } from "./format.js";
+import { keysTab } from "./keys.js";
 import { messageBrowser } from "./messages.js";
 import { deadCount } from "./overview.js";
 import { rulesTab } from "./rules.js";
@@ -31,10 +32,11 @@ const TABS = {
   sessions: ["Sessions", "Listen", (e) => e.requires_session, sessionsTab],
   rules: ["Rules", "Listen", (e) => e.kind === "subscription", rulesTab, (e) => e.rules.length],
   partitions: ["Partitions", "Listen", always, partitionsTab],
+  keys: ["Keys", "Manage", (e) => e.kind !== "subscription", keysTab],
   settings: ["Settings", "Manage", always, settingsTab],
 };
 
-export async function entityPage({ fields, signal }) {
+export async function entityPage({ fields, signal, user }) {
   const load = () => get("entity", { entity: fields.path }, signal);
   const entity = await load();
   const may = (right) => entity.rights.includes(right);
@@ -54,7 +56,7 @@ export async function entityPage({ fields, signal }) {
     Object.assign(entity, loaded);
     for (const watcher of watchers) watcher(entity);
   };
-  const page = { entity, fields, signal, may, watch, refresh, sent: () => {} };
+  const page = { entity, fields, signal, user, may, watch, refresh, sent: () => {} };
 
   const [tabs, marks] = [h("nav.tabs", { "aria-label": "Parts of the entity" }), h("span.named")];
   watch(() => {

@@ -14,7 +14,10 @@ export function keysPage({ signal }) {
 
 export function keysTab({ entity, signal }) {
   const { element, create } = keyList(entity.path, signal);
-  return [h(".toolbar", h("p.muted", "These keys open only this entity."), h(".actions", create)), element];
+  return [
+    h(".toolbar", h("p.muted", "These keys open only this entity."), h(".actions", create)),
+    element,
+  ];
 }
 
 function keyList(entity, signal) {
@@ -28,14 +31,25 @@ function keyList(entity, signal) {
       ".actions.end",
       w.button(`Change ${key.name}`, acting(change, key), { symbol: "edit", quiet: true }),
       w.button(`Rotate ${key.name}`, acting(rotate, key), { symbol: "redrive", quiet: true }),
-      w.button(`Revoke ${key.name}`, acting(revoke, key), { symbol: "trash", quiet: true, look: "wary" }),
+      w.button(`Revoke ${key.name}`, acting(revoke, key), {
+        symbol: "trash",
+        quiet: true,
+        look: "wary",
+      }),
     );
   const nameOf = (key) =>
-    h(".stacked", h("strong", key.name), !entity && h("small.muted", key.entity ?? "the whole namespace"));
+    h(
+      ".stacked",
+      h("strong", key.name),
+      !entity && h("small.muted", key.entity ?? "the whole namespace"),
+    );
   const limitOf = ({ messages_per_second: most }) => most && `${number(most)} a second`;
   const columns = [
     ["Key", nameOf],
-    ["Rights", (key) => h(".stacked", h("span", key.rights.join(", ")), h("small.muted", limitOf(key)))],
+    [
+      "Rights",
+      (key) => h(".stacked", h("span", key.rights.join(", ")), h("small.muted", limitOf(key))),
+    ],
     ["Changed", (key) => key.modified_ms > 0 && recent(key.modified_ms), "wide"],
     ["Actions", actions, "number"],
   ];
@@ -43,7 +57,12 @@ function keyList(entity, signal) {
   async function refresh() {
     const { keys } = await read("keys", entity ? { entity } : { all: true }, signal);
     const none = w.empty("No keys of its own", "The namespace's keys open it too.");
-    patch(element, keys.length ? w.table(columns, keys, (key) => ({ "data-key": `${key.entity} ${key.name}` })) : none);
+    patch(
+      element,
+      keys.length
+        ? w.table(columns, keys, (key) => ({ "data-key": `${key.entity} ${key.name}` }))
+        : none,
+    );
   }
 
   w.live(signal, refresh);
@@ -53,7 +72,11 @@ function keyList(entity, signal) {
 
 function powerFields({ rights = [], messages_per_second: most }) {
   const boxes = RIGHTS.map((right) => w.checkbox(rights.includes(right)));
-  const limit = w.input(most, { name: "messages_per_second", inputmode: "numeric", placeholder: "no limit" });
+  const limit = w.input(most, {
+    name: "messages_per_second",
+    inputmode: "numeric",
+    placeholder: "no limit",
+  });
   const hint = "Past this many sends, the key is answered with server-busy, which SDKs retry.";
   return {
     element: [
@@ -69,9 +92,16 @@ function powerFields({ rights = [], messages_per_second: most }) {
 }
 
 async function make({ entity }) {
-  const [name, only] = [w.input("", { name: "name", required: true }), w.input("", { name: "entity", placeholder: "the whole namespace" })];
+  const [name, only] = [
+    w.input("", { name: "name", required: true }),
+    w.input("", { name: "entity", placeholder: "the whole namespace" }),
+  ];
   const powers = powerFields({});
-  const content = [w.field("Name", name), !entity && w.field("Only for the entity", only), powers.element];
+  const content = [
+    w.field("Name", name),
+    !entity && w.field("Only for the entity", only),
+    powers.element,
+  ];
   let made;
   await w.ask("New key", content, "Create", async () => {
     const owner = entity ?? (only.value.trim() || null);
@@ -85,7 +115,9 @@ async function change({ name, entity, ...key }) {
   const before = powers.values();
   await w.ask(`Change ${name}`, powers.element, "Save", () => {
     // Only what was changed here, so that a change made elsewhere meanwhile stays.
-    const changed = Object.entries(powers.values()).filter(([field, now]) => `${now}` !== `${before[field]}`);
+    const changed = Object.entries(powers.values()).filter(
+      ([field, now]) => `${now}` !== `${before[field]}`,
+    );
     return post("key/update", { name, entity, ...Object.fromEntries(changed) });
   });
 }
@@ -93,7 +125,10 @@ async function change({ name, entity, ...key }) {
 async function rotate({ name, entity }) {
   const both = w.checkbox(false);
   const content = [
-    h("p", "It gets a new primary secret. The old one works until the next rotation, and the secondary ends now."),
+    h(
+      "p",
+      "It gets a new primary secret. The old one works until the next rotation, and the secondary ends now.",
+    ),
     w.field("End both old secrets now", both, "As after a leak. Whoever uses one is cut off."),
   ];
   let made;
@@ -106,7 +141,8 @@ async function rotate({ name, entity }) {
 async function revoke({ name, entity }) {
   const said = h("p", "The key is deleted, and whoever uses it is cut off at once.");
   const request = () => post("key/delete", { name, entity });
-  if (await w.ask(`Revoke ${name}?`, said, "Revoke", request, { danger: true })) w.toast("The key is revoked.");
+  if (await w.ask(`Revoke ${name}?`, said, "Revoke", request, { danger: true }))
+    w.toast("The key is revoked.");
 }
 
 function connectionString({ name, entity, primary_key: secret }) {

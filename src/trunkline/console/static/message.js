@@ -3,6 +3,7 @@
 import { download, post } from "./api.js";
 import { bodyView } from "./bodies.js";
 import { editFields } from "./compose.js";
+import { holderOf } from "./connections.js";
 import { h } from "./dom.js";
 import { bytes, duration, shown, time } from "./format.js";
 import { propertyFacts } from "./properties.js";
@@ -70,6 +71,7 @@ export async function messagePanel(page, listed, { close, changed }) {
         why !== undefined && h("p", shown(why)),
       ),
     h(".actions", actions(page, one, { ...message, properties: own }, changed)),
+    section("Held by", "holder" in message ? [["Receiver", holderOf(message, page)]] : []),
     bodyView(message),
     section("Properties", propertyFacts(own, message.property_types)),
     section("System properties", systemFacts(message)),

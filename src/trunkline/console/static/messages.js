@@ -3,9 +3,11 @@
 import { failures, legs } from "./api.js";
 import { snippet } from "./bodies.js";
 import { exportCsv, exportLines, purge, redrive } from "./bulk.js";
+import { holderOf } from "./connections.js";
 import { h, patch, put } from "./dom.js";
 import { counted, failureText, number, recent, shown } from "./format.js";
 import { messagePanel, stateBadge } from "./message.js";
+import { periodFields } from "./period.js";
 import * as w from "./widgets.js";
 
 const PAGE = 50;
@@ -39,6 +41,8 @@ export function messageBrowser(page, { dead = false, renewed = () => {} } = {}) 
     "aria-label": "State",
     onchange: () => search(),
   });
+  const period = periodFields(fields, () => search());
+  const locked = w.checkbox(Boolean(fields.locked), { onchange: () => search() });
   const [results, status, detail] = [h(""), h("footer"), h("aside.card.detail", { hidden: true })];
   const outdated = h(".stack");
   let [selection, found, reason, opened] = [{}, [], dead ? fields.reason : undefined, null];
@@ -51,7 +55,13 @@ export function messageBrowser(page, { dead = false, renewed = () => {} } = {}) 
 
   function search() {
     const chosen = dead ? "dead-lettered" : state.value;
-    const choices = { text: text.value || undefined, sql: sql.value.trim() || undefined, reason };
+    const choices = {
+      text: text.value || undefined,
+      sql: sql.value.trim() || undefined,
+      reason,
+      locked: locked.checked || undefined,
+      ...period.read(),
+    };
     const states = chosen === "any" ? Object.keys(STATES) : [chosen];
     selection = { entity: entity.path, states, session: fields.session, ...choices };
     if (page.signal.aborted) return;
@@ -134,7 +144,11 @@ export function messageBrowser(page, { dead = false, renewed = () => {} } = {}) 
     const cause = (message) => shown(message.properties?.DeadLetterReason ?? "");
     return [
       ["No.", opener, "fit"],
-      dead ? ["Reason", cause, "name.short.wide"] : ["State", stateBadge, "fit"],
+      selection.locked
+        ? ["Held by", (message) => holderOf(message, page) ?? stateBadge(message), "name.half"]
+        : dead
+          ? ["Reason", cause, "name.short.wide"]
+          : ["State", stateBadge, "fit"],
       ["Enqueued", (message) => recent(message.enqueued_time), "fit.wide.spare"],
       ["Subject", (message) => shown(message.subject ?? ""), "clip.shorter.wide.spare"],
       ["Body", (message) => h("code", snippet(message)), "clip"],
@@ -144,6 +158,7 @@ export function messageBrowser(page, { dead = false, renewed = () => {} } = {}) 
   function nothing() {
     if (walk.failed)
       return w.empty("The filter failed", "Check the types of the values that it compares.");
+    if (selection.locked) return w.empty("No locked message matches");
     if (walk.total > 0) return w.empty("No message matches", "Try other text, or another state.");
     const elsewhere = Object.entries(STATES)
       .filter(([each, [, level]]) => entity.levels[level] && !selection.states.includes(each))
@@ -163,7 +178,8 @@ export function messageBrowser(page, { dead = false, renewed = () => {} } = {}) 
   function statusLine() {
     if (walk.isMarked) return h("span.muted", "Nothing was searched.");
     if (walk.error) return h("span.failure", { role: "alert" }, walk.error.message);
-    const searched = `${number(walk.examined)} of ${counted(walk.total ?? 0, "message")} searched`;
+    const among = selection.locked ? "locked" : `of ${counted(walk.total ?? 0, "message")}`;
+    const searched = `${number(walk.examined)} ${among} searched`;
     const told = h(
       "span.muted",
       { role: "status" },
@@ -202,6 +218,7 @@ export function messageBrowser(page, { dead = false, renewed = () => {} } = {}) 
 
   // What is typed but not yet searched for must narrow an action too.
   const bulk = (action) => async () => {
+    if (!period.isWhole()) return;
     if ((selection.text ?? "") !== text.value || (selection.sql ?? "") !== sql.value.trim())
       search();
     if (await action(selection)) await afterChange();
@@ -220,7 +237,8 @@ export function messageBrowser(page, { dead = false, renewed = () => {} } = {}) 
     search();
   };
   const controls = [text, sql, !dead && state, h("button", "Search"), actions];
-  const toolbar = h("form.toolbar", { role: "search", onsubmit }, controls);
+  const narrowing = h(".narrowing", period.element, w.field("Only locked", locked));
+  const toolbar = h("form.toolbar", { role: "search", onsubmit }, controls, narrowing);
   const onkeydown = (event) => event.key === "Escape" && opened && close();
   const element = [
     fields.session !== undefined &&

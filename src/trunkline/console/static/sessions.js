@@ -1,12 +1,13 @@
 // An entity's sessions: what waits in each, who holds it, and its state.
 
 import { post } from "./api.js";
+import { holderOf } from "./connections.js";
 import { h, patch } from "./dom.js";
 import { age, clock, shown } from "./format.js";
 import { breakLock } from "./message.js";
 import * as w from "./widgets.js";
 
-export function sessionsTab({ entity, fields, signal, may }) {
+export function sessionsTab({ entity, fields, signal, may, user }) {
   const list = h("section.card");
   const only = w.input(fields.only, {
     name: "session",
@@ -53,10 +54,12 @@ export function sessionsTab({ entity, fields, signal, may }) {
 
   const link = ({ session_id: session }) =>
     h("a", { href: w.entityHref(entity.path, "messages", { session }) }, shown(session));
+  const heldBy = (row) =>
+    "holder" in row && h(".held", h("small.muted", "Held by"), holderOf(row, { user }));
   const unlock = async ({ session_id: session }) =>
     (await breakLock(entity.path, { session })) && refresh();
   const columns = [
-    ["Session", link, "name.half"],
+    ["Session", (row) => [link(row), heldBy(row)], "name.half"],
     ["Active", (row) => `${row.active}${row.more_active ? "+" : ""}`, "number.fit"],
     [
       "Oldest",
