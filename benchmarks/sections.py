@@ -38,6 +38,7 @@ SECTIONS = {
     "cluster": Section(Plan(["postgres", "throttled", "nodes"])),
     "workers": Section(Plan(["workers-topic", "workers-queue", "crossing"]), remark=workers.model),
     "federation": Section(Plan(["move", "move-far"])),
+    "mirrors": Section(Plan(["mirror-far", "all-active-far", "mirror-cost"], rounds=1)),
     "client": Section(Plan(["client-send"], rounds=1)),
     "claims": Section(Plan(["claims"], rounds=1)),
     "operations": Section(Plan(["search", "console"], rounds=1)),
