@@ -180,7 +180,7 @@ async def test_messages_make_the_listed_transitions_and_no_others(bus, lives, mo
 
     listed = {(before, after) for before, after, _, _ in table() if before}
     assert lives.transitions - {("active", "set aside")} == {
-        (before, after) for before, after in listed if before != "any"
+        (before, after) for before, after in listed if "any" not in (before, after)
     }
     assert ("active", "set aside") in lives.transitions
     assert ("any", "set aside") in listed

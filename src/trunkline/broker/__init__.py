@@ -13,6 +13,7 @@ Sessions     session_locks, sessions (their state, and lists of them)
 Failing      expiry, dead_letters, set_aside
 Forwarding   forwarding (and send-via), forwarder, forwarding_target
 Mirrors      mirroring/; members (all that other modules know of it), removals
+Moving in    migration (messages that arrive in the state that they had elsewhere)
 Positions    eras at the source, checkpoints at the target
 Background   timers when time passes, reconciling when the catalogue changes
 Holds        holds (the table), holding (its commands)

@@ -49,7 +49,7 @@ class DuplicateHistory:
     ) -> "DuplicateHistory | None":
         """None if there is nothing to look up."""
         detects = partition.description.requires_duplicate_detection
-        keys = [_id_key(partition, message) for message in messages] if detects else []
+        keys = [id_key(partition, message) for message in messages] if detects else []
         checkpoints: dict[str, None] = {}
         previous: Provenance | None = None
         for message in messages:
@@ -75,7 +75,7 @@ class DuplicateHistory:
         description = self._partition.description
         if not description.requires_duplicate_detection:
             return True
-        key = _id_key(self._partition, message)
+        key = id_key(self._partition, message)
         if self._has(key, DUPLICATE):
             return provenance is not None and provenance.repeats_id
         self._remember(key, description.duplicate_window_ms)
@@ -85,14 +85,14 @@ class DuplicateHistory:
 
     def count_repeated_ids(self, messages: list[Incoming]) -> int:
         """How many of them `add` would drop for their ids."""
-        keys = {_id_key(self._partition, message) for message in messages}
+        keys = {id_key(self._partition, message) for message in messages}
         return len(messages) - len([key for key in keys if not self._has(key, DUPLICATE)])
 
     def would_lose(self, messages: list[Incoming]) -> bool:
         """Whether `add` would drop a message with `refuse_if_seen` for its id alone."""
         earlier: dict[str, tuple[str, str] | None] = {}  # the origin of the first with each id
         for message in messages:
-            key, provenance = _id_key(self._partition, message), message.provenance
+            key, provenance = id_key(self._partition, message), message.provenance
             origin = None if provenance is None else _origin_keys(provenance)
             is_seen = earlier.setdefault(key, origin) != origin or self._has(key, DUPLICATE)
             if is_seen and provenance and provenance.refuse_if_seen and self._is_new(provenance):
@@ -207,7 +207,7 @@ def _format_1_key(origin: str) -> str:
     return "o" + origin
 
 
-def _id_key(partition: Partition, message: Incoming) -> str:
+def id_key(partition: Partition, message: Incoming) -> str:
     scope = message.session or message.partition_key if is_partitioned(partition.entity) else None
     # ascii() keeps the two apart, and leaves no null character for a database to refuse.
     return f"i{message.message_id!a}{scope or ''!a}"

@@ -47,6 +47,7 @@ dead letter  gone         received and deleted                             recei
                           redriven, which makes a new copy                 operations.redriving
 in transfer  gone         the target has stored a new copy                 forwarding
 in transfer  dead letter  the target refuses it                            forwarding
+new          any          brought by a migration, in the state it had      migration
 any          set aside    its body is damaged, or work on it raises        set_aside
 any          gone         purged by an operator                            operations.scanning
                           its entity is deleted                            reconciling, timers

@@ -17,6 +17,7 @@ from trunkline.broker import (
     holding,
     large_bodies,
     message_locks,
+    migration,
     receive,
     reconciling,
     scheduling,
@@ -36,6 +37,7 @@ from trunkline.broker.mirroring import steps as mirroring
 from trunkline.broker.operations import duplicate_ids, measuring, redriving, scanning
 from trunkline.broker.state import State
 from trunkline.model import commands, holds, operations
+from trunkline.model import migration as migration_commands
 from trunkline.model import spanning as spanning_commands
 from trunkline.model.catalogue import Entity
 from trunkline.servicebus.errors import BusError
@@ -92,6 +94,13 @@ HANDLERS: dict[type, Callable[[State, Any], Awaitable[Any]]] = {
     commands.AckTransfers: forwarding.ack_transfers,
     commands.AcceptTransfers: forwarding_target.accept_transfers,
     commands.CatchUp: _catch_up,
+    migration_commands.DescribeMigration: migration.describe,
+    migration_commands.BeginMigration: migration.begin,
+    migration_commands.NoteMigration: migration.note,
+    migration_commands.StoreMigrated: migration.store,
+    migration_commands.EndHeld: migration.end_held,
+    migration_commands.StoreMigratedState: migration.store_state,
+    migration_commands.FindMigrated: migration.find,
     operations.Survey: scanning.survey,
     operations.Search: scanning.search,
     operations.CountMatches: scanning.count_matches,

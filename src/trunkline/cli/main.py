@@ -20,6 +20,7 @@ COMMANDS = {
     "topic": "trunkline.cli.commands.entities:topic",
     "apply": "trunkline.cli.commands.apply:apply",
     "export": "trunkline.cli.commands.apply:export",
+    "migrate": "trunkline.cli.commands.migrate:migrate",
     "send": "trunkline.cli.commands.send:send",
     "receive": "trunkline.cli.commands.receive:receive",
     "peek": "trunkline.cli.commands.receive:peek",

@@ -11,6 +11,7 @@ The file becomes *tasks*. A task has one *leg* for each source, and a leg descri
     steps/             what is done to a message on the way. A new one is named in STEPS
     Running            runner, then flow, pump, chain, outlet, closing
     Mirrors            feeds/ carries their messages, and catalogues their entities and keys
+    migration/         `trunkline migrate`, which empties a whole namespace into another
     Limits             lease picks one runner, pace keeps a rate, in_flight bounds the unsettled
     A message          message, splice (its fast, undecoded form), history
     Claims             claim_trail tells a sweep which namespaces they were carried to

@@ -54,7 +54,7 @@ class ClaimTrail:
         """Before these are passed on. Waits for as long as a claim would leave no record."""
         if not self._others or time.monotonic() < self._renew_at:
             return
-        if not any(_may_be_a_claim(each.message) for each in deliveries):
+        if not any(may_be_a_claim(each.message) for each in deliveries):
             return
         # To fail here would give back all that the leg holds, and some of it would come twice.
         backoff = Backoff()
@@ -69,8 +69,7 @@ class ClaimTrail:
 
     async def make(self, provisioner: Provisioner) -> None:
         for name in self._others:
-            description = EntityDescription(Kind.QUEUE, user_metadata=COPIED_TO + name)
-            await provisioner.queue(self._queue(name), description)
+            await provisioner.queue(self._queue(name), trail_to(name)[1])
 
     async def _unrecorded(self) -> Place | None:
         provisioner = Provisioner(acts=True)
@@ -83,7 +82,13 @@ class ClaimTrail:
         return None
 
     def _queue(self, name: str) -> Place:
-        return self._source.at(own_name("claims-to", re.sub(r"[^a-z0-9.]+", "-", name)))
+        return self._source.at(trail_to(name)[0])
+
+
+def trail_to(namespace: str) -> tuple[str, EntityDescription]:
+    """The queue that tells a sweep of this namespace."""
+    path = own_name("claims-to", re.sub(r"[^a-z0-9.]+", "-", namespace))
+    return path, EntityDescription(Kind.QUEUE, user_metadata=COPIED_TO + namespace)
 
 
 async def _can_peek(queue: Place) -> bool:
@@ -94,7 +99,7 @@ async def _can_peek(queue: Place) -> bool:
     return False
 
 
-def _may_be_a_claim(message: Message) -> bool:
+def may_be_a_claim(message: Message) -> bool:
     """Decodes as few as it can, since every message of the leg is asked."""
     spliced = message.spliced
     if spliced and _IN_BOTH not in spliced.rest:

@@ -17,6 +17,21 @@ _EPOCH_MS: Final = 1_735_689_600_000  # 2025. The floor rises for 60 years from 
 _NUMBERS_PER_MS: Final = 8
 # No side's floor is lower, so a number below it was given before its entity was paired.
 PAIRED_MIN: Final = 1 << 37
+# A migration raises counters to here at least: above what a source is likely to have reached, and
+# far enough below PAIRED_MIN for the entity to be paired later.
+MIGRATED_MIN: Final = 1 << 36
+_MIGRATED_PER_S: Final = 32  # so that a later migration out of this namespace starts higher still
+_MIGRATED_MARGIN: Final = 1 << 30
+
+
+def migration_floor(last_sequence: int, seen: int, now_ms: int) -> int:
+    """For a counter that must stay clear of a source's, one of whose numbers is `seen`."""
+    least = last_sequence
+    if least < MIGRATED_MIN:
+        least = MIGRATED_MIN + max(now_ms - _EPOCH_MS, 0) // 1000 * _MIGRATED_PER_S
+    past_seen = (seen & lanes.NUMBER_MASK) + _MIGRATED_MARGIN
+    # A higher one is of another side's band, which this counter never reaches and must not enter.
+    return max(least, past_seen) if past_seen <= _OFFSETS else least
 
 
 def floor(place: int, now_ms: int) -> int:

@@ -4,8 +4,10 @@ An answer from the namespace raises BusError. No answer raises Unavailable or Ou
 """
 
 import json
+import time
 from collections.abc import Callable
 from dataclasses import replace
+from email.utils import mktime_tz, parsedate_tz
 from typing import Any, Self, TypeVar
 from urllib.parse import quote, urlencode
 
@@ -36,6 +38,13 @@ class RemoteAdministration:
     def __init__(self, endpoint: Endpoint, timeout_s: float = 60) -> None:
         self._endpoint = endpoint
         self._http = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(timeout_s))
+        self._date, self._dated_at = "", 0.0
+
+    def now_ms(self) -> int:
+        """By the namespace's clock, to about a second. By ours until it has answered."""
+        date = parsedate_tz(self._date)
+        now_s = time.time() if date is None else mktime_tz(date) + time.monotonic() - self._dated_at
+        return int(now_s * 1000)
 
     async def close(self) -> None:
         await self._http.close()
@@ -175,6 +184,7 @@ class RemoteAdministration:
             async with self._http.request(
                 method, url, data=body, headers=headers, ssl=tls, allow_redirects=False
             ) as response:
+                self._date, self._dated_at = response.headers.get("Date", ""), time.monotonic()
                 document = await response.read()
         except aiohttp.ClientConnectorCertificateError as error:
             raise unreachable(base, error.certificate_error) from None  # type: ignore[arg-type]

@@ -223,3 +223,24 @@ class RemoteConnection:
         receiver = RemoteReceiver(link, self.timeout_s, prefetch)
         await receiver.wait_attached(self.timeout_s + wait_s)
         return receiver
+
+
+class LazyConnection:
+    """A connection that is opened when it is first needed, and again after it is lost."""
+
+    def __init__(
+        self, endpoint: Endpoint, timeout_s: float = 60, idle_timeout_s: float = 60
+    ) -> None:
+        self._open = partial(RemoteConnection.open, endpoint, timeout_s, idle_timeout_s)
+        self._opening = asyncio.Lock()
+        self.connection: RemoteConnection | None = None
+
+    async def open(self) -> RemoteConnection:
+        async with self._opening:
+            if self.connection is None or self.connection.closed:
+                self.connection = await self._open()
+            return self.connection
+
+    async def close(self) -> None:
+        if self.connection:
+            await self.connection.close()

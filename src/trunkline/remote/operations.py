@@ -5,14 +5,15 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any
 from uuid import UUID
 
-from trunkline.amqp.types import Array, Int, UInt
+from trunkline.amqp.types import Array, Int, Timestamp, UInt
 from trunkline.remote.errors import OutcomeUnknown
 from trunkline.remote.links import Received
 from trunkline.remote.requests import Node
 from trunkline.servicebus import management
-from trunkline.servicebus.errors import Fault
+from trunkline.servicebus.errors import Fault, ignoring
 
 _PAGE_SIZE = 250
+_SESSION_PAGE_SIZE = 100
 
 
 class Operations:
@@ -58,6 +59,40 @@ class Operations:
             yield page
             left -= len(page)
             from_sequence_number = page[-1].sequence_number + 1
+
+    async def cancel(self, sequence_numbers: Sequence[int]) -> None:
+        body = {"sequence-numbers": Array(int, sequence_numbers)}
+        await self.request(management.CANCEL_SCHEDULED, body)
+
+    async def receive_deferred(
+        self,
+        sequence_numbers: Sequence[int],
+        session_id: str | None = None,
+        link_name: str | None = None,
+    ) -> list[Received]:
+        """Locks them. They are settled with `update_disposition`."""
+        body = {
+            "sequence-numbers": Array(int, sequence_numbers),
+            "receiver-settle-mode": UInt(1),
+            "session-id": session_id,
+        }
+        reply = await self.request(management.RECEIVE_BY_SEQUENCE_NUMBER, _given(body), link_name)
+        return [
+            Received(entry["message"], _field(entry, "lock-token").bytes_le)
+            for entry in reply.get("messages") or []
+        ]
+
+    async def sessions(self, skip: int = 0) -> list[str]:
+        """A page of those that have active messages or a state. An empty one is the end."""
+        body = {
+            "last-updated-time": Timestamp(management.ALL_SESSIONS_MS),
+            "skip": Int(skip),
+            "top": Int(_SESSION_PAGE_SIZE),
+        }
+        with ignoring(Fault.MESSAGE_NOT_FOUND, Fault.NOT_FOUND):  # Azure's other way to say "none"
+            reply = await self.request(management.GET_SESSIONS, body)
+            return [str(each) for each in reply.get("sessions-ids") or []]
+        return []
 
     async def renew_locks(
         self, lock_tokens: Sequence[UUID], link_name: str | None = None

@@ -37,7 +37,7 @@ class RemoteTopology(RemoteOperator):
         page = None
         with ignoring(*_UNKNOWN_PATH):
             page = await self._call_json("GET", "$trunkline/topology")
-        return await (self._read_by_atom() if page is None else self._read_pages(page))
+        return await (self.read_by_atom() if page is None else self._read_pages(page))
 
     async def losses(self, plan: Plan) -> dict[str, Loss]:
         """The messages in each entity that the plan deletes, by path."""
@@ -71,6 +71,13 @@ class RemoteTopology(RemoteOperator):
             raise BusError(Fault.TOO_LARGE, f"The plan is above {most}. Apply the file in parts.")
         await self.ask("topology", request)
 
+    async def change(self, path: str, settings: dict[str, Any]) -> None:
+        """Changes these of an entity's settings, through Azure's administration API."""
+        traits = Traits(await self.is_premium(), is_azure=True)
+        present = _definition(path, (await self.get(path)).description, traits).description
+        if (wanted := replace(present, **settings)) != present:
+            await self.update(path, wanted, present)
+
     async def _read_pages(self, page: dict[str, Any]) -> Topology:
         """If the namespace changes between two pages, the stamp fits no state of it."""
         stamp, keys = wire.Stamp(page["keys"]), wire.read_keys(page["keys"])
@@ -83,7 +90,8 @@ class RemoteTopology(RemoteOperator):
                 return Topology(by_path(entities), keys, traits, str(stamp))
             page = await self._call_json("GET", "$trunkline/topology", f"&cursor={page['cursor']}")
 
-    async def _read_by_atom(self) -> Topology:
+    async def read_by_atom(self) -> Topology:
+        """With only what Azure has, whatever the namespace is."""
         traits = Traits(await _patiently(self.is_premium), is_azure=True)
         reports = [*await _patiently(self.queues), *await _patiently(self.topics)]
         with ignoring(*_UNKNOWN_PATH):  # on Azure they are another service's
@@ -103,7 +111,7 @@ class RemoteTopology(RemoteOperator):
         return Topology(found, (), traits, str(stamp))
 
     async def _step_by_step(self, plan: Plan) -> None:
-        if (await self._read_by_atom()).stamp != plan.present.stamp:
+        if (await self.read_by_atom()).stamp != plan.present.stamp:
             raise BusError(Fault.ALREADY_EXISTS, CHANGED_SINCE)
         requests = list(steps(self, plan))
         for done, (text, request) in enumerate(requests):

@@ -10,6 +10,7 @@ dispatch         gives receivers' credit to partitions; `dispatchers` tells it w
 browsing         a browser's place in a partition
 temporaries      temporary entities, which live by the `holds` that this node renews
 entity_requests  peek, cancel, renew, deferred messages and sessions, shared out among partitions
+migration        what `trunkline migrate` brings, shared out likewise
 scan             search, count, purge and redrive, which go on from a `scan_cursor`
 gauges           the levels of many entities, for metrics and the console
 nodes            asks every node for what only its own memory holds

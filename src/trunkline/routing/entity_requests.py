@@ -2,7 +2,8 @@
 
 import asyncio
 import heapq
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -41,6 +42,7 @@ from trunkline.model.operations import (
 from trunkline.model.refusals import deferred_not_found, scheduled_not_found
 from trunkline.model.tokens import index_in
 from trunkline.routing.dispatch import ignore_failure
+from trunkline.routing.migration import MigrationTarget
 from trunkline.routing.namespace import Namespace
 from trunkline.routing.sending import EntitySender, not_a_target
 from trunkline.routing.settlement import EntitySettler
@@ -94,6 +96,9 @@ class EntityRequests:
         return await self._sender_for(messages).schedule(messages, self._transaction)
 
     async def cancel(self, sequences: list[int]) -> None:
+        await self._by_any_number(lanes.SCHEDULED, sequences, self._cancel)
+
+    async def _cancel(self, sequences: list[int]) -> None:
         groups = self._by_partition(sequences, lanes.index_in_sequence, scheduled_not_found)
         for index, group in groups.items():
             await self._submit_or_enlist(index, Cancel(self._partition(index), group))
@@ -122,6 +127,13 @@ class EntityRequests:
         return found
 
     async def take_deferred(
+        self, sequences: list[int], consume: bool, lock: SessionLock | None
+    ) -> list[ReceivedMessage]:
+        return await self._by_any_number(
+            lanes.DEFERRED, sequences, lambda own: self._take_deferred(own, consume, lock)
+        )
+
+    async def _take_deferred(
         self, sequences: list[int], consume: bool, lock: SessionLock | None
     ) -> list[ReceivedMessage]:
         groups = self._by_partition(sequences, lanes.index_in_sequence, deferred_not_found)
@@ -225,6 +237,24 @@ class EntityRequests:
 
     def _partition(self, index: int) -> int:
         return lanes.partition_id(self._entity.id, index)
+
+    async def _by_any_number(
+        self, state: int, sequences: list[int], act: Callable[[list[int]], Awaitable[T]]
+    ) -> T:
+        """A message that was migrated also answers to the number that it had at its source."""
+        target = MigrationTarget(self._namespace, self._entity)
+        own_numbers = partial(target.own_numbers, self._sub_queue, state, sequences)
+        # These cannot be tried twice: a refusal spoils the one, and may follow a part of the other.
+        if self._transaction is not None or len(set(map(lanes.index_in_sequence, sequences))) > 1:
+            return await act(await own_numbers())
+        try:
+            return await act(sequences)
+        except BusError as error:
+            if error.fault is not Fault.MESSAGE_NOT_FOUND:
+                raise
+            if (own := await own_numbers()) == sequences:
+                raise
+        return await act(own)
 
     def _sender_for(self, messages: list[Incoming]) -> EntitySender:
         if self._sub_queue != lanes.MAIN or self._entity.topic_id is not None:

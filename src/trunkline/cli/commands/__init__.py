@@ -5,6 +5,7 @@
     connection_string, keys, certificates
     entities, rules                         entity_options, rule_options, consequences
     apply                                   manifest_files
+    migrate
     send, receive                           send_input, message_output, message_files
     operations, locks                       message_output, walk_bar
     audit, connections

@@ -16,7 +16,7 @@ from trunkline.federation.connectors.servicebus_witness import Witness
 from trunkline.federation.credentials import CaFile, Credential
 from trunkline.federation.status import TaskState
 from trunkline.remote.administration import RemoteAdministration
-from trunkline.remote.connection import RemoteConnection
+from trunkline.remote.connection import LazyConnection, RemoteConnection
 from trunkline.remote.endpoint import Endpoint
 from trunkline.servicebus.addresses import SubQueue, parse_address
 from trunkline.servicebus.annotations import ENQUEUED_TIME
@@ -32,27 +32,6 @@ from trunkline.servicebus.extensions import (
 
 _ADMIN_TIMEOUT_S = 20
 _PATH = re.compile(r"[\w-][\w.~-]*(/[\w-][\w.~-]*)*")
-
-
-class _LazyConnection:
-    """A connection that is opened when it is first needed, and again after it is lost."""
-
-    def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint = endpoint
-        self._opening = asyncio.Lock()
-        self.connection: RemoteConnection | None = None
-
-    async def open(self) -> RemoteConnection:
-        async with self._opening:
-            if self.connection is None or self.connection.closed:
-                self.connection = await RemoteConnection.open(
-                    self._endpoint, idle_timeout_s=IDLE_TIMEOUT_S
-                )
-            return self.connection
-
-    async def close(self) -> None:
-        if self.connection:
-            await self.connection.close()
 
 
 class ServiceBus(Connector):
@@ -84,12 +63,12 @@ class ServiceBus(Connector):
 
     # Two connections, so that a backlog on its way out never delays the renewal of a lock.
     @cached_property
-    def _reading(self) -> _LazyConnection:
-        return _LazyConnection(self._endpoint)
+    def _reading(self) -> LazyConnection:
+        return LazyConnection(self._endpoint, idle_timeout_s=IDLE_TIMEOUT_S)
 
     @cached_property
-    def _writing(self) -> _LazyConnection:
-        return _LazyConnection(self._endpoint)
+    def _writing(self) -> LazyConnection:
+        return LazyConnection(self._endpoint, idle_timeout_s=IDLE_TIMEOUT_S)
 
     @property
     def _either(self) -> RemoteConnection | None:

@@ -7,7 +7,7 @@ from uuid import UUID
 from trunkline.amqp.message import Message
 from trunkline.amqp.types import Array, Int, Symbol, Timestamp
 from trunkline.gateway import refusals
-from trunkline.gateway.amqp import catalogue_items
+from trunkline.gateway.amqp import catalogue_items, migration
 from trunkline.gateway.amqp.arguments import Arguments
 from trunkline.gateway.amqp.describing import holder_of
 from trunkline.gateway.amqp.outcomes import properties_of
@@ -38,6 +38,7 @@ from trunkline.servicebus.annotations import (
 from trunkline.servicebus.entities import Kind, Right
 from trunkline.servicebus.errors import BusError, Fault
 from trunkline.servicebus.message_json import time_text
+from trunkline.servicebus.migration import OPERATION as MIGRATE
 from trunkline.servicebus.rule_encoding import decode_add_rule, encode_rule_entry
 
 CREDIT = 2000
@@ -52,7 +53,13 @@ _VERDICTS = {
     "suspended": Verdict.DEAD_LETTER,
 }
 # A rollback would not undo these. Reads, renewals and receiving take effect at once, as on Azure.
-_IRREVERSIBLE = (names.BATCH_DELETE, names.ADD_RULE, names.REMOVE_RULE, extensions.CATALOGUE)
+_IRREVERSIBLE = (
+    names.BATCH_DELETE,
+    names.ADD_RULE,
+    names.REMOVE_RULE,
+    extensions.CATALOGUE,
+    MIGRATE,
+)
 
 
 async def serve(
@@ -278,6 +285,11 @@ class _Call:
         document = self._arguments.required("json", bytes)
         return {"json": await catalogue_items.serve(self._peer, self._entity, document)}
 
+    async def migrate(self) -> Result:
+        self._check_main_queue()
+        await self._reply_room.grow(READ_BYTES)
+        return await migration.serve(self._peer, self._entity, self._arguments)
+
     async def recall(self) -> Result:
         origin = str(self._arguments.required(extensions.ORIGIN, str))
         check_key("origin", origin, extensions.ORIGIN_LENGTH_MAX)
@@ -380,6 +392,7 @@ _OPERATIONS: dict[str, tuple[Right, Callable[[_Call], Awaitable[Result]]]] = {
     names.ADD_RULE: (Right.LISTEN, _Call.add_rule),
     names.REMOVE_RULE: (Right.LISTEN, _Call.remove_rule),
     names.ENUMERATE_RULES: (Right.LISTEN, _Call.list_rules),
+    MIGRATE: (Right.MANAGE, _Call.migrate),
     extensions.RECALL: (Right.SEND, _Call.recall),
     extensions.CATALOGUE: (Right.MANAGE, _Call.catalogue),
 }

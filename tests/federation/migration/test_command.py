@@ -1,0 +1,238 @@
+"""`trunkline migrate` as a process: what it says, and what becomes of one that is stopped."""
+
+import signal
+import threading
+from dataclasses import replace
+
+import pytest
+from azure.servicebus import ServiceBusMessage
+
+from tests.federation.migration.conftest import Side, later
+from tests.support import forking
+from tests.support.cluster import Cluster
+from tests.support.postgres import Postgres
+from tests.support.server import environment, run_trunkline
+from tests.support.tap import Tap
+from tests.support.waiting import DEADLINE_S, wait_until
+from trunkline.remote.connection import RemoteConnection
+from trunkline.remote.endpoint import Endpoint
+from trunkline.servicebus.errors import BusError, Fault
+from trunkline.servicebus.migration import OPERATION
+
+slow = pytest.mark.servers
+MIGRATE = ["migrate", "--from-env", "TRUNKLINE_OLD"]
+STORE = b"\xa1\x05store"
+# Each kind of request that changes something, at the target and at the source.
+AT_TARGET = [
+    b'"stamp"',
+    b"\xa1\x05begin",
+    b"\xa1\x04note",
+    STORE,
+    b"\xa1\x08likeness\xa1",  # storing a scheduled message
+    b"\xa1\x03end",
+    b"\xa1\x07session",
+]
+AT_SOURCE = [
+    b"\x00\x53\x15",  # a disposition
+    b"receive-by-sequence-number",
+    b"update-disposition",
+    b"cancel-scheduled-message",
+    b"set-session-state",
+    b"<Status>SendDisabled",
+    b"<Status>Disabled",
+]
+
+
+def variables(azure, own):
+    return {
+        "TRUNKLINE_OLD": azure.tap.connection_string,
+        "TRUNKLINE_CONNECTION_STRING": own.tap.connection_string,
+    }
+
+
+@pytest.fixture
+def start(azure, own, tmp_path):
+    """Starts a run. All of them write to `start.log`."""
+    started = []
+
+    def start(target=own):
+        env = environment(**variables(azure, target))
+        started.append(forking.Fork([*MIGRATE, "--yes"], env, start.log, start.log))
+        return started[-1]
+
+    start.log = tmp_path / "log"
+    yield start
+    for each in started:
+        each.kill()
+    print(start.log.read_text())
+
+
+def fill(azure, name):
+    settings = {"lock_duration": "PT5S", "max_delivery_count": 100}
+    azure.admin.create_queue(name, **settings)
+    azure.admin.create_queue(f"{name}-tills", requires_session=True, **settings)
+    azure.admin.create_queue(f"{name}-off", **settings)
+    azure.send(name, "dead", "deferred", *map(str, range(12)), message_id="one for all")
+    azure.settle(name, "dead_letter")
+    azure.settle(name, "defer")
+    azure.schedule(name, "scheduled", later(days=1))
+    azure.send(f"{name}-tills", *map(str, range(12)), session_id="a")
+    azure.set_state(f"{name}-tills", "a", b"state")
+    azure.send(f"{name}-off", "off")
+    azure.change(f"{name}-off", status="Disabled")
+
+
+def check(azure, own, name):
+    assert own.operator.bodies(name, states=["active"]) == list(map(str, range(12)))
+    for state, text in (("deferred",) * 2, ("scheduled",) * 2, ("dead-lettered", "dead")):
+        assert own.operator.bodies(name, states=[state]) == [text]
+    (scheduled,) = own.operator.search(name, states=["scheduled"])
+    assert "pending" not in str(scheduled)
+    assert own.bodies(f"{name}-tills", session_id="a") == list(map(str, range(12)))
+    assert own.state(f"{name}-tills", "a") == b"state"
+    assert own.operator.bodies(f"{name}-off") == ["off"]
+    assert [side.admin.get_queue(f"{name}-off").status for side in (azure, own)] == ["Disabled"] * 2
+
+
+def test_a_plan_changes_nothing_and_neither_does_a_no(azure, own):
+    azure.admin.create_queue("pay")
+    key = azure.operator.post("key", name="till", rights=["Send"], entity="pay")
+    azure.send("pay", "one", "two")
+    planned = run_trunkline(*MIGRATE, "--plan", env=variables(azure, own), check=True)
+    assert planned.stdout.startswith("+ queue pay\n    + key till: Send\n")
+    assert "2 messages to move" in planned.stdout
+    assert key["primary_key"] not in planned.stdout + planned.stderr
+    unanswered = run_trunkline(*MIGRATE, env=variables(azure, own))
+    assert (unanswered.returncode, "pass --yes" in unanswered.stderr) == (1, True)
+    assert own.operator.get("names")["names"] == []
+    assert [each.delivery_count for each in azure.peek("pay")] == [0, 0]
+
+
+def test_mistakes_are_named(azure, own):
+    def refusal(*arguments, **changed):
+        done = run_trunkline(*arguments, "--yes", env=variables(azure, own) | changed)
+        assert done.returncode == 1
+        assert azure.server.key not in done.stderr
+        return done.stderr
+
+    wrong_key = replace(azure.tap.connection, key="wrong").text()
+    assert "not its value" in refusal("migrate", "--from-env", azure.tap.connection_string)
+    assert "is not set" in refusal(*MIGRATE, TRUNKLINE_OLD="")
+    assert "At the source" in refusal(*MIGRATE, TRUNKLINE_OLD=wrong_key)
+    assert "same namespace" in refusal(*MIGRATE, TRUNKLINE_OLD=own.server.connection_string)
+
+
+async def test_the_target_takes_a_migration_only_from_manage(own):
+    own.admin.create_queue("pay")
+    key = own.operator.post("key", name="app", rights=["Send", "Listen"], entity="pay")
+    narrow = replace(own.server.connection, key_name="app", key=key["primary_key"])
+    for connection, request, fault in [
+        (narrow, {"step": "describe"}, Fault.UNAUTHORIZED),
+        (own.server.connection, {"step": "begin", "above": -1}, Fault.OUT_OF_RANGE),
+        (own.server.connection, {"step": "store", "messages": [{"message": b"?"}]}, Fault.ARGUMENT),
+    ]:
+        async with await RemoteConnection.open(Endpoint.from_connection_string(connection)) as bus:
+            with pytest.raises(BusError) as refused:
+                await bus.operations("pay").request(OPERATION, request)
+        assert refused.value.fault is fault
+
+
+@slow
+def test_the_source_is_read_over_tls(azure, own):
+    azure.admin.create_queue("pay")
+    azure.send("pay", "one")
+    secure = replace(azure.server.connection, plain_text=False).text()
+    env = variables(azure, own) | {"TRUNKLINE_OLD": secure}
+    assert "not trusted" in run_trunkline(*MIGRATE, "--yes", env=env).stderr
+    trusting = ["--from-ca-file", azure.server.ca_file]
+    done = run_trunkline(*MIGRATE, "--yes", *trusting, env=env, check=True)
+    assert "Moved 1 of 1 message." in done.stderr
+    assert done.stdout.splitlines()[-2].split() == ["all", "messages", "1", "1", "0", "1"]
+
+
+@slow
+@pytest.mark.timeout(600)
+def test_killed_before_and_after_each_kind_of_request(azure, own, start):
+    moments = [(own, each) for each in AT_TARGET] + [(azure, each) for each in AT_SOURCE]
+    names = []
+    for arrives in (False, True):
+        for side, marker in moments:
+            names.append(f"q{len(names)}")
+            fill(azure, names[-1])
+            running = []
+            sprung = side.tap.trap(marker, lambda all=running: all[0].kill(), arrives)
+            running.append(start())
+            assert sprung.wait(DEADLINE_S), marker
+            assert running[0].wait(DEADLINE_S) == -signal.SIGKILL
+    assert start().wait(3 * DEADLINE_S) == 0
+    for name in names:
+        check(azure, own, name)
+
+
+def fill_long(azure, count):
+    azure.admin.create_queue("long", lock_duration="PT5S", max_delivery_count=1000)
+    with azure.client.get_queue_sender("long") as sender:
+        for first in range(0, count, 500):
+            sender.send_messages([ServiceBusMessage(str(n)) for n in range(first, first + 500)])
+    return list(map(str, range(count)))
+
+
+@slow
+def test_a_stop_and_the_death_of_either_server(azure, own, start):
+    texts = fill_long(azure, 3000)
+    azure.change("long", max_delivery_count=1)  # so a stop may not cost one delivery
+
+    def stop():
+        threading.Thread(target=first.send_signal, args=(signal.SIGTERM,)).start()
+
+    own.tap.trap(STORE, stop, arrives=True)
+    first = start()
+    assert first.wait(DEADLINE_S) == 1
+    assert "Run it again" in start.log.read_text()
+    assert azure.admin.get_queue_runtime_properties("long").dead_letter_message_count == 0
+    azure.change("long", max_delivery_count=10)
+
+    target_died = own.tap.trap(STORE, own.server.kill, arrives=True)
+    second = start()
+    assert target_died.wait(DEADLINE_S)
+    source_died = azure.tap.trap(b"\x00\x53\x15", azure.server.kill)
+    own.server.start()
+    assert source_died.wait(DEADLINE_S)
+    azure.server.start()
+    assert second.wait(2 * DEADLINE_S) == 0
+    assert own.operator.bodies("long") == texts
+
+
+@slow
+def test_two_runs_at_once(azure, own, start):
+    for side in (azure, own):
+        side.admin.create_queue("pay", lock_duration="PT5S")
+    when = later(days=1)
+    with azure.client.get_queue_sender("pay") as sender:
+        sender.schedule_messages([ServiceBusMessage(f"s{n}") for n in range(200)], when)
+        sender.send_messages([ServiceBusMessage(f"a{n}") for n in range(200)])
+    assert [each.wait(2 * DEADLINE_S) for each in (start(), start())] == [0, 0]
+    arrived = own.peek("pay")
+    assert len({each.message_id for each in arrived}) == len(arrived) == 400
+    assert "pending" not in str([each.application_properties for each in arrived])
+
+
+@slow
+def test_into_a_cluster_on_postgresql(azure, start, tmp_path):
+    fill(azure, "pay")
+    azure.admin.create_queue("wide", enable_partitioning=True)
+    numbers = [azure.schedule("wide", str(n), later(days=1)) for n in range(8)]
+    with (
+        Postgres(fsync="off") as postgres,
+        Cluster(tmp_path, [postgres.new_database()], size=2) as cluster,
+    ):
+        node = cluster.nodes[0]
+        with Tap(node.connection) as tap:
+            own, running = Side(node, tap), []
+            sprung = tap.trap(STORE, lambda: running[0].kill(), arrives=True)
+            running.append(start(own))
+            wait_until(sprung.is_set)
+            assert start(own).wait(2 * DEADLINE_S) == 0
+        check(azure, own, "pay")
+        own.cancel("wide", numbers)
+        assert own.peek("wide") == []
