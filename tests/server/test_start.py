@@ -63,6 +63,8 @@ def test_a_start_and_the_first_message_load_only_what_they_need(tmp_path):
         with server.start().admin() as admin:  # by TLS, with the authority that a child has made
             admin.create_queue("q")
         assert {"aiohttp", "cryptography"} <= loaded()[0]
+        last = server.log().splitlines()[-1]
+        assert not any(name in last for name in ("resource_manager", "key_tokens", "templates"))
         with server.start().client() as client:
             with client.get_queue_sender("q") as sender:
                 sender.send_messages(ServiceBusMessage("m"))

@@ -183,7 +183,7 @@ class Authority:
 
         with _signing_in():
             token = (header or "").removeprefix("Bearer ")
-            claimed = KeyToken.claimed_by(token) if len(token) <= TOKEN_LENGTH_MAX else None
+            claimed = KeyToken.claimed_by(token)
             if claimed is None:
                 raise refusal(
                     "Resource Manager takes only a Bearer token from this port's sign-in."

@@ -13,6 +13,7 @@ from enum import StrEnum
 from typing import Self
 
 LIFE_S = 3600
+_CHARS_MAX = 2048  # more than the longest names need. A connection keeps some of the claims
 _EXPIRY_MAX_S = 253_402_300_799  # the end of the year 9999
 
 # The only header, so a token never chooses how it is verified.
@@ -39,7 +40,7 @@ class KeyToken:
     def claimed_by(cls, token: str) -> Self | None:
         """What it says, unverified. None if it is not of this kind."""
         header, _, rest = token.partition(".")
-        if header != _encoded(_HEADER):
+        if header != _encoded(_HEADER) or len(token) > _CHARS_MAX:
             return None
         try:
             claims = json.loads(base64.urlsafe_b64decode(rest.partition(".")[0] + "=="))

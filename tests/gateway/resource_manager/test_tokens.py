@@ -16,6 +16,7 @@ from tests.gateway.test_access import REFUSED
 from tests.support.operator import ApiError, Operator
 from tests.support.resource_manager import (
     BUS,
+    MANAGEMENT,
     MESSAGING,
     ROOT,
     TENANT,
@@ -125,7 +126,7 @@ def test_resource_manager_needs_manage_on_the_namespace(manager):
 
 
 def test_a_token_is_good_only_for_its_own_audience(bus, manager):
-    messaging = manager.sign_in(ROOT, bus.key, MESSAGING)
+    messaging = manager.sign_in(ROOT, bus.key, f"{MESSAGING} openid offline_access profile")
     graph = manager.sign_in(ROOT, bus.key, f"{manager.url}/graph/.default")
     assert Operator(bus, f"Bearer {messaging}").get("login")
     for token in (messaging, graph, bus.token(), bus.key):
@@ -172,6 +173,14 @@ def test_a_token_cannot_be_altered_and_expires(bus, manager):
             manager.get(BUS, token=altered)
 
 
+def test_the_longest_names_fit_a_token(bus, manager):
+    queue, name = "q" * 260, "k" * 256
+    manager.put(f"queues/{queue}")
+    secret = manager.add_key(f"queues/{queue}/authorizationRules/{name}", "Send")
+    token = manager.sign_in(name, secret, MESSAGING)
+    assert Operator(bus, f"Bearer {token}").get("login")["name"] == name
+
+
 def test_a_failed_sign_in_says_why_and_no_secret_is_logged(bus, manager):
     for name, secret, more, expected in [
         (ROOT, "wrong-secret", {}, "401.*invalid_client"),
@@ -179,6 +188,7 @@ def test_a_failed_sign_in_says_why_and_no_secret_is_logged(bus, manager):
         (ROOT, "", {"client_assertion": "a.b.c"}, "401.*Certificates"),
         (ROOT, bus.key, {"scope": bus.key}, "400.*invalid_scope"),
         (ROOT, bus.key, {"scope": "https://vault.azure.net/.default"}, "400.*invalid_scope"),
+        (ROOT, bus.key, {"scope": f"{MESSAGING} {MANAGEMENT}"}, "400.*invalid_scope"),
         (ROOT, bus.key, {"grant_type": "password"}, "400.*unsupported_grant_type"),
         (ROOT, "x" * 20_000, {}, "400.*larger than"),
     ]:

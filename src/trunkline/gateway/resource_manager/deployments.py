@@ -1,11 +1,12 @@
 """Templates: deploying one, validating it, and what-if. Unlike Azure's, each is all or nothing."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import Executor
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from aiohttp import web
 
@@ -33,6 +34,7 @@ _WARNING_CHARS_MAX = 500
 _NOT_COMPARED = ("createdAt", "updatedAt", "provisioningState")
 
 T = TypeVar("T")
+_Report = Callable[[Call, Draft, View, Evaluated], Awaitable[Document]]
 
 
 class _Rehearsed(Exception):
@@ -43,74 +45,53 @@ class _Rehearsed(Exception):
 
 
 def routes(evaluator: Executor) -> Routes:
-    """`evaluator` has one thread, so templates take their memory and their CPU one at a time."""
-    deployments, shape = _Deployments(evaluator), shape_of(DEPLOYMENT)
+    """`evaluator` has one thread."""
+    templates, shape = _Templates(evaluator), shape_of(DEPLOYMENT)
     return {
-        shape: {"GET": get, "HEAD": exists, "PUT": deployments.deploy, "DELETE": _delete},
+        shape: {"GET": get, "HEAD": exists, "PUT": templates.deploy, "DELETE": _delete},
         shape.removesuffix("/*"): {"GET": _list},
-        f"{shape}/validate": {"POST": deployments.validate},
-        f"{shape}/whatif": {"POST": deployments.what_if},
+        f"{shape}/validate": {"POST": partial(templates.rehearse, _validated)},
+        f"{shape}/whatif": {"POST": partial(templates.rehearse, _what_if)},
     }
 
 
-class _Deployments:
+class _Templates:
+    """One at a time, since a short template can grow to tens of megabytes."""
+
     def __init__(self, evaluator: Executor) -> None:
         self._evaluator = evaluator
+        self._mutex = asyncio.Lock()
 
     async def deploy(self, call: Call) -> Document:
-        evaluated = await self._evaluate(call)
-        remarks = list(evaluated.manifest.remarks)
-
         async def carry_out(draft: Draft, view: View) -> Document:
             await _put_all(call, draft, view, evaluated)
-            return _record(call, draft, view, remarks)
+            return _record(call, draft, view, evaluated.manifest.remarks)
 
-        document = await call.edit(carry_out)
-        if evaluated.has_outputs:  # they may hold the secrets of keys that it has just made
-            look_up = LookUp(call.view)
-            outputs, more = await self._run(outputs_of, evaluated.submission, look_up)
-            _note_keys(call, look_up)
+        async def add_outputs(draft: Draft, view: View) -> Document:
+            return _record(call, draft, view, [*remarks, *evaluated.manifest.remarks], outputs)
 
-            async def add_outputs(draft: Draft, view: View) -> Document:
-                return _record(call, draft, view, [*more, *remarks], outputs)
-
-            document = await call.edit(add_outputs)
-        document["properties"]["outputResources"] = await _listed(evaluated)
+        async with self._evaluated(call) as evaluated:
+            document = await call.edit(carry_out)
+            if evaluated.has_outputs:  # they may hold the secrets of keys that it has just made
+                outputs, remarks = await self._run(call, partial(outputs_of, evaluated.submission))
+                document = await call.edit(add_outputs)
+            document["properties"]["outputResources"] = await _listed(evaluated)
         return document
 
-    async def validate(self, call: Call) -> Document:
-        evaluated = await self._evaluate(call)
-
-        async def rehearse(draft: Draft, view: View) -> Document:
-            await _put_all(call, draft, view, evaluated)
-            document = _record(call, draft, view, list(evaluated.manifest.remarks))
-            document["properties"]["validatedResources"] = await _listed(evaluated)
+    async def rehearse(self, report: _Report, call: Call) -> Document:
+        async def edits(draft: Draft, view: View) -> NoReturn:
+            document = await report(call, draft, view, evaluated)
+            draft.finish()
             raise _Rehearsed(document)
 
-        return await _rehearsal(call, rehearse)
+        async with self._evaluated(call) as evaluated:
+            try:
+                await call.edit(edits)
+            except _Rehearsed as rehearsed:
+                return rehearsed.result
 
-    async def what_if(self, call: Call) -> Document:
-        evaluated = await self._evaluate(call)
-        if len(evaluated.resources) > WHAT_IF_RESOURCES_MAX:
-            raise mistake(
-                f"What-if shows up to {WHAT_IF_RESOURCES_MAX:,} resources. "
-                "Use `trunkline apply --plan`."
-            )
-
-        async def rehearse(draft: Draft, view: View) -> Document:
-            group = await _put_all(call, draft, view, evaluated)
-            changes = [
-                change
-                async for resource in paced(_touched(evaluated))
-                if (change := _change(replace(resource, group=group), call.view, view))
-            ]
-            warnings = _warnings(list(evaluated.manifest.remarks))
-            properties = {"changes": changes, "diagnostics": warnings}
-            raise _Rehearsed({"status": "Succeeded", "properties": properties})
-
-        return await _rehearsal(call, rehearse)
-
-    async def _evaluate(self, call: Call) -> Evaluated:
+    @asynccontextmanager
+    async def _evaluated(self, call: Call) -> AsyncIterator[Evaluated]:
         group = call.view.require(call.id.parent)
         groups.check_name(call.id)
         content = await call.content(TEMPLATE_BYTES_MAX)
@@ -118,26 +99,44 @@ class _Deployments:
         environment = Environment(
             call.id.subscription, group["name"], group["location"], call.tenant, call.id.name, now
         )
+        async with self._mutex:
+            try:
+                evaluated = await self._run(call, partial(evaluate, content, environment))
+            except Refusal:
+                raise
+            except BusError as error:
+                raise Refusal(400, "InvalidTemplate", error.description) from None
+            yield evaluated
+
+    async def _run(self, call: Call, work: Callable[[LookUp], T]) -> T:
+        call.require_manage()  # it may have waited long, and a template can read secrets
         look_up = LookUp(call.view)
         try:
-            return await self._run(evaluate, content, environment, look_up)
-        except Refusal:
-            raise
-        except BusError as error:
-            raise Refusal(400, "InvalidTemplate", error.description) from None
-        finally:
-            _note_keys(call, look_up)  # an error or a setting could show them too
-
-    async def _run(self, work: Callable[..., T], *arguments: Any) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._evaluator, work, *arguments)
+            return await asyncio.get_running_loop().run_in_executor(self._evaluator, work, look_up)
+        finally:  # an error could show them too
+            for key in list(look_up.shown_keys):
+                note_shown(call, key)
 
 
-async def _rehearsal(call: Call, rehearse: Callable[[Draft, View], Any]) -> Document:
-    try:
-        document: Document = await call.edit(rehearse)
-    except _Rehearsed as rehearsed:
-        return rehearsed.result
+async def _validated(call: Call, draft: Draft, view: View, evaluated: Evaluated) -> Document:
+    await _put_all(call, draft, view, evaluated)
+    document = _record(call, draft, view, evaluated.manifest.remarks)
+    document["properties"]["validatedResources"] = await _listed(evaluated)
     return document
+
+
+async def _what_if(call: Call, draft: Draft, view: View, evaluated: Evaluated) -> Document:
+    if len(evaluated.resources) > WHAT_IF_RESOURCES_MAX:
+        most = f"{WHAT_IF_RESOURCES_MAX:,}"
+        raise mistake(f"What-if shows up to {most} resources. Use `trunkline apply --plan`.")
+    group = await _put_all(call, draft, view, evaluated)
+    changes = [
+        change
+        async for resource in paced(_touched(evaluated))
+        if (change := _change(replace(resource, group=group), call.view, view))
+    ]
+    properties = {"changes": changes, "diagnostics": _warnings(evaluated.manifest.remarks)}
+    return {"status": "Succeeded", "properties": properties}
 
 
 async def _put_all(call: Call, draft: Draft, view: View, evaluated: Evaluated) -> str:
@@ -160,7 +159,7 @@ async def _put_all(call: Call, draft: Draft, view: View, evaluated: Evaluated) -
 
 
 def _record(
-    call: Call, draft: Draft, view: View, remarks: list[str], outputs: Document | None = None
+    call: Call, draft: Draft, view: View, remarks: Sequence[str], outputs: Document | None = None
 ) -> Document:
     """Neither the template nor its parameters are kept."""
     view.require_parents(call.id)
@@ -174,18 +173,13 @@ def _record(
     return view.require(call.id)
 
 
-def _warnings(remarks: list[str]) -> list[Document]:
+def _warnings(remarks: Sequence[str]) -> list[Document]:
     if len(remarks) > _WARNINGS_MAX:
         remarks = [*remarks[: _WARNINGS_MAX - 1], f"And {len(remarks) - _WARNINGS_MAX + 1} more."]
     return [
         {"level": "Warning", "code": "NotApplied", "message": each[:_WARNING_CHARS_MAX]}
         for each in remarks
     ]
-
-
-def _note_keys(call: Call, look_up: LookUp) -> None:
-    for resource in list(look_up.shown_keys):
-        note_shown(call, resource)
 
 
 async def _listed(evaluated: Evaluated) -> list[Document]:

@@ -78,7 +78,9 @@ async def _regenerate(call: Call) -> Document:
         draft.put_key(replace(old, **{field: secret or new_key()}), owner)  # type: ignore[arg-type]
         return _secrets(view, call.id)
 
-    return await call.edit(edits)
+    secrets = await call.edit(edits)
+    note_shown(call, call.id)
+    return secrets
 
 
 def _secrets(view: View, resource: ResourceId) -> Document:

@@ -22,6 +22,7 @@ _MESSAGING = re.compile(
     r"https://((servicebus|relay)\.azure\.net|[\w-]+\.servicebus\.windows\.net)"
 )
 _MANAGEMENT = ("https://management.azure.com", "https://management.core.windows.net")
+_ALWAYS_ASKED = ("openid", "profile", "offline_access")  # by the libraries for Go and Java
 
 
 class _OAuthError(Exception):
@@ -102,9 +103,10 @@ async def _issue(authority: Authority, request: web.Request) -> str:
 
 
 def _audience(scope: str, origin: str) -> Audience:
+    asked = " ".join(each for each in scope.split() if each not in _ALWAYS_ASKED)
     resource, origin = (
         each.lower().removesuffix("/.default").rstrip("/").removesuffix(":443")
-        for each in (scope, origin)
+        for each in (asked, origin)
     )
     if _MESSAGING.fullmatch(resource):
         return Audience.MESSAGING

@@ -163,8 +163,9 @@ def new_edit_id() -> str:
 
 
 def _differ(old: Entity, new: Entity) -> bool:
-    """As items. Keys are items of their own."""
-    description = replace(new.description, authorization_rules=old.description.authorization_rules)
+    """As items. Keys are items of their own, and each side keeps its own spellings."""
+    keys, spellings = old.description.authorization_rules, old.description.spellings
+    description = replace(new.description, authorization_rules=keys, spellings=spellings)
     return not old.same_as(replace(old, description=description, rules=new.rules))
 
 

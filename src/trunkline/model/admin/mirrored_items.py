@@ -81,7 +81,7 @@ class MirroredItems:
 
 
 def _value_of(entity: Entity) -> EntityValue:
-    settings = vars(entity.description) | {"authorization_rules": ()}
+    settings = vars(entity.description) | {"authorization_rules": (), "spellings": None}
     rules = tuple(plain_rule(rule) | {"created_ms": 0} for rule in entity.rules)
     return EntityValue(entity.path, settings, rules)
 
