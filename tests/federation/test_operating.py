@@ -14,6 +14,8 @@ from trunkline.federation.place import own_name
 from trunkline.model.clock import Clock
 from trunkline.servicebus.entities import EntityDescription, Kind
 
+pytestmark = pytest.mark.servers
+
 APP = "prices/Subscriptions/app"
 NAME = "prices-for-each-shop-in-every-region"  # so long that its entities' names are cut
 

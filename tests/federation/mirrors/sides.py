@@ -79,8 +79,11 @@ class Sides(dict):
         rows = []
 
         async def nothing_waits():
-            rows[:] = await self.status()
-            return all(row["in_step"] and row["messages"] == row["seconds"] == 0 for row in rows)
+            """Twice, since the links of a chain are not asked at one instant."""
+            before, rows[:] = list(rows), await self.status()
+            return bool(before) and all(
+                row["in_step"] and row["messages"] == row["seconds"] == 0 for row in before + rows
+            )
 
         await eventually(nothing_waits, what=_Later(rows), interval_s=0.1)
 

@@ -13,11 +13,12 @@ from trunkline.remote.catalogue_items import RemoteCatalogue
 from trunkline.remote.connection import RemoteConnection
 from trunkline.remote.endpoint import Endpoint
 from trunkline.remote.links import check
+from trunkline.remote.mirror import RemoteSide
 from trunkline.servicebus.catalogue_items import EntityValue, Item, Write, after_change
 from trunkline.servicebus.connection_string import ROOT_KEY_NAME
 from trunkline.servicebus.entities import EntityDescription, Kind, Right
 from trunkline.servicebus.errors import BusError
-from trunkline.servicebus.mirroring import WHOLE
+from trunkline.servicebus.mirroring import WHOLE, Join, Link
 from trunkline.servicebus.rule_descriptions import CorrelationFilter, Rule, SqlAction, SqlFilter
 
 pytestmark = pytest.mark.servers
@@ -194,9 +195,27 @@ async def test_changes_travel_along_a_chain_and_a_ring_is_refused(sides):
         await holds(eu, "orders", "far")
         await sides.in_step()
         assert "till" in (await alike(eu, us, asia, moon))[1]
+    await moon.keys.remove_key("till")
+    await sides.converge()
+    eu, us, asia = [await sides.replace(name) for name in ("eu", "us", "asia")]
+    await eu.keys.add_key("till", [Right.SEND])
+    await sides.converge()
+    assert await eu.ids("orders") == ["far"] and (await alike(eu, us, asia, moon))[1] == {}
     ring = task("moon", "eu", name="ring")
     assert "a loop" in (await sides.command("--plan", tasks=chain + ring)).stderr
     assert "cannot mirror moon and eu" in (await sides.command("--prepare", tasks=ring)).stderr
+
+
+async def test_a_pairing_that_lost_a_race_with_another_is_made_again(sides):
+    _, _, asia = await sides.start("eu", "us", "asia")
+    for side in sides.values():
+        await side.admin.create("q", queue())
+    half = Link("on:asia+us", 7, "us", sends=True, receives=True)
+    await RemoteSide(asia.bus, "q").call(Join("another group", 8, half, commit=True))
+    await sides.converge(first := task("eu/q", "us/q"))
+    await asia.send("q", message("m"))
+    await sides.converge(first + task("us/q", "asia/q", name="on"))
+    await holds(sides["eu"], "q", "m")
 
 
 async def test_the_runners_own_key_stays_as_each_side_has_it(sides):
@@ -254,7 +273,11 @@ async def test_a_key_of_one_entity_reaches_nothing_else_through_a_mirror(sides):
             value = EntityValue(path, orders.value.settings | settings)
             return Write(Item(path, after_change(path, None, (), "id"), value), over)
 
+        odd_rule = write("orders", orders.head)
+        value = EntityValue("orders", orders.value.settings, ({"name": 1, "matches": True},))
+        odd_rule.item = Item("orders", odd_rule.item.history, value)
         for bad, why in [
+            (odd_rule, "A rule is malformed"),
             (write("new", None), "not part of the mirror"),
             (write("orders", orders.head, forward_to="secret"), "Manage"),
             (write("orders", orders.head, max_size_mb="large"), "malformed"),

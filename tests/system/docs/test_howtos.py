@@ -235,6 +235,7 @@ def test_replicate_all_active(page, terminal, regions):
             region.holds(shop, *by_name)
 
 
+@pytest.mark.servers
 def test_mirror_a_namespace(page, terminal, eu, us):
     def pay(region):
         return region.server.run("receive", "payments", "--body").stdout

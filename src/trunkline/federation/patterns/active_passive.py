@@ -4,8 +4,6 @@ Between Trunkline namespaces it is a mirror in one direction. With `keep`, which
 topic's publications are copied instead, and expire at the standby.
 """
 
-import math
-import time
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,11 +13,10 @@ from pydantic import Field
 from trunkline.federation.connectors import Reading
 from trunkline.federation.errors import SetupError
 from trunkline.federation.feeds import standing as feeds
-from trunkline.federation.feeds.carrier import SURVEY_S_MAX
 from trunkline.federation.feeds.pairing import adopt, unpair
 from trunkline.federation.flow import Flow
 from trunkline.federation.message import Message
-from trunkline.federation.patterns.link import LinkLeg, Upkeep, side_at
+from trunkline.federation.patterns.link import LinkLeg, Upkeep, lacks_only_the_latest, side_at
 from trunkline.federation.patterns.replica import BetweenTask, PairTable, ReplicaLeg, as_replicas
 from trunkline.federation.patterns.task import Scope
 from trunkline.federation.place import Place, own_name
@@ -51,15 +48,17 @@ class ActivePassive(BetweenTask):
                 raise SetupError(f"tasks.{name}.{field}", problem)
         super().__init__(name, table, scope)
         self.keep_ms = table.keep
+        self._ours = f"Standby copy, kept by the federation task {name}."
         self.replicas = self.primary, self.standby = as_replicas(self.between)
         leg = _StandbyLeg if self.keep_ms is None else _ExpiringLeg
         self.legs = [leg(self, self.primary, self.standby)]
 
     async def follow_subscriptions(self, provisioner: Provisioner) -> None:
         """Gives each of the primary's a twin at the standby, unless somebody has made one."""
-        ours = f"Standby copy, kept by the federation task {self.name}."
         twins = await self.standby.bus.admin.subscriptions(self.standby.path)
-        theirs = {each.name.lower() for each in twins if each.description.user_metadata != ours}
+        theirs = {
+            each.name.lower() for each in twins if each.description.user_metadata != self._ours
+        }
         members = await self._members()
         for each in await self.primary.bus.admin.subscriptions(self.primary.path):
             found, name = each.description, each.name.lower()
@@ -70,7 +69,7 @@ class ActivePassive(BetweenTask):
             ):
                 continue
             twin = self.standby.at(subscription_path(self.standby.path, each.name))
-            description = replace(self.for_standby(found), user_metadata=ours)
+            description = self.for_standby(found)
             if found.forward_to and await twin.bus.describe(found.forward_to):
                 description = replace(description, forward_to=found.forward_to)
             with ignoring(Fault.NOT_FOUND):  # it has just been deleted
@@ -93,6 +92,7 @@ class ActivePassive(BetweenTask):
             forward_to=None,
             forward_dead_letters_to=None,
             authorization_rules=(),
+            user_metadata=self._ours,
         )
 
     async def end_former_role(self, provisioner: Provisioner, is_topic: bool) -> None:
@@ -169,7 +169,6 @@ class _StandbyUpkeep(Upkeep):
         self._sides = sides
         self._is_upgrading = is_upgrading
         self._followed: list[str] = []  # the catalogues' versions
-        self._compared_s = math.inf  # since when no comparison is being written
 
     async def refresh(self) -> None:
         versions = [(await side.heads()).version for side in self._sides]
@@ -180,22 +179,13 @@ class _StandbyUpkeep(Upkeep):
     async def follow(self, standings: Sequence[feeds.Standing]) -> None:
         await self.refresh()
         leg = self._leg
-        if self._is_upgrading and standings and self._is_refilled(standings[0]):
+        if self._is_upgrading and standings and lacks_only_the_latest(standings[0]):
             # The standby now has a mirrored copy of whatever is unfinished, so all that 0.1 made
             # can go, whether or not its completion was reported. The queue says until then that
             # this is still to be done.
             await adopt(leg.link, *await leg.sides())
             await Provisioner(acts=True).delete(leg.task.completions_at(leg.source))
             self._is_upgrading = False
-
-    def _is_refilled(self, standing: feeds.Standing) -> bool:
-        """Under load it is never quite in step, but what waits is newer than the comparison."""
-        now_s = time.monotonic()
-        if standing.comparing or standing.problem or not (standing.in_step or standing.seconds):
-            self._compared_s = math.inf
-            return False
-        self._compared_s = min(self._compared_s, now_s)
-        return standing.in_step or standing.seconds + 2 * SURVEY_S_MAX < now_s - self._compared_s
 
 
 class _Expiring(Step):

@@ -15,7 +15,7 @@ from trunkline.federation.connectors import Reading
 from trunkline.federation.errors import SetupError, TryAgain, describe
 from trunkline.federation.feeds import standing as feeds
 from trunkline.federation.feeds.carrier import carry
-from trunkline.federation.feeds.pairing import pair
+from trunkline.federation.feeds.pairing import pair, unpair
 from trunkline.federation.flow import Mirroring
 from trunkline.federation.patterns.task import Leg, Task
 from trunkline.federation.place import Place
@@ -25,12 +25,12 @@ from trunkline.remote.mirror import RemoteSide
 from trunkline.servicebus.addresses import subscription_path
 from trunkline.servicebus.entities import EntityDescription, Kind
 from trunkline.servicebus.errors import BusError, Fault
-from trunkline.servicebus.mirroring import WHOLE, Conflict, Survey
+from trunkline.servicebus.mirroring import WHOLE, Conflict, Describe, Survey
 from trunkline.servicebus.task_entities import link_name
 
 FOLLOW_EVERY_S = 1.0
 REMARKS_MAX = 10
-_REACH_TIMEOUT_S = 4  # for the status, which a side that is silent must not hold up
+REACH_TIMEOUT_S = 4  # for a question that a silent side must not hold up
 
 _log = logging.getLogger(__name__)
 
@@ -102,7 +102,10 @@ class LinkLeg(Leg):
             return
         try:
             sides = await self.sides()
-            changed = await pair(self.link, *sides, self.one_way, dry_run=not provisioner.acts)
+            async with self.task.pairing_mutex:
+                changed = await self._end_stray_half(sides, provisioner.acts)
+                if provisioner.acts or not changed:
+                    changed |= await pair(self.link, *sides, self.one_way, not provisioner.acts)
         except BusError as error:
             if error.fault is Fault.NOT_ALLOWED:
                 raise SetupError(first.named_in, f"cannot {text}. {error.description}") from None
@@ -110,11 +113,23 @@ class LinkLeg(Leg):
         if changed:
             provisioner.note(text)
 
+    async def _end_stray_half(self, sides: Sequence[RemoteSide], acts: bool) -> bool:
+        """A pairing may have reached one side only, while the other went to another chain."""
+        mirrors = [(await side.call(Describe())).mirror for side in sides]
+        for side, own, other in zip(sides, mirrors, reversed(mirrors), strict=True):
+            if own is None or other is None or own.group == other.group:
+                continue
+            if [link.name for link in own.links] == [self.link] and not other.link(self.link):
+                if acts:
+                    await unpair(self.link, side)
+                return True
+        return False
+
     async def standings(self, thorough: bool = True) -> list[Standing]:
         first, second = self.places
         directions = [(True, first, second), (False, second, first)][: 1 if self.one_way else 2]
         try:
-            async with asyncio.timeout(_REACH_TIMEOUT_S):
+            async with asyncio.timeout(REACH_TIMEOUT_S):
                 sides = await self.sides()
             if thorough and await pair(self.link, *sides, self.one_way, dry_run=True):
                 raise TryAgain("No runner has paired the sides as this file has them.")
@@ -156,7 +171,7 @@ class LinkLeg(Leg):
         """One side is away, or not paired. The other may still say what only it has."""
         standing = Standing()
         with suppress(Exception):
-            async with asyncio.timeout(_REACH_TIMEOUT_S):
+            async with asyncio.timeout(REACH_TIMEOUT_S):
                 side = await side_at(self.scopes[0 if from_first else 1])
                 standing = _summed(await side.standing(self.link))
         remarks = [why, *standing.remarks]
@@ -211,11 +226,11 @@ def _summed(standings: Sequence[feeds.Standing]) -> Standing:
         sum(each.messages for each in standings),
         max((each.seconds for each in standings), default=0),
         [*_problems(standings), *_conflicts(standings), *comparing][:REMARKS_MAX],
-        is_whole=all(map(_lacks_only_the_latest, standings)),
+        is_whole=all(map(lacks_only_the_latest, standings)),
     )
 
 
-def _lacks_only_the_latest(standing: feeds.Standing) -> bool:
+def lacks_only_the_latest(standing: feeds.Standing) -> bool:
     """A feed's own `in_step` is exact, so it never holds under load."""
     is_flowing = standing.seconds > 0 and not (standing.comparing or standing.problem)
     return standing.in_step or is_flowing

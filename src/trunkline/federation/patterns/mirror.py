@@ -2,13 +2,20 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
 from trunkline.federation.catalogues import Catalogues
 from trunkline.federation.errors import SetupError
 from trunkline.federation.feeds import standing as feeds
-from trunkline.federation.patterns.link import REMARKS_MAX, LinkLeg, Upkeep
+from trunkline.federation.patterns.link import (
+    REACH_TIMEOUT_S,
+    REMARKS_MAX,
+    LinkLeg,
+    Upkeep,
+    side_at,
+)
 from trunkline.federation.patterns.replica import BetweenTable, BetweenTask, as_replicas
 from trunkline.federation.patterns.task import Scope
 from trunkline.federation.place import Place
@@ -18,6 +25,8 @@ from trunkline.remote.catalogue_items import RemoteCatalogue
 from trunkline.servicebus.addresses import resource_path
 from trunkline.servicebus.catalogue_items import key_item
 from trunkline.servicebus.entities import EntityDescription, Kind, Status
+from trunkline.servicebus.errors import BusError
+from trunkline.servicebus.mirroring import Describe
 from trunkline.servicebus.task_entities import is_of_federation
 
 _WHOLE = EntityDescription(
@@ -52,7 +61,6 @@ class _MirrorLeg(LinkLeg):
     def __init__(self, task: Mirror, first: Place, second: Place, scope: Scope) -> None:
         super().__init__(task, first, second)
         self._all_links = scope.mirrors
-        self._mutex = scope.pairing_mutex
 
     async def prepare(self, provisioner: Provisioner) -> None:
         for place in self.places:
@@ -74,7 +82,6 @@ class _MirrorLeg(LinkLeg):
     async def _prepare(self, provisioner: Provisioner, waiting: list["_MirrorLeg"]) -> bool:
         """Whether the sides are paired now. `waiting` has the links that need this one first."""
         found = await asyncio.gather(*map(self.describe, self.scopes))
-        model = _WHOLE if not self.source.path else next(filter(None, found), None)
         is_new = None in found or await self._is_unpaired()
         if not is_new:
             return True
@@ -82,13 +89,14 @@ class _MirrorLeg(LinkLeg):
         for link in await self._needed_first(found):
             if link is not self and link not in waiting:
                 is_ready &= await link._prepare(provisioner, [*waiting, self])
+        found = await asyncio.gather(*map(self.describe, self.scopes))  # those may have made one
+        model = next(filter(None, found), None) if self.source.path else _WHOLE
         for scope, present in zip(self.scopes, found, strict=True):
             if present is None and model is not None:
                 await provisioner.create(scope, model)
-            elif present is None and (provisioner.acts or self is self.task.links[0]):
+            elif present is None and (provisioner.acts or len(self.task.links) == 1):
                 raise self.source.wrong(f"does not exist, and nor does {self.places[1]}")
-        async with self._mutex:
-            await self.pair(provisioner, is_ready)
+        await self.pair(provisioner, is_ready)
         return provisioner.acts
 
     async def _is_unpaired(self) -> bool:
@@ -100,7 +108,7 @@ class _MirrorLeg(LinkLeg):
         return bool(plan.changes)
 
     async def _needed_first(self, found: Sequence[EntityDescription | None]) -> list["_MirrorLeg"]:
-        """The mirrors of what it forwards to, and what keeps a chain from being two mirrors."""
+        """The mirrors of what it forwards to, and the next link towards a side that is paired."""
         descriptions = list(filter(None, found))
         for scope, each in zip(self.scopes, found, strict=True):
             if each and each.kind is Kind.TOPIC:
@@ -116,8 +124,16 @@ class _MirrorLeg(LinkLeg):
             and link.source.path.lower() in targets
             and {place.endpoint for place in link.places} == endpoints
         ]
-        at = self.task.links.index(self)
-        return links + (self.task.links[at - 1 : at] if at > 1 or not any(found) else [])
+        chain = self.task.links
+        at, scopes = chain.index(self), [chain[0].scopes[0], *(link.scopes[1] for link in chain)]
+        paired = await asyncio.gather(*map(_is_paired, scopes)) if len(chain) > 1 else [True]
+        if any(paired[at : at + 2]):
+            return links
+        if any(paired[at + 2 :]):
+            return [*links, chain[at + 1]]
+        return (
+            [*links, chain[at - 1]] if at and (at > 1 or any(paired) or not any(found)) else links
+        )
 
     async def _catalogues(self) -> Catalogues:
         sides = [RemoteCatalogue(await each.bus.writing(), each.path) for each in self.scopes]
@@ -129,6 +145,13 @@ class _MirrorLeg(LinkLeg):
             for owner in ("", place.path)
         }
         return Catalogues(self.link, sides, [each.endpoint for each in self.places], own_keys)
+
+
+async def _is_paired(scope: Place) -> bool:
+    with suppress(BusError, TimeoutError):  # one that is away must not hold up the others
+        async with asyncio.timeout(REACH_TIMEOUT_S):
+            return (await (await side_at(scope)).call(Describe())).mirror is not None
+    return False
 
 
 class _CatalogueUpkeep(Upkeep):

@@ -40,6 +40,7 @@ class Scope:
     secrets: Secrets
     folder: Path
     mirrors: list["Leg"] = dataclass_field(default_factory=list)  # the links of all mirror tasks
+    # Two links that are paired at once would make two mirrors, which cannot be joined.
     pairing_mutex: asyncio.Lock = dataclass_field(default_factory=asyncio.Lock)
 
     def place(self, address: str, field: str, role: Role, whole: bool = False) -> Place:
@@ -89,6 +90,7 @@ class Task(ABC):
             field = f"{self.field}.dead_letters"
             self.dead_letters = scope.place(table.dead_letters, field, "target")
         self._lock_ms = table.lock
+        self.pairing_mutex = scope.pairing_mutex
         self.claims_prepared = table.claims_prepared
         self.pace = Pace(table.rate) if table.rate else None
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import msgspec
 
@@ -23,6 +24,16 @@ from trunkline.servicebus.entities import SETTINGS, AuthorizationRule, EntityDes
 from trunkline.servicebus.mirroring import WHOLE
 from trunkline.servicebus.rule_descriptions import Rule
 from trunkline.servicebus.rule_json import plain_rule, rule_from
+
+
+class _PlainRule(msgspec.Struct):
+    """The types that `rule_from` takes on trust."""
+
+    name: str
+    matches: bool = False
+    sql: tuple[str, dict[str, Any]] | None = None
+    correlation: dict[str, str | dict[str, Any]] | None = None
+    action: tuple[str, dict[str, Any]] | None = None
 
 
 class MirroredItems:
@@ -113,9 +124,11 @@ def description_of(value: EntityValue) -> EntityDescription:
 def rules_of(value: EntityValue) -> Iterator[Rule]:
     for plain in value.rules:
         try:
-            yield rule_from(plain)
+            msgspec.convert(plain, _PlainRule)
+            rule = rule_from(plain)
         except Exception:
             raise invalid("A rule is malformed.") from None
+        yield rule
 
 
 def fixed_difference(old: EntityDescription, new: EntityDescription) -> str | None:
