@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs the distribution's Firefox, which one of the console's tests drives by WebDriver BiDi.
+# Installs the distribution's Firefox, for one of the console's tests.
 set -eu
 
 command -v firefox-esr >/dev/null || "$(dirname "$0")/../apt-install" firefox-esr

@@ -1,7 +1,7 @@
 """The Chromium that is on the PATH, driven by Playwright."""
 
 import shutil
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from urllib.parse import urlencode
 
 from playwright.sync_api import sync_playwright
@@ -10,20 +10,21 @@ from playwright.sync_api import sync_playwright
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
 
-@contextmanager
-def chromium():
+def launch(browser_type, *options):
+    """Another Chromium, for a test that already has Playwright running."""
     program = shutil.which("chromium")
     assert program, "Chromium is not installed. Run .ci/install/chromium.sh."
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=_QUIET)
-        try:
-            yield browser
-        finally:
-            browser.close()
+    return closing(browser_type.launch(executable_path=program, args=[*_QUIET, *options]))
 
 
-def sign_in(page, server, name=None, key=None):
-    page.goto(server.url)
+@contextmanager
+def chromium():
+    with sync_playwright() as playwright, launch(playwright.chromium) as browser:
+        yield browser
+
+
+def sign_in(page, server, name=None, key=None, url=None):
+    page.goto(url or server.url)
     if name:
         page.get_by_label("Key name").fill(name)
     page.get_by_label("Key", exact=True).fill(key or server.key)
@@ -37,3 +38,15 @@ def visit(page, where, **fields):
 
 def press(scope, label):
     scope.get_by_role("button", name=label, exact=True).click()
+
+
+def problem_of(scope, label):
+    """The error that stands at the field with this label."""
+    return scope.get_by_label(label, exact=True).locator("..").locator(".problem")
+
+
+def add_property(scope, name, kind, value):
+    press(scope, "Add a property")
+    scope.get_by_label("Property name").last.fill(name)
+    scope.get_by_label("Property type").last.select_option(kind)
+    scope.get_by_label("Property value").last.fill(value)

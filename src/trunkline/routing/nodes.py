@@ -14,6 +14,7 @@ from typing import Any, Protocol
 from trunkline.servicebus.errors import BusError, Fault
 
 PATIENCE_S = 5.0
+GLANCE_S = 1.0  # for what a page asks at each refresh, which a frozen node must not hold up
 
 _log = logging.getLogger(__name__)
 
@@ -58,7 +59,11 @@ class Nodes:
         return [self.id, *(node for node, server in others.items() if server == self.server)]
 
     async def ask(
-        self, subject: str, argument: Any = None, among: Collection[str] | None = None
+        self,
+        subject: str,
+        argument: Any = None,
+        among: Collection[str] | None = None,
+        patience_s: float = PATIENCE_S,
     ) -> Answers:
         asked = self.ids() if among is None else among
         futures: dict[str, asyncio.Future[Any]] = {}
@@ -69,7 +74,7 @@ class Nodes:
                 futures[node] = self.others.ask(node, subject, argument)
         try:
             if futures:
-                await asyncio.wait(futures.values(), timeout=PATIENCE_S)
+                await asyncio.wait(futures.values(), timeout=patience_s)
         finally:
             for future in futures.values():
                 future.cancel()

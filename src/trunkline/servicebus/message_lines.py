@@ -74,7 +74,8 @@ def line_of(encoded: bytes) -> Line:
         del line["partition_key"]
     line |= _rarer_fields(message) | body
     with suppress(ValueError, EncodeError, DecodeError, RecursionError):
-        if _meaning(_compose(line)) == _meaning(message):
+        # By way of its text, since the values in `line` still know their AMQP types.
+        if _meaning(_compose(json.loads(json.dumps(line)))) == _meaning(message):
             return line
     return line | {WHOLE: base64.b64encode(encoded).decode()}
 

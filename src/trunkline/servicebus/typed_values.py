@@ -69,6 +69,8 @@ def read_value(kind: object, given: object) -> Any:
     if kind is None:
         if isinstance(given, list | dict):
             raise ValueError("must be text, a number, true, false or null.")
+        if type(given) is float:
+            return read_value("double", given)
         return _integer("long", given) if type(given) is int else given
     if not isinstance(kind, str) or kind not in _READERS:
         raise ValueError(f"must have one of the types {', '.join(_READERS)}.")

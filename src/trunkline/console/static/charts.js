@@ -25,7 +25,7 @@ export function charts(kind) {
   ];
   const all = [
     chart(
-      ["Rate", h("small", "in the last 30 s")],
+      ["Rate", h("small", "30 s average")],
       kind === "topic" ? rates.slice(0, 1) : rates,
       rate,
       roundNumber,

@@ -1,7 +1,7 @@
 // Dead letters, grouped by the reason for which they died.
 
 import { legs } from "./api.js";
-import { h, patch } from "./dom.js";
+import { breakable, h, patch } from "./dom.js";
 import { counted, number, visible } from "./format.js";
 import { messageBrowser } from "./messages.js";
 
@@ -57,7 +57,7 @@ export function deadLettersTab(page) {
     return h(
       "button.reason",
       attributes,
-      h("span", label),
+      h("span", breakable(label)),
       h("strong", number(n)),
       h("progress", { value: n, max: total, "aria-hidden": true }),
     );

@@ -34,6 +34,18 @@ function nodes(children) {
     .map((child) => (child instanceof Node ? child : document.createTextNode(child)));
 }
 
+/** Lets a long name break between its words, as in "Gateway|Timeout" or "System.|Exception". */
+export function breakable(...children) {
+  const words = (text) => text.split(/(?<=[a-z])(?=[A-Z])|(?<=[./:_])(?=[A-Za-z])/);
+  return nodes(children).flatMap((node) => {
+    if (node.nodeType === Node.TEXT_NODE) {
+      return words(node.data).flatMap((word, index) => (index ? [h("wbr"), word] : [word]));
+    }
+    if (!node.matches("code, svg, button")) put(node, breakable([...node.childNodes]));
+    return [node];
+  });
+}
+
 export function put(parent, ...children) {
   parent.replaceChildren(...nodes(children));
 }

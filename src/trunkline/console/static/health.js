@@ -53,7 +53,7 @@ function tiles({ stores, nodes, tasks, connections }) {
     tasks.length
       ? share("Federation tasks", tasks, isWell, "are well")
       : stat("Federation tasks", "0", "no runner reports here"),
-    stat("Connections", number(connections), "to this node"),
+    stat("Connections", number(connections), "of AMQP clients"),
   ];
 }
 

@@ -21,6 +21,7 @@ const STATES = {
   "transfer-dead-lettered": ["Dead in transfer", "transfer_dead_letter"],
   "set-aside": ["Set aside", "set_aside"],
 };
+const cut = (value) => shown(value ?? "").replace(/(?<=^.{200}).+/su, "…"); // as reasons are grouped
 const CHOICES = {
   ...Object.fromEntries(Object.entries(STATES).map(([state, [label]]) => [state, label])),
   any: "Any state",
@@ -35,7 +36,7 @@ export function messageBrowser(page, { dead = false, renewed = () => {} } = {}) 
   const searchInput = (name, label, placeholder) =>
     w.input(fields[name], { name, type: "search", placeholder, "aria-label": label });
   const text = searchInput("text", "Text in the body", "Text in the body");
-  const sql = searchInput("sql", "SQL filter", "SQL filter, such as total > 100");
+  const sql = searchInput("sql", "SQL filter", "SQL: total > 100");
   const usual = entity.kind === "topic" ? "scheduled" : "active";
   const state = w.select(CHOICES, fields.state ?? usual, {
     "aria-label": "State",
@@ -141,16 +142,16 @@ export function messageBrowser(page, { dead = false, renewed = () => {} } = {}) 
   function columns() {
     const opener = ({ sequence_number: n }) =>
       h("button.link", { "aria-label": `Message ${n}`, "data-key": String(n) }, String(n));
-    const cause = (message) => shown(message.properties?.DeadLetterReason ?? "");
+    const cause = (message) => cut(message.properties?.DeadLetterReason);
     return [
       ["No.", opener, "fit"],
       selection.locked
         ? ["Held by", (message) => holderOf(message, page) ?? stateBadge(message), "name.half"]
         : dead
-          ? ["Reason", cause, "name.short.wide"]
+          ? ["Reason", cause, "name.third.wide"]
           : ["State", stateBadge, "fit"],
       ["Enqueued", (message) => recent(message.enqueued_time), "fit.wide.spare"],
-      ["Subject", (message) => shown(message.subject ?? ""), "clip.shorter.wide.spare"],
+      ["Subject", (message) => cut(message.subject), "name.shorter.wide.spare"],
       ["Body", (message) => h("code", snippet(message)), "clip"],
     ];
   }

@@ -117,10 +117,12 @@ export function ruleEditor(page, name, close) {
 
   async function outcome() {
     const { name: typedName, ...rule } = fields.read();
-    if (rule.sql === "") return h("p.notice", "Write a filter to see what it does.");
+    const isBlank = rule.sql === "";
+    if (isBlank) rule.sql = "1=1"; // the name and the action can be checked already
     const named = typedName ? { name: typedName, new: !old && may("Manage") } : { name: "new" };
     const request = { entity: entity.path, ...rule, ...named, message: sample.read() };
     const tried = await post("rule/try", request, signal);
+    if (isBlank) return h("p.notice", "Write a filter to see what it does.");
     if (tried.failure)
       return h(".notice.bad", h("strong", "It fails on this message"), h("p", tried.failure));
     if (!tried.matches) {

@@ -139,7 +139,8 @@ export async function settingsTab({ entity, refresh, watch }) {
     const typed = fields.typed();
     const clashes = movedSince(base).some((name) => Object.hasOwn(typed, name));
     if (entity.version !== base.version && !clashes) rebase(typed);
-    const text = "It is in the server's --config file, so the next start undoes changes made here.";
+    const text =
+      "It is in the server's --config file, and the next start puts back what that says.";
     patch(note, entity.configured && h("p.notice.warn.narrow", text));
     changed();
   });

@@ -1,6 +1,6 @@
 // The parts that pages are made of.
 
-import { h, icon } from "./dom.js";
+import { breakable, h, icon } from "./dom.js";
 import { number } from "./format.js";
 import { entityHref } from "./place.js";
 
@@ -44,7 +44,9 @@ export function table(columns, rows, attributesOf = () => ({})) {
     h(
       "tr",
       attributesOf(row),
-      columns.map(([, cell, classes = ""]) => h(`td.${classes}`, cell(row))),
+      columns.map(([, cell, classes = ""]) =>
+        h(`td.${classes}`, classes.includes("name") ? breakable(cell(row)) : cell(row)),
+      ),
     ),
   );
   return h(

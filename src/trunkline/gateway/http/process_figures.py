@@ -36,7 +36,3 @@ def answer_for_figures(gateway: AmqpGateway, node: "ClusterNode | None") -> None
 async def read_figures(nodes: Nodes) -> list[Figures]:
     answers = await nodes.ask(_SUBJECT, among=nodes.workers())
     return sorted(answers.replies.values(), key=lambda each: each["worker"] or 0)
-
-
-async def count_connections(nodes: Nodes) -> int:
-    return sum(each["connections"] for each in await read_figures(nodes))

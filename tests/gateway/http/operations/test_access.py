@@ -23,7 +23,8 @@ def requests_for(queue):
     about = {"entity": queue}
     rule = about | {"name": "r", "sql": "1=1"}
     return [
-        ("Send", "POST", "send", about),
+        *[("Send", "POST", path, about) for path in ("send", "duplicates")],
+        ("Manage", "GET", "forwarding", about),
         *[("Listen", "POST", path, about) for path in ("search", "count", "sessions")],
         ("Listen", "POST", "export", about | {"sequence_number": 1}),
         ("Listen", "POST", "rule/try", rule),

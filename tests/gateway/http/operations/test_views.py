@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from azure.servicebus.management import CorrelationRuleFilter, SqlRuleFilter
 
-from tests.support.operator import ApiError
+from tests.support.operator import ApiError, Operator
 from trunkline.gateway.http.operations.fields import Fields
 from trunkline.gateway.http.operations.monitor import SPAN_MS, Series
 from trunkline.gateway.http.operations.runners import (
@@ -52,6 +52,24 @@ def test_a_wrong_setting_is_refused_by_name(api, name, settings, complaint):
 
     with pytest.raises(ApiError, match=complaint):
         api.call("PATCH", "entity", entity=name, settings=settings)
+
+
+def test_a_send_that_comes_again_is_not_made_again(api, name):
+    api.create(name)
+    replies = [api.post("send", entity=name, request_id=each) for each in "aab"]
+
+    assert replies[0] == replies[1] != replies[2]
+    assert api.levels(name)["active"] == 2
+
+
+def test_a_key_is_not_told_the_names_of_other_entities_that_forward(server, api, name):
+    api.create(name)
+    api.create(f"{name}-secret", forward_to=name)
+    user = Operator(server, server.token(name))
+
+    seen = user.get("forwarding", entity=name, forward_to=f"{name}-secret")
+
+    assert seen == {"sources": [], "hidden": 1, "loop": None}
 
 
 def test_entities_are_filtered_sorted_and_paged_on_the_server(api, name):
@@ -152,6 +170,17 @@ def test_a_series_keeps_an_hour_and_nothing_of_a_quiet_spell():
 
     assert series.rates() == (3, 1)
     assert SPAN_MS <= series.rows()[-1][0] - series.rows()[0][0] <= SPAN_MS + 10_000
+
+
+def test_a_rate_is_the_average_of_half_a_minute():
+    trickle, burst, rates = Series(), Series(), {}
+    for second in range(0, 60, 2):
+        trickle.add(second * 1000, Levels(incoming=second // 5))
+        burst.add(second * 1000, Levels(incoming=300 * (second >= 10)))
+        rates[second] = trickle.rates()[0], burst.rates()[0]
+
+    assert {round(rates[second][0], 1) for second in range(30, 60, 2)} == {0.2}
+    assert [rates[second][1] for second in (8, 30, 38, 40)] == [0, 10, 10, 0]
 
 
 def test_history_goes_on_after_the_clock_is_set_back():

@@ -9,6 +9,7 @@ from trunkline.gateway.amqp import roster
 from trunkline.gateway.http.operations.calls import Api, Call
 from trunkline.model.catalogue import Entity
 from trunkline.routing import holders
+from trunkline.routing.nodes import GLANCE_S, Nodes
 from trunkline.servicebus.entities import Right
 from trunkline.servicebus.errors import BusError, Fault
 
@@ -44,6 +45,13 @@ async def add_holders(
     for item, lock in zip(shown, locks, strict=True):
         if lock:
             item["holder"] = found.get(lock)
+
+
+async def count_connections(nodes: Nodes) -> int:
+    """Of all nodes, so that it does not depend on which of them is asked."""
+    none = {"after": "", "text": "", "limit": 0}
+    answers = await nodes.ask(roster.LIST, none, patience_s=GLANCE_S)
+    return sum(reply["total"] for reply in answers.replies.values())
 
 
 async def _list(call: Call) -> dict[str, Any]:

@@ -31,7 +31,10 @@ async def _forwarding(call: Call) -> dict[str, Any]:
         if resource_path(name).lower() == path.lower() and not _is_part(source, entity)
     ]
     named = [each for each in sources if call.rights(each["path"])][:SOURCES_MAX]
-    loop = _loop(catalogue, path, resource_path(target)) if target else None
+    target = resource_path(target or "")
+    # Forwarding there needs Manage too. Without it, a key must not learn where that leads.
+    is_allowed = target and call.grant.allows(target, Right.MANAGE)
+    loop = _loop(catalogue, path, target) if is_allowed else None
     return {
         "sources": named,
         "hidden": len(sources) - len(named),

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from trunkline.gateway.auth import Authority, Grant, refusal, refused_sign_in
 from trunkline.gateway.http.operations.expiring import Expiring
-from trunkline.routing.nodes import Nodes
+from trunkline.routing.nodes import GLANCE_S, PATIENCE_S, Nodes
 
 SCHEME = "Console "
 LOGIN_LIFE_S = 12 * 3600
@@ -84,7 +84,8 @@ class Logins:
         return name
 
     async def _find(self, name: str) -> _Login:
-        found = await self._nodes.ask("login.find", name[: _NAME_LENGTH + 1])
+        patience_s = GLANCE_S if self._logins.get(name) else PATIENCE_S
+        found = await self._nodes.ask("login.find", name[: _NAME_LENGTH + 1], patience_s=patience_s)
         for known in filter(None, found.replies.values()):
             self._keep(name, _Login(*known))
         return self._logins.get(name) or _SIGNED_OUT

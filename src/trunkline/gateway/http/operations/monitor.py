@@ -11,13 +11,13 @@ import logging
 import time
 from array import array
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from typing import Any
 
 from trunkline.model.catalogue import Entity
 from trunkline.model.operations import Levels
 from trunkline.routing.gauges import EntityGauges, read_gauges, total
 from trunkline.routing.namespace import Namespace
+from trunkline.routing.nodes import GLANCE_S
 
 COLUMNS = ("time_ms", "incoming", "outgoing", "active", "dead_letter", "oldest_ms")
 SPAN_MS = 3_600_000
@@ -28,7 +28,6 @@ UNWATCHED = (10.0, 0.01)
 WATCHED = (1.5, 0.001)
 
 _BEGAN, _HISTORY = "console.began", "console.history"  # what nodes ask each other
-_PATIENCE_S = 1.0
 _WIDTH = len(COLUMNS)
 _log = logging.getLogger(__name__)
 
@@ -137,10 +136,7 @@ class Monitor:
         return theirs.get(oldest) or (self.series(entity) if entity else self.whole).history()
 
     async def _ask(self, subject: str, argument: Any, among: Collection[str]) -> dict[str, Any]:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_PATIENCE_S):
-                return (await self._namespace.nodes.ask(subject, argument, among)).replies
-        return {}
+        return (await self._namespace.nodes.ask(subject, argument, among, GLANCE_S)).replies
 
     async def _fresh_history(self, entity_id: int | None) -> dict[str, Any] | None:
         if entity_id is None:

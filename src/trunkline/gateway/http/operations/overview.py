@@ -8,10 +8,10 @@ from aiohttp import web
 
 from trunkline.gateway.http.operations import topology
 from trunkline.gateway.http.operations.calls import Api, Call
+from trunkline.gateway.http.operations.connections import count_connections
 from trunkline.gateway.http.operations.entity_json import rule_json, settings_json
 from trunkline.gateway.http.operations.monitor import Monitor
 from trunkline.gateway.http.operations.runners import Runners
-from trunkline.gateway.http.process_figures import count_connections
 from trunkline.model.admin.entity_checks import invalid
 from trunkline.model.admin.pacing import paced
 from trunkline.model.admin.versions import version_of

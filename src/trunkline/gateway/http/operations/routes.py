@@ -19,11 +19,11 @@ from trunkline.gateway.http.operations import (
     sign_in,
 )
 from trunkline.gateway.http.operations.calls import Api, Call
+from trunkline.gateway.http.operations.connections import count_connections
 from trunkline.gateway.http.operations.logins import Logins
 from trunkline.gateway.http.operations.monitor import Monitor
 from trunkline.gateway.http.operations.overview import Views
 from trunkline.gateway.http.operations.runners import Runners
-from trunkline.gateway.http.process_figures import count_connections
 from trunkline.servicebus.entities import Right
 
 if TYPE_CHECKING:
