@@ -86,8 +86,9 @@ async def begin(state: State, command: commands.BeginMigration) -> None:
 
 
 async def note(state: State, command: commands.NoteMigration) -> None:
-    key = _key(state.partition(command.partition), "note")
-    state.batch.set_checkpoint(key, 0, command.note or None)
+    partition = state.partition(command.partition)
+    state.batch.set_checkpoint(_key(partition, "note"), 0, command.note or None)
+    state.note_use(partition)
 
 
 async def store(state: State, command: commands.StoreMigrated) -> list[Outcome]:

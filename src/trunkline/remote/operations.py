@@ -10,6 +10,7 @@ from trunkline.remote.errors import OutcomeUnknown
 from trunkline.remote.links import Received
 from trunkline.remote.requests import Node
 from trunkline.servicebus import management
+from trunkline.servicebus.annotations import LOCK_TOKEN
 from trunkline.servicebus.errors import Fault, ignoring
 
 _PAGE_SIZE = 250
@@ -77,10 +78,7 @@ class Operations:
             "session-id": session_id,
         }
         reply = await self.request(management.RECEIVE_BY_SEQUENCE_NUMBER, _given(body), link_name)
-        return [
-            Received(entry["message"], _field(entry, "lock-token").bytes_le)
-            for entry in reply.get("messages") or []
-        ]
+        return [_with_token(entry) for entry in reply.get("messages") or []]
 
     async def sessions(self, skip: int = 0) -> list[str]:
         """A page of those that have active messages or a state. An empty one is the end."""
@@ -89,7 +87,7 @@ class Operations:
             "skip": Int(skip),
             "top": Int(_SESSION_PAGE_SIZE),
         }
-        with ignoring(Fault.MESSAGE_NOT_FOUND, Fault.NOT_FOUND):  # Azure's other way to say "none"
+        with ignoring(Fault.MESSAGE_NOT_FOUND):  # which the SDKs also take for the end
             reply = await self.request(management.GET_SESSIONS, body)
             return [str(each) for each in reply.get("sessions-ids") or []]
         return []
@@ -141,6 +139,14 @@ class Operations:
 
 def _given(fields: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in fields.items() if value is not None}
+
+
+def _with_token(entry: dict[Any, Any]) -> Received:
+    """The SDKs look for it beside the message, and then inside."""
+    received = Received(entry["message"])
+    token = entry.get("lock-token") or _field(received.message.delivery_annotations, LOCK_TOKEN)
+    received.tag = token.bytes_le
+    return received
 
 
 def _field(reply: dict[Any, Any], key: str) -> Any:

@@ -368,3 +368,11 @@ def test_run_a_cluster_over_two_sites(tmp_path):
     """The trial checks that it has run all the page's code. Its logs are in `tmp_path`."""
     trial = [sys.executable, "-u", "-m", "tests.system.sites.trial", tmp_path]
     assert subprocess.run(isolated(trial), cwd=ROOT).returncode == 0
+
+
+@pytest.mark.servers
+@pytest.mark.timeout(900)
+def test_move_in_from_azure(tmp_path):
+    """The trial checks that it has run all the page's code."""
+    trial = [sys.executable, "-u", "-m", "tests.system.docs.moving_in", tmp_path]
+    assert subprocess.run(isolated(trial), cwd=ROOT).returncode == 0

@@ -122,6 +122,8 @@ class EntityMigration:
             if self.standing.note.has_locks and not any(held.values()):
                 self.standing.note.has_locks, self._locks_end_at = False, 0.0
                 await self.target.save(self.standing.note)
+            if self.entity.description.auto_delete_on_idle_ms:
+                await self.target.save(self.standing.note)  # a use, until its receivers come
             wanted = self._wanted(description, held, is_thorough, is_still)
             lifted = self._in_the_way(description, wanted)
             if lifted and time.monotonic() < self._rests_until and not is_thorough:
@@ -226,7 +228,8 @@ class EntityMigration:
             await self._move_listed_sessions()
         elif not (count or (is_main and held[Holding.SCHEDULED])):
             try:
-                if not await self._peek(sub_queue, 0, 1):
+                operations = (await self._source.open()).operations(self.path + sub_queue.suffix)
+                if not await operations.peek():
                     return set()
             except BusError:
                 return None  # the count says that it is empty, and there is no more to be learnt
