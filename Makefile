@@ -1,7 +1,7 @@
 # make run      start a namespace; ARGS go to `trunkline serve`
 # make test     run the tests that need only Python; ARGS go to pytest
 # make suites   run the live tests of Microsoft's Python and Go SDKs; see docs/tested.md
-# make lint     check style, types and imports
+# make lint     check style, imports, and types on Linux, Windows and macOS
 # make dev      switch .venv to an editable, uncompiled install; delete .venv to switch back
 # make pins     bring requirements-dev.txt in line with pyproject.toml; ARGS=--upgrade renews it
 
@@ -33,6 +33,8 @@ lint: tools
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
+	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin
 	PYTHONPATH=src $(BIN)/lint-imports
 
 dev: tools $(VENV)/.editable

@@ -1,14 +1,11 @@
 """Compiles the hot modules with mypyc. Everything else about the package is in pyproject.toml."""
 
-import os
-import shlex
-import subprocess
 import sys
-import sysconfig
 import tempfile
 from pathlib import Path
 
-from setuptools import Extension, setup
+from setuptools import Distribution, Extension, setup
+from setuptools.errors import CCompilerError, PlatformError
 
 # The modules that every message passes through, under src/trunkline/. A compiled class cannot be
 # subclassed or patched by plain code, and a compiled `int` variable forgets a subclass of int.
@@ -103,15 +100,17 @@ MYPY_OPTIONS = [
 
 
 def compiler_works(scratch: Path) -> bool:
-    """Whether there is a C compiler, with the headers of this Python."""
-    compiler = shlex.split(os.environ.get("CC") or sysconfig.get_config_var("CC") or "cc")
-    probe = scratch / "probe.c"
-    probe.write_text("#include <Python.h>\nint main(void) { return 0; }\n")
-    command = [*compiler, "-I", sysconfig.get_path("include"), probe, "-o", scratch / "probe"]
+    """Whether setuptools can build an extension: with MSVC on Windows, and elsewhere with CC."""
+    source = scratch / "probe.c"
+    source.write_text("#include <Python.h>\nPyMODINIT_FUNC PyInit_probe(void) { return NULL; }\n")
+    probe = Distribution({"ext_modules": [Extension("probe", [str(source)])]})
+    build = probe.get_command_obj("build_ext")
+    build.build_lib = build.build_temp = str(scratch / "probe")
     try:
-        return subprocess.run(command, capture_output=True).returncode == 0
-    except OSError:
+        probe.run_command("build_ext")
+    except (CCompilerError, PlatformError, OSError):
         return False
+    return True
 
 
 def extensions(scratch: Path) -> list[Extension]:
@@ -137,4 +136,12 @@ def extensions(scratch: Path) -> list[Extension]:
 
 # A new folder each time: build/ would carry deleted modules and old binaries into the wheel.
 with tempfile.TemporaryDirectory() as folder:
-    setup(ext_modules=extensions(Path(folder)), options={"build": {"build_base": folder}})
+    compiled = extensions(Path(folder))
+    try:
+        setup(ext_modules=compiled, options={"build": {"build_base": folder}})
+    except SystemExit:
+        # MSVC has limits that other compilers lack, and no test here can run it.
+        if not (compiled and sys.platform == "win32"):
+            raise
+        print("The compiler failed: Trunkline will run uncompiled.", file=sys.stderr)
+        setup(options={"build": {"build_base": str(Path(folder, "plain"))}})

@@ -1,10 +1,8 @@
 """A payload's bytes, in memory or in a file."""
 
-import contextlib
 import io
 import os
 import secrets
-import sys
 import tempfile
 import threading
 import weakref
@@ -16,7 +14,8 @@ from typing import IO, Any, BinaryIO
 from trunkline.claims.claim import Claim
 from trunkline.claims.foreign import Blob
 from trunkline.payloads import CHUNK_BYTES
-from trunkline.payloads.folder import sync_file, sync_folder, write_durably
+from trunkline.payloads.folder import write_durably
+from trunkline.platforms import give_name, open_nameless, sync_file, sync_folder
 
 _IN_MEMORY_BYTES_MAX = 1024 * 1024
 
@@ -109,14 +108,9 @@ class Spool:
 
     def move_to(self, path: Path) -> bool:
         """Gives the file a name, which saves copying it. False where the system cannot."""
-        if self._named or sys.platform != "linux":
-            return False
         partial = f"{path}.{secrets.token_hex(4)}.partial"
         descriptor = self.file.fileno()
-        try:
-            # Only with a dir_fd does Python call linkat, which can follow this kind of link.
-            os.link(f"/proc/self/fd/{descriptor}", partial, src_dir_fd=descriptor)
-        except OSError:  # Another file system, usually.
+        if self._named or not give_name(descriptor, partial):
             return False
         self._named = True
         try:
@@ -130,10 +124,9 @@ class Spool:
 
 
 def _nameless_file(folder: str | os.PathLike[str]) -> IO[bytes]:
-    if sys.platform == "linux":
-        # tempfile would add O_EXCL, which forbids a name for good. Not every file system has this.
-        with contextlib.suppress(OSError):
-            return open(os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o666), "r+b")
+    # tempfile would add O_EXCL, which forbids a name for good.
+    if (descriptor := open_nameless(folder)) is not None:
+        return open(descriptor, "r+b")
     return tempfile.TemporaryFile(dir=folder)
 
 

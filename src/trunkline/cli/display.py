@@ -1,15 +1,13 @@
 """Tables, JSON and questions on the terminal. Whatever a user or peer wrote stays text."""
 
 import json
-import os
-import stat
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 import typer
 
-from trunkline.payloads.folder import sync_file
+from trunkline.platforms import is_file, sync_file
 from trunkline.server.errors import UserError
 
 # One long cell must not push the following columns of every other row off the screen.
@@ -70,7 +68,7 @@ def json_lines(items: Sequence[Any]) -> str:
 
 def sync_output() -> None:
     """If standard output is a file, put what was written on the disk."""
-    if stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode):
+    if is_file(sys.stdout.fileno()):
         sync_file(sys.stdout.fileno())
 
 

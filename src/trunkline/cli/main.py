@@ -5,6 +5,7 @@ import os
 import sys
 from typing import TYPE_CHECKING
 
+from trunkline.platforms import prepare_terminal
 from trunkline.server.errors import describe
 from trunkline.server.signals import interrupt_when_asked_to_stop
 from trunkline.servicebus.redaction import without_secrets
@@ -48,6 +49,7 @@ COMMANDS = {
 
 
 def main() -> None:
+    prepare_terminal()
     interrupt_when_asked_to_stop()
     try:
         _run(sys.argv[1:])
@@ -78,4 +80,5 @@ def _run(arguments: list[str]) -> None:
         if (options := quick_serve.read_options(arguments[1:])) is not None:
             quick_serve.run(options)
             return
-    build_app(first_argument)(prog_name="trunkline")
+    # Left to fetch them itself, Typer on Windows would expand *, ~ and $NAME, even in a body.
+    build_app(first_argument)(arguments, prog_name="trunkline")

@@ -1,8 +1,9 @@
 """A lock on a file, which the system frees when its process ends, however that happens."""
 
-import fcntl
 import os
 from pathlib import Path
+
+from trunkline import platforms
 
 
 class FileLock:
@@ -11,14 +12,10 @@ class FileLock:
         self.descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
 
     def try_lock(self) -> bool:
-        try:
-            fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-        return True
+        return platforms.try_lock(self.descriptor)
 
     def unlock(self) -> None:
-        fcntl.flock(self.descriptor, fcntl.LOCK_UN)
+        platforms.unlock(self.descriptor)
 
     def close(self) -> None:
         os.close(self.descriptor)

@@ -9,7 +9,7 @@ When an owner freezes or is cut off at time 0, its last renewal began at -RENEWA
 These are real time. The clock that is passed to brokers, which tests move, plays no part.
 """
 
-import time
+from trunkline.platforms import uptime_s
 
 LEASE_S = 5.0
 LEASE_MARGIN_S = 1.0
@@ -22,9 +22,4 @@ HANDOVER_WAIT_S = 3.0  # commands wait this long for a store that is being hande
 HEARTBEAT_S = 0.25  # that a worker shows its parent, until it has stood still for STALL_S_MAX
 FROZEN_S = LEASE_S  # without one, it is killed, since nothing else would end its file locks
 
-# Unlike the event loop's clock, Linux's boot time goes on while the machine is suspended.
-_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
-
-
-def now_s() -> float:
-    return time.clock_gettime(_CLOCK)
+now_s = uptime_s

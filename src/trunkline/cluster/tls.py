@@ -59,15 +59,15 @@ class PeerTls:
             ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
             ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER),
         ]
-        with tempfile.NamedTemporaryFile(dir=private_folder) as file:  # ssl reads keys from files
-            file.write(peer_key)
-            file.flush()
+        with tempfile.TemporaryDirectory(dir=private_folder) as folder:  # ssl reads keys from files
+            file = Path(folder, "peer.pem")
+            file.write_bytes(peer_key)
             for context in contexts:
                 context.minimum_version = ssl.TLSVersion.TLSv1_3
                 context.check_hostname = False  # the one trusted certificate is every node's
                 context.verify_mode = ssl.CERT_REQUIRED
-                context.load_cert_chain(file.name)
-                context.load_verify_locations(file.name)
+                context.load_cert_chain(file)
+                context.load_verify_locations(file)
         return cls(contexts[0], contexts[1])
 
     async def connect(self, address: str, protocol: asyncio.Protocol) -> asyncio.Transport:

@@ -32,4 +32,7 @@ def record_hop(
 @lru_cache(maxsize=64)
 def iso_time(unix_ms: int) -> str:
     seconds, ms = divmod(unix_ms, 1000)
-    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{ms:03}Z"
+    # The calendar repeats every 400 years, and Windows knows only those from 1970 to 3000.
+    eras, seconds = divmod(seconds, 146_097 * 86_400)
+    when = time.gmtime(seconds)
+    return f"{when.tm_year + 400 * eras:04}{time.strftime('-%m-%dT%H:%M:%S', when)}.{ms:03}Z"

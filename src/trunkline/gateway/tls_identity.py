@@ -65,9 +65,12 @@ class TlsIdentity:
     def _load(self) -> ssl.SSLContext:
         authority = CertificateAuthority.load(self._authority_file.read_bytes())
         # OpenSSL takes a key only from a file. This one is in the private data folder.
-        with tempfile.NamedTemporaryFile(dir=self._authority_file.parent, buffering=0) as issued:
-            issued.write(authority.issue())
-            local = _server_context(Path(issued.name), Path(issued.name))
+        with tempfile.TemporaryDirectory(
+            dir=self._authority_file.parent, ignore_cleanup_errors=True
+        ) as folder:
+            issued = Path(folder, "issued.pem")
+            issued.write_bytes(authority.issue())
+            local = _server_context(issued, issued)
         if self._own_files is None:
             return local
         own = _server_context(*self._own_files)

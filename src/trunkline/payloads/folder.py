@@ -4,11 +4,11 @@ import contextlib
 import errno
 import os
 import secrets
-import sys
 from collections.abc import AsyncIterable, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from trunkline import platforms
 from trunkline.payloads.store import (
     CHUNK_BYTES,
     PayloadMissing,
@@ -55,7 +55,10 @@ class FolderStore(PayloadStore):
         with self._reporting():
             try:
                 file = self._path(key).open("rb", buffering=0)
-            except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            except OSError as error:
+                is_absent = isinstance(error, FileNotFoundError | NotADirectoryError)
+                if not (is_absent or os.path.isdir(self.root / key)):
+                    raise
                 self._require_mounted()
                 raise PayloadMissing(f"{self.url_of(key)} does not exist") from None
             with file:
@@ -84,7 +87,7 @@ class FolderStore(PayloadStore):
                 made = [path for path in (self.root, *self.root.parents) if not path.exists()]
                 (self.root / _MARKER).mkdir(parents=True, exist_ok=True)
                 for path in (self.root / _MARKER, *made):
-                    sync_folder(path.parent)
+                    platforms.sync_folder(path.parent)
             self._marked = True
 
     def key_at(self, url: str) -> str | None:
@@ -92,10 +95,12 @@ class FolderStore(PayloadStore):
         return key if key is not None and self._contains(self.root / key) else None
 
     def _contains(self, path: Path) -> bool:
-        return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(self.root))
+        return platforms.real_path(path).is_relative_to(platforms.real_path(self.root))
 
     def _path(self, key: str) -> Path:
         path = self.root / checked_key(key)
+        if not all(map(platforms.can_name_file, key.split("/"))):
+            raise PayloadMissing(f"{self.url_of(key)} is no name for a file on this system")
         if not self._contains(path):
             raise PayloadMissing(f"{self.url_of(key)} is a link that leads out of the store")
         return path
@@ -115,14 +120,14 @@ class FolderStore(PayloadStore):
             file.write(chunk)
             if file.tell() % _UNSYNCED_BYTES_MAX < len(chunk):
                 file.flush()
-                os.fsync(file.fileno())
+                platforms.sync_file(file.fileno())
 
     def _commit(self, file: BinaryIO, key: str) -> None:
         with self._reporting():
             _sync_and_rename(file, self.root / key)
             # Every level, since whoever made a folder may have died before syncing its parent.
             for folder in Path(key).parents:
-                sync_folder(self.root / folder)
+                platforms.sync_folder(self.root / folder)
 
     def _walk(self, folder: str) -> Iterator[Stored]:
         with contextlib.suppress(FileNotFoundError), os.scandir(self.root / folder) as entries:
@@ -159,32 +164,7 @@ def write_durably(path: Path, chunks: Iterable[bytes]) -> None:
     except BaseException:
         _discard(file)
         raise
-    sync_folder(path.parent)
-
-
-def sync_file(descriptor: int) -> None:
-    """Waits for the disk itself. On macOS a plain fsync stops at the disk's cache."""
-    if sys.platform == "darwin":
-        import fcntl
-
-        try:
-            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
-            return
-        except OSError as error:
-            # Some network file systems lack it. Any other error is a sync that failed.
-            if error.errno not in (errno.ENOTSUP, errno.ENOTTY, errno.EINVAL):
-                raise
-    os.fsync(descriptor)
-
-
-def sync_folder(path: Path) -> None:
-    """Makes the names in a folder durable. Windows has no such call."""
-    if os.name == "posix":
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            sync_file(descriptor)
-        finally:
-            os.close(descriptor)
+    platforms.sync_folder(path.parent)
 
 
 def _create_beside(path: Path) -> BinaryIO:
@@ -194,9 +174,9 @@ def _create_beside(path: Path) -> BinaryIO:
 
 def _sync_and_rename(file: BinaryIO, path: Path) -> None:
     file.flush()
-    sync_file(file.fileno())
+    platforms.sync_file(file.fileno())
     file.close()
-    os.replace(file.name, path)
+    platforms.replace_file(file.name, path)
 
 
 def _discard(file: BinaryIO) -> None:

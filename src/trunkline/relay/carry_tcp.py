@@ -3,10 +3,10 @@
 import asyncio
 import logging
 import socket
-import struct
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
+from trunkline.platforms import NO_LINGER
 from trunkline.relay.caller import Caller
 from trunkline.relay.dialling import CONNECT_TIMEOUT_S, why_unreachable
 from trunkline.relay.errors import RelayError
@@ -99,9 +99,8 @@ async def _resetting_on_failure(writer: asyncio.StreamWriter) -> AsyncIterator[N
     except BaseException:
         if not writer.is_closing():
             with suppress(OSError):
-                at_once = struct.pack("ii", 1, 0)
                 local = writer.get_extra_info("socket")
-                local.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, at_once)
+                local.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, NO_LINGER)
             writer.transport.abort()
         raise
     writer.close()

@@ -1,8 +1,8 @@
 """The three ways in which a request fails. Each says whether the request can have taken effect."""
 
-import os
 import ssl
 
+from trunkline import platforms
 from trunkline.amqp.errors import CONNECTION_FORCED, AmqpError
 from trunkline.servicebus.errors import BusError, Fault
 
@@ -60,7 +60,7 @@ def unreachable(where: str, error: OSError) -> Unavailable:
     elif isinstance(error, TimeoutError):
         reason = "it does not answer"
     elif isinstance(error, ConnectionError) and error.errno:
-        reason = os.strerror(error.errno)
+        reason = platforms.reason(error)
     else:
         reason = "the connection was refused" if "Connect call failed" in str(error) else str(error)
     return Unavailable(Fault.DETACH_FORCED, f"Cannot reach {where}: {reason}.")

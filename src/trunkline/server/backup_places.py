@@ -14,7 +14,7 @@ from trunkline.cluster.payloads import (
 from trunkline.gateway.certificates import CertificateAuthority
 from trunkline.model.catalogue import Catalogue, CatalogueStore
 from trunkline.payloads import AsyncPayloadStore, open_store
-from trunkline.payloads.folder import sync_folder
+from trunkline.platforms import sync_folder
 from trunkline.server.certificates import load_authority, save_authority
 from trunkline.server.cluster_authority import SHARED_NAME as SHARED_AUTHORITY
 from trunkline.server.cluster_opening import GIVEN_KEY_PREFIX, databases_at
@@ -153,7 +153,7 @@ def _new_folder(path: Path) -> Iterator[DataFolder]:
             for made in sorted(set(path.iterdir()) - found, key=lambda p: p.name != CATALOGUE_FILE):
                 shutil.rmtree(made) if made.is_dir() else made.unlink()
             if not existed:
-                shutil.rmtree(path)
+                folder.remove()
             raise
 
 
@@ -161,7 +161,7 @@ def _folder_credentials(folder: Path) -> Credentials:
     given = folder / GIVEN_KEY_FILE
     return Credentials(
         load_authority(folder).private_pem,
-        tuple(given.read_text().split()) if given.exists() else (),
+        tuple(given.read_text("utf-8").split()) if given.exists() else (),
         (folder / EMULATOR_MARK).exists(),
     )
 

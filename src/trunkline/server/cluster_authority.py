@@ -57,7 +57,7 @@ async def _exchange(folder: Path, incarnation: str, store: SharedValues) -> None
 
 def _reissued(folder: Path, incarnation: str) -> bytes | None:
     own, mark = _own(folder), folder / CLUSTER_MARK
-    recorded = mark.read_text() if mark.exists() else ""
+    recorded = mark.read_text("utf-8") if mark.exists() else ""
     is_new = own and recorded.startswith(incarnation) and recorded != _record(incarnation, own)
     return own if is_new else None
 

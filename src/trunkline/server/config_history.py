@@ -35,7 +35,7 @@ async def apply_unless_superseded(
 ) -> None:
     own_file, own_digest = folder / CONFIG_DIGEST_FILE, None
     with suppress(FileNotFoundError):
-        own_digest = own_file.read_text()
+        own_digest = own_file.read_text("utf-8")
 
     async def edits(draft: Draft) -> list[str] | None:
         history = [

@@ -10,9 +10,9 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Self
 
+from trunkline import platforms
 from trunkline.cluster.file_lock import FileLock
 from trunkline.payloads import FolderStore, PayloadStore
-from trunkline.payloads.folder import sync_file, sync_folder
 from trunkline.server.errors import UserError
 from trunkline.servicebus.connection_string import ConnectionString
 
@@ -44,7 +44,7 @@ def data_folder(given: Path | None = None) -> Path:
         if Path(named).parts[:1] in [("postgres:",), ("postgresql:",)]:
             raise UserError("--data names a folder. A database's URL goes to --store.")
         return Path(named).expanduser().absolute()
-    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "trunkline"
+    return Path(os.environ.get("XDG_DATA_HOME") or platforms.data_home()) / "trunkline"
 
 
 def worker_lock_file(folder: Path, index: int | str) -> Path:
@@ -71,16 +71,16 @@ class DataFolder:
         missing = [path for path in (self.path, *self.path.parents) if not path.exists()]
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         for path in missing:  # or a power cut could take the folder, with all that was synced in it
-            sync_folder(path.parent)
+            platforms.sync_folder(path.parent)
         self._make_private()
         with ExitStack() as on_failure:
-            self._lock = on_failure.enter_context(closing(FileLock(self.path / _LOCK_FILE)))
-            descriptor = self._lock.descriptor
-            if not self._lock.try_lock():
+            lock = on_failure.enter_context(closing(FileLock(self.path / _LOCK_FILE)))
+            descriptor = lock.descriptor
+            if not lock.try_lock():
                 holder = os.read(descriptor, 16).decode(errors="replace").strip()
                 raise self._in_use(f"Another server (process {holder or 'unknown'})")
             self._wait_for_workers()
-            on_failure.pop_all()
+            self._lock = on_failure.pop_all()
         with suppress(OSError):  # it is only for the message above, and the disk may be full
             os.ftruncate(descriptor, 0)
             os.write(descriptor, f"{os.getpid()}\n".encode())
@@ -88,6 +88,15 @@ class DataFolder:
 
     def __exit__(self, *_: object) -> None:
         self._lock.close()
+
+    def remove(self) -> None:
+        """For one that holds nothing but its lock."""
+        try:
+            (self.path / _LOCK_FILE).unlink()
+        except PermissionError:  # Windows deletes no open file, and so no other server's lock
+            self._lock.close()
+            (self.path / _LOCK_FILE).unlink()
+        self.path.rmdir()
 
     def is_new(self) -> bool:
         return {entry.name for entry in self.path.iterdir()} <= {_LOCK_FILE, "lost+found"}
@@ -108,17 +117,19 @@ class DataFolder:
         )
 
     def _make_private(self) -> None:
-        if not self.path.stat().st_mode & 0o077:
+        if platforms.is_private(self.path):
             return
         if not (self.is_new() or (self.path / _LOCK_FILE).is_file()):
             # It may be a home or a checkout, whose permissions are not ours to change.
             raise UserError(
                 f"{self.path} holds other files and is open to other users. "
-                "Give Trunkline a folder of its own, or run `chmod 700` on this one."
+                f"Give Trunkline a folder of its own, or {platforms.HOW_TO_MAKE_PRIVATE}."
             )
-        # A mounted volume may belong to root. The files in it are private all the same.
-        with suppress(PermissionError):
-            self.path.chmod(0o700)
+        if not platforms.make_private(self.path):
+            raise UserError(
+                f"{self.path} cannot be closed to other users, who could read its keys. "
+                "Choose a folder that you own, on a disk with access lists, with --data."
+            )
 
 
 def write_file(path: Path, content: bytes, mode: int = 0o600) -> None:
@@ -126,17 +137,18 @@ def write_file(path: Path, content: bytes, mode: int = 0o600) -> None:
     with suppress(FileNotFoundError):
         if path.read_bytes() == content:
             return
-    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", delete=False) as new:
-        try:
-            new.write(content)
-            new.flush()
-            os.fchmod(new.fileno(), mode)
-            sync_file(new.fileno())
-            os.replace(new.name, path)
-        except OSError:
-            os.unlink(new.name)
-            raise
-    sync_folder(path.parent)
+    descriptor, new = tempfile.mkstemp(prefix=f".{path.name}.", dir=path.parent)
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.chmod(new, mode)
+            platforms.sync_file(descriptor)
+        platforms.replace_file(new, path)
+    except OSError:
+        os.unlink(new)
+        raise
+    platforms.sync_folder(path.parent)
 
 
 def remember_payload_store(folder: Path, incarnation: str, given: PayloadStore | None) -> None:
@@ -147,7 +159,7 @@ def remember_payload_store(folder: Path, incarnation: str, given: PayloadStore |
     record, own = folder / PAYLOADS_URL_FILE, FolderStore(folder / PAYLOAD_FOLDER)
     url = (given or own).url
     if record.exists():
-        if (recorded := record.read_text().strip()) != url:
+        if (recorded := record.read_text("utf-8").strip()) != url:
             raise UserError(
                 f"This namespace keeps its large bodies in {recorded}. Give that as --payloads, "
                 f"or move all that is in it to {url} and then delete {record}."

@@ -3,10 +3,10 @@
 import errno
 import ipaddress
 import logging
-import os
 import socket
 from contextlib import suppress
 
+from trunkline import platforms
 from trunkline.gateway.listener import is_loopback
 from trunkline.gateway.ports import addresses_for, open_port
 from trunkline.server.certificates import checked_names
@@ -67,7 +67,7 @@ def _why_not(error: OSError, port: int, host: str | None, option: str) -> str:
         return f"Port {port} is in use. Stop what listens there, or choose another with {option}."
     if error.errno == errno.EADDRNOTAVAIL:
         return f"--host {host} is not an address of this machine."
-    return f"Cannot listen on port {port}: {os.strerror(error.errno or errno.EIO)}."
+    return f"Cannot listen on port {port}: {platforms.reason(error)}."
 
 
 def implied_names(host: str | None, addresses: list[str]) -> list[str]:

@@ -148,7 +148,7 @@ def _prepare(folder: Path, catalogue: Catalogue, index: int) -> None:
 
 async def _apply_given_key(opening: Opening, namespace: Namespace) -> None:
     record = opening.folder / GIVEN_KEY_FILE
-    seen = record.read_text().split() if record.exists() else []
+    seen = record.read_text("utf-8").split() if record.exists() else []
     if opening.key_digest and opening.key_digest not in seen:
         await opening.put_given_key(namespace)
         write_file(record, "\n".join([*seen, opening.key_digest]).encode())

@@ -3,9 +3,7 @@
 import gc
 import logging
 import os
-import resource
 import signal
-import socket
 import sys
 import tempfile
 import threading
@@ -14,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from trunkline import platforms
 from trunkline.server.certificates import expect_authority
 from trunkline.server.config.settings import Settings
 from trunkline.server.errors import UserError
@@ -25,7 +24,7 @@ from trunkline.server.signals import call_when_asked_to_stop
 if TYPE_CHECKING:
     from trunkline.server.config.declarations import Config
 
-_OPEN_FILES_WANTED = (1_048_576, 65_536, 10_240)  # macOS grants less than its hard limit says
+_INPUT_WAIT_S = 0.25
 
 _log = logging.getLogger(__name__)
 
@@ -52,7 +51,11 @@ def run_process(
         raise UserError(str(error)) from None
     configure_logs(settings.log_format, settings.log_level)
     os.umask(0o077)
-    _raise_open_files_limit()
+    platforms.raise_open_files_limit()
+    if settings.workers > 1 and platforms.WHY_NO_WORKERS:
+        raise UserError(f"--workers is for Linux and macOS: {platforms.WHY_NO_WORKERS}.")
+    if settings.store and platforms.WHY_NO_CLUSTER:
+        raise UserError(f"--store is for Linux and macOS: {platforms.WHY_NO_CLUSTER}.")
     with ExitStack() as exits:
         if emulator_file and settings.store:
             raise UserError("--emulator's key is public, so it cannot open a --store.")
@@ -96,7 +99,7 @@ def _serve(settings: Settings, mode: Mode, configs: "list[Config]") -> None:
             _log.warning("server.testing", extra={"controls": "/$trunkline/testing/"})
         if plan.mode.is_emulator:
             print(EMULATOR_READY, flush=True)
-        _tell_systemd(b"READY=1")
+        platforms.tell_systemd(b"READY=1")
 
     if plan.settings.workers == 1:
         serving = serve_here(plan)
@@ -112,16 +115,9 @@ def _serve(settings: Settings, mode: Mode, configs: "list[Config]") -> None:
 
 def _stop_at_eof() -> None:
     with suppress(OSError):
-        while os.read(0, 4096):
+        while platforms.read_if_ready(0, 4096, _INPUT_WAIT_S) != b"":
             pass
-    os.kill(os.getpid(), signal.SIGTERM)
-
-
-def _tell_systemd(state: bytes) -> None:
-    """Under `Type=notify`, the units that depend on this one wait for this notice."""
-    if address := os.environ.get("NOTIFY_SOCKET"):
-        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notice:
-            notice.sendto(state, "\0" + address[1:] if address.startswith("@") else address)
+    signal.raise_signal(signal.SIGTERM)
 
 
 def _emulator_port() -> int:
@@ -129,13 +125,3 @@ def _emulator_port() -> int:
     if not (text.isdecimal() and int(text) <= 65535):
         raise UserError("EMULATOR_HTTP_PORT must be a number from 0 to 65535.")
     return int(text)
-
-
-def _raise_open_files_limit() -> None:
-    """Each connection takes one, and the usual 1,024 is a fifth of what Azure allows."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    for wanted in _OPEN_FILES_WANTED:
-        allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, allowed), hard))
-            return

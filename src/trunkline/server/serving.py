@@ -8,8 +8,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppres
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import uvloop
-
+from trunkline.platforms import run_loop
 from trunkline.routing.namespace import Namespace
 from trunkline.server.config.settings import Settings
 from trunkline.server.modes import Mode
@@ -85,4 +84,4 @@ def run_until_stopped(
                 await stopped.wait()
                 on_stopping()
 
-    uvloop.run(serve())
+    run_loop(serve())

@@ -1,6 +1,7 @@
 """How a command is asked to stop. It says so, and ends in good order.
 
 SIGHUP is such a request too, because a closed terminal sends it. Under `nohup` it stays ignored.
+On Windows, SIGBREAK takes its place.
 """
 
 import os
@@ -8,6 +9,8 @@ import signal
 from collections.abc import Callable
 from contextlib import suppress
 from types import FrameType
+
+from trunkline.platforms import HANGUP
 
 
 def interrupt_when_asked_to_stop() -> None:
@@ -45,17 +48,17 @@ def call_when_asked_to_stop(stop: Callable[[], object]) -> None:
 def leave_signals_to_parent(stop: Callable[[], object]) -> None:
     """For a worker. A terminal signals it too, but it stops when its parent says, or on SIGTERM."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    signal.signal(HANGUP, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: stop())
 
 
 def _heeded(*signals: signal.Signals) -> tuple[signal.Signals, ...]:
-    is_ignored = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
-    return signals if is_ignored else (*signals, signal.SIGHUP)
+    is_ignored = signal.getsignal(HANGUP) is signal.SIG_IGN
+    return signals if is_ignored else (*signals, HANGUP)
 
 
 def _yield_to_a_second_signal() -> None:
     """It ends the process at once. But a terminal that closes may send SIGHUP twice."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    signal.signal(HANGUP, signal.SIG_IGN)

@@ -1,6 +1,5 @@
 """What `serve` prints once it is ready."""
 
-import shlex
 import shutil
 import sys
 from dataclasses import replace
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from trunkline.gateway.host_names import LOCAL_NAMES
 from trunkline.gateway.listener import is_loopback
+from trunkline.platforms import shell_word
 from trunkline.server.folder import data_folder
 from trunkline.server.running import Node
 
@@ -17,7 +17,7 @@ EMULATOR_READY = "Emulator Service is Successfully Up!"
 
 def welcome(node: Node, show_key: bool) -> str:
     command = _command()
-    data = "" if node.folder == data_folder() else f" --data {shlex.quote(str(node.folder))}"
+    data = "" if node.folder == data_folder() else f" --data {shell_word(str(node.folder))}"
     local = node.connection if show_key else replace(node.connection, key="<hidden>")
     lines = ["Trunkline is ready.", "", "Connection string:", f"  {local.text()}"]
     if not all(map(is_loopback, node.addresses)):
@@ -50,8 +50,10 @@ def welcome(node: Node, show_key: bool) -> str:
 
 def _command() -> str:
     """How to run this program again. After `make run` it is not on the PATH."""
-    program = Path(sys.argv[0]).absolute()
-    if program.name != "trunkline":
-        return f"{shlex.quote(sys.executable)} -m trunkline"
-    on_path = shutil.which("trunkline")
-    return "trunkline" if on_path and program.samefile(on_path) else shlex.quote(sys.argv[0])
+    program, on_path = Path(sys.argv[0]), shutil.which("trunkline")
+    if program.stem != "trunkline":
+        return f"{shell_word(sys.executable, is_program=True)} -m trunkline"
+    # On Windows either may end in .exe.
+    if on_path and program.resolve().parent == Path(on_path).resolve().parent:
+        return "trunkline"
+    return shell_word(sys.argv[0], is_program=True)

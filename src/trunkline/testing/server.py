@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -79,7 +80,7 @@ class SandboxServer:
             )
         recorded = self._data / "connection-string"  # written when it is ready
         for _ in range(_START_POLLS_MAX):
-            if recorded.exists():
+            with suppress(FileNotFoundError, PermissionError):  # Windows', while it is renamed
                 self._root = ConnectionString.parse(recorded.read_text("utf-8"))
                 return
             if self._process.poll() is not None:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import trunkline
-from trunkline.payloads.folder import sync_file
+from trunkline.platforms import sync_file
 
 ROOT = Path(trunkline.__file__).parent
 
@@ -42,7 +42,7 @@ def test_macos_gets_a_full_sync_and_its_failure_is_not_hidden(monkeypatch, failu
 def test_no_module_syncs_in_another_way():
     sources = {str(path.relative_to(ROOT)): path.read_text() for path in ROOT.rglob("*.py")}
     syncing = [name for name, text in sources.items() if "os.fsync" in text or "fdatasync" in text]
-    assert syncing == ["payloads/folder.py"], "Use sync_file."
+    assert syncing == ["platforms.py"], "Use sync_file."
     for name, text in sources.items():
         if "sqlite3.connect(" in text:
             assert "fullfsync = ON" in text or "make_durable(" in text, name

@@ -2,8 +2,8 @@
 
 import asyncio
 import os
+import secrets
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -21,7 +21,7 @@ from trunkline.cli.commands.backup_shared import (
 )
 from trunkline.cli.commands.options import DataOption
 from trunkline.cli.display import tell
-from trunkline.payloads.folder import sync_file, sync_folder
+from trunkline.platforms import create_private, replace_file, sync_file, sync_folder
 from trunkline.server.backup_places import open_source, restore_databases, restore_folder
 from trunkline.server.config.settings import Settings
 from trunkline.server.errors import UserError
@@ -87,13 +87,14 @@ def _new_private_file(path: Path) -> Iterator[IO[bytes]]:
         raise UserError(f"{path} exists. Choose another name, or remove it first.")
     if not path.parent.is_dir():
         raise UserError(f"There is no folder {path.parent}.")
-    descriptor, partial = tempfile.mkstemp(".partial", f".{path.name}.", path.parent)
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    create_private(partial)
     try:
-        with open(descriptor, "wb") as file:
+        with partial.open("r+b") as file:
             yield file
             file.flush()
-            sync_file(descriptor)
-        os.rename(partial, path)
+            sync_file(file.fileno())
+        replace_file(partial, path)
     except BaseException:
         os.unlink(partial)
         raise

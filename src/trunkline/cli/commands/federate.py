@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-import uvloop
 from rich.console import Console
 from rich.live import Live
 from rich.table import Column, Table
@@ -25,6 +24,7 @@ from trunkline.federation.provision import Provisioner
 from trunkline.federation.removal import plan_removal
 from trunkline.federation.runner import Runner
 from trunkline.federation.standing import read_standings
+from trunkline.platforms import run_loop
 from trunkline.server.config.settings import LogFormat
 from trunkline.server.errors import UserError
 from trunkline.server.logs import configure_logs
@@ -95,13 +95,13 @@ def federate(
         try:
             federation = load(file, needs_tasks=remove is None)
             if status:
-                uvloop.run(_status(federation, as_json))
+                run_loop(_status(federation, as_json))
             elif conflicts:
-                uvloop.run(_conflicts(federation, dismiss))
+                run_loop(_conflicts(federation, dismiss))
             elif remove is not None:
-                uvloop.run(_remove(federation, remove, plan, yes))
+                run_loop(_remove(federation, remove, plan, yes))
             else:
-                uvloop.run(_main(Runner(federation), plan, prepare, metrics, live))
+                run_loop(_main(Runner(federation), plan, prepare, metrics, live))
         except SetupError as error:
             raise UserError(str(error)) from None
 

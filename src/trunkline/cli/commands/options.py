@@ -34,7 +34,8 @@ DataOption = Annotated[
         "--data",
         metavar="DIR",
         file_okay=False,
-        help="The server's data folder. Default: TRUNKLINE_DATA, else ~/.local/share/trunkline.",
+        help="The server's data folder. Default: TRUNKLINE_DATA, else ~/.local/share/trunkline, "
+        "or on Windows %LOCALAPPDATA%\\trunkline.",
     ),
 ]
 HostnamesOption = Annotated[

@@ -10,11 +10,11 @@ from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 import typer
-import uvloop
 
 from trunkline.cli import display
 from trunkline.cli.commands.options import CaFileOption, DataOption, JsonOption, YesOption
 from trunkline.cli.target import Target, find_target
+from trunkline.platforms import run_loop
 from trunkline.relay import Caller, Listener, RelayError, carry_http, carry_tcp
 from trunkline.remote.administration import RemoteAdministration
 from trunkline.remote.endpoint import Endpoint
@@ -177,7 +177,7 @@ def _run(start: Callable[[AsyncExitStack], Awaitable[str]]) -> None:
 
     configure_logs()
     try:
-        uvloop.run(run())
+        run_loop(run())
     except (RelayError, ValueError) as error:
         raise UserError(str(error)) from None
 

@@ -4,11 +4,11 @@ import asyncio
 import codecs
 import io
 import os
-import select
 from collections.abc import AsyncIterator
 from typing import BinaryIO
 
 from trunkline.amqp.message import Message
+from trunkline.platforms import is_file, read_if_ready
 from trunkline.server.errors import UserError
 from trunkline.servicebus.message_lines import read_line
 
@@ -35,7 +35,7 @@ async def read_bodies(stream: BinaryIO, bytes_max: int) -> AsyncIterator[list[by
 
 async def read_messages(stream: BinaryIO, bytes_max: int) -> AsyncIterator[list[Message]]:
     """A file is checked to its end first, so that a mistake in it leaves nothing half sent."""
-    if stream.seekable():
+    if is_file(stream.fileno()):
         start = os.lseek(stream.fileno(), 0, os.SEEK_CUR)
         async for _ in _read_messages(stream, bytes_max):
             pass
@@ -87,9 +87,10 @@ async def _read_lines(
 
 async def _read(stream: BinaryIO) -> bytes:
     # A blocking read would stop the connection's heartbeats, and one in a thread would defy Ctrl-C.
-    while not (await asyncio.to_thread(select.select, [stream], [], [], _POLL_S))[0]:
-        pass
-    return os.read(stream.fileno(), _READ_BYTES)
+    chunk = None
+    while chunk is None:
+        chunk = await asyncio.to_thread(read_if_ready, stream.fileno(), _READ_BYTES, _POLL_S)
+    return chunk
 
 
 def _too_large(what: str, bytes_max: int) -> UserError:

@@ -16,7 +16,7 @@ from trunkline.client.database.base import (
     require_transaction,
 )
 from trunkline.client.runtime import Runtime
-from trunkline.payloads.folder import sync_folder
+from trunkline.platforms import create_private, sync_folder
 
 BUSY_TIMEOUT_S = 30
 
@@ -45,7 +45,7 @@ class SqliteDatabase(Database):
         for folder in missing:
             sync_folder(folder.parent)
         with contextlib.suppress(FileExistsError):
-            self._path.touch(mode=0o600, exist_ok=False)
+            create_private(self._path)
         try:
             self._connection = self._connect(self._path, BUSY_TIMEOUT_S)
         except sqlite3.Error as error:

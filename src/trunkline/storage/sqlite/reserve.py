@@ -14,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
+from trunkline.platforms import allocate
 from trunkline.storage.sqlite.files import is_full
 from trunkline.storage.sqlite.room import DISK_BYTES_MIN, ROOM_BYTES_MIN
 
@@ -44,8 +45,6 @@ class DiskReserve:
         return False
 
     def fit(self) -> None:
-        if not hasattr(os, "posix_fallocate"):  # macOS
-            return
         with suppress(OSError):  # a server can do without
             journals = sum(file.stat().st_size for file in self._path.parent.glob("*.db-wal"))
             # Twice `journals`, since whatever fills the disk takes some of what is freed.
@@ -56,7 +55,7 @@ class DiskReserve:
             if spare > 0 and wanted > held:
                 self._path.touch(mode=0o600)
                 with self._path.open("r+b") as file:
-                    os.posix_fallocate(file.fileno(), 0, min(wanted, held + spare))
+                    allocate(file.fileno(), min(wanted, held + spare))
             elif spare > 0 and wanted < held:
                 os.truncate(self._path, wanted)
 

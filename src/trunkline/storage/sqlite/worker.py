@@ -13,6 +13,8 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
+from trunkline.platforms import cpu_clock
+
 T = TypeVar("T")
 
 PATIENCE_S = 0.001  # most calls are over by then, a small commit on a quick disk included
@@ -45,7 +47,7 @@ class Worker:
         # A daemon, so that a disk that never answers cannot keep the process from ending.
         thread = threading.Thread(target=self._work, name=name, daemon=True)
         thread.start()
-        self._cpu_s = _cpu_clock(thread)
+        self._cpu_s = cpu_clock(thread)
 
     async def run(self, work: Callable[..., T], *arguments: Any) -> T:
         """If the caller is cancelled, the work is done all the same, before any later work."""
@@ -135,10 +137,3 @@ class Worker:
 def _finish(future: asyncio.Future[None]) -> None:
     if not future.done():
         future.set_result(None)
-
-
-def _cpu_clock(thread: threading.Thread) -> Callable[[], float]:
-    if not hasattr(time, "pthread_getcpuclockid"):  # macOS
-        return time.process_time
-    clock = time.pthread_getcpuclockid(thread.ident or 0)
-    return lambda: time.clock_gettime(clock)
