@@ -6,14 +6,18 @@ import pytest
 
 from tests.federation.mirrors.sides import SUBSCRIPTION, TOPIC, holds, settle, task
 from tests.storage.backup.sample import message, queue
+from tests.storage.backup.tools import back_up, restore
 from tests.support.waiting import eventually
 from trunkline.federation import catalogues
+from trunkline.gateway.amqp import catalogue_items as gateway
+from trunkline.model.admin import histories
 from trunkline.model.mirrors import is_paired
 from trunkline.remote.catalogue_items import RemoteCatalogue
 from trunkline.remote.connection import RemoteConnection
 from trunkline.remote.endpoint import Endpoint
 from trunkline.remote.links import check
 from trunkline.remote.mirror import RemoteSide
+from trunkline.servicebus import catalogue_items
 from trunkline.servicebus.catalogue_items import EntityValue, Item, Write, after_change
 from trunkline.servicebus.connection_string import ROOT_KEY_NAME
 from trunkline.servicebus.entities import EntityDescription, Kind, Right
@@ -140,6 +144,43 @@ async def test_a_first_side_that_comes_back_older_undoes_nothing(sides, how):
     assert (set(found), found_keys) == ({"orders", "later"}, {})
     assert found["orders"][0].max_delivery_count == 2
     assert await eu.ids("later") == await us.ids("later") == ["kept"]
+
+
+async def test_many_items_go_in_pages_and_old_deletions_are_forgotten_alike(sides, monkeypatch):
+    monkeypatch.setattr(gateway, "HEADS_MAX", 3)
+    monkeypatch.setattr(catalogue_items, "DOCUMENT_BYTES", 1500)
+    monkeypatch.setattr(catalogues, "_ITEMS_AT_ONCE", 4)
+    monkeypatch.setattr(histories, "DELETED_ENTITIES_MAX", 2)
+    eu, us = await sides.start("eu", "us")
+    for number in range(14):
+        await eu.admin.create(f"q{number}", queue())
+    await sides.converge(BOTH)
+    for side, number in ((eu, 0), (us, 1), (eu, 2), (us, 3)):
+        await side.admin.delete(f"q{number}")
+    async with sides.running():
+        assert set((await alike(eu, us))[0]) == {f"q{number}" for number in range(4, 14)}
+        versions = [side.node.namespace.catalogue.version for side in (eu, us)]
+        await sides.in_step()
+        assert versions == [side.node.namespace.catalogue.version for side in (eu, us)]
+
+
+async def test_a_side_that_is_restored_from_a_backup_catches_up(sides, tmp_path):
+    eu, us = await sides.start("eu", "us")
+    await eu.admin.create("orders", queue())
+    await eu.keys.add_key("till", [Right.SEND])
+    await eu.send("orders", message("finished"), message("waiting"))
+    await sides.converge(BOTH)
+    await back_up(tmp_path / "eu.backup", data=tmp_path / "eu")
+    await settle(eu, "orders", "complete")
+    await eu.send("orders", message("later"))
+    await eu.keys.remove_key("till")
+    await sides.converge()
+
+    await restore(tmp_path / "eu.backup", data=tmp_path / "eu.snapshot")
+    eu = await sides.replace("eu")
+    await sides.converge()
+    assert (await alike(eu, us))[1] == {}
+    assert await eu.ids("orders") == await us.ids("orders") == ["waiting", "later"]
 
 
 async def test_a_deletion_removes_only_what_its_side_had_seen(sides):
