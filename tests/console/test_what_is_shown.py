@@ -110,6 +110,27 @@ def test_settings_follow_a_change_from_elsewhere_and_a_clash_is_refused(page, ap
     assert stored() == ("Active", 30_000)
 
 
+def test_a_key_that_was_changed_elsewhere_gets_no_right_back_and_no_second_rotation(
+    page, api, name
+):
+    api.post("key", entity=api.create(name), name="k", rights=["Send", "Listen"])
+    visit(page, "entity", path=name, tab="keys")
+    dialog = page.get_by_role("dialog")
+
+    for action, choice, verb, operation, fields in [
+        ("Change k", "Send", "Save", "key/update", {"rights": ["Send"]}),
+        ("Rotate k", "End both old secrets now", "Rotate", "key/rotate", {}),
+    ]:
+        press(page, action)
+        dialog.get_by_label(choice).click()
+        theirs = api.post(operation, entity=name, name="k", **fields)
+        press(dialog, verb)
+        expect(dialog.get_by_role("alert")).to_contain_text("was changed meanwhile")
+        press(dialog, "Cancel")
+        assert api.post("keys", entity=name)["keys"][0]["version"] == theirs["version"]
+        expect(page.get_by_role("cell", name="Send", exact=True)).to_be_visible()
+
+
 def test_a_short_list_follows_its_messages_and_a_long_one_says_that_it_is_old(
     page, api, client, name
 ):

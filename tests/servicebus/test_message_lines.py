@@ -86,12 +86,13 @@ def test_any_message_comes_back(message):
 
 
 def test_a_line_that_a_tool_has_rewritten_keeps_its_types():
-    line = {"body": "é", "properties": {"n": 10, "d": "1.50"}}
+    line = {"body": "é", "ttl_ms": 5.0, "properties": {"n": 10, "d": "1.50"}}
     message = read_line(json.dumps(line | {"property_types": {"n": "double", "d": "decimal"}}))
 
     assert repr(message.application_properties["n"]) == "10.0"
     assert str(dotnet.decode_decimal(message.application_properties["d"])) == str(Decimal("1.50"))
     assert read_data(message.body) == "é".encode()
+    assert repr(message.header.ttl) == "UInt(5)"
 
 
 def test_an_edit_that_would_be_ignored_is_refused():

@@ -97,6 +97,8 @@ def _spelling(given: object, pattern: re.Pattern[str]) -> str:
 
 def _integer(name: str, given: object) -> Any:
     kind, least, most = _INTEGERS[name]
+    if isinstance(given, float) and given.is_integer() and abs(given) < 2**53:
+        given = int(given)  # as pandas writes a column that has gaps
     text = str(given).strip()
     if not (_WHOLE.fullmatch(text) and least <= int(text) <= most):
         raise ValueError(f"must be a whole number from {least} to {most}.")

@@ -110,19 +110,20 @@ async function make({ entity }) {
   if (made) showSecret(made);
 }
 
-async function change({ name, entity, ...key }) {
+async function change({ name, entity, version, ...key }) {
   const powers = powerFields(key);
   const before = powers.values();
   await w.ask(`Change ${name}`, powers.element, "Save", () => {
     // Only what was changed here, so that a change made elsewhere meanwhile stays.
-    const changed = Object.entries(powers.values()).filter(
-      ([field, now]) => `${now}` !== `${before[field]}`,
+    const changed = Object.fromEntries(
+      Object.entries(powers.values()).filter(([field, now]) => `${now}` !== `${before[field]}`),
     );
-    return post("key/update", { name, entity, ...Object.fromEntries(changed) });
+    // Rights go as a whole, with those that were not touched, so they must not be stale.
+    return post("key/update", { name, entity, ...changed, version: changed.rights && version });
   });
 }
 
-async function rotate({ name, entity }) {
+async function rotate({ name, entity, version }) {
   const both = w.checkbox(false);
   const content = [
     h(
@@ -133,7 +134,7 @@ async function rotate({ name, entity }) {
   ];
   let made;
   await w.ask(`Rotate ${name}?`, content, "Rotate", async () => {
-    made = await post("key/rotate", { name, entity, revoke: both.checked });
+    made = await post("key/rotate", { name, entity, version, revoke: both.checked });
   });
   if (made) showSecret(made);
 }

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from trunkline.model.admin.draft import Draft
+from trunkline.model.admin.versions import require_version
 from trunkline.model.catalogue import Entity
 from trunkline.servicebus.entities import AuthorizationRule, EntityDescription, Right
 from trunkline.servicebus.errors import BusError, Fault, entity_not_found
@@ -85,12 +86,13 @@ class Editor:
         return await self.edit(lambda draft: draft.put_key(key))
 
     async def rotate_key(
-        self, name: str, revoke: bool = False, entity: str | None = None
+        self, name: str, revoke: bool = False, entity: str | None = None, version: str | None = None
     ) -> AuthorizationRule:
         """Make a new primary. The old one lives on as the secondary, unless `revoke` is set."""
 
         def edits(draft: Draft) -> AuthorizationRule:
             old = draft.require_key(name, entity)
+            require_version(old, version)
             secondary = new_key() if revoke else old.primary_key
             new = replace(old, primary_key=new_key(), secondary_key=secondary)
             return draft.put_key(new, entity)

@@ -10,6 +10,7 @@ from aiohttp import web
 from trunkline.gateway.http.operations.calls import Api, Call, ForbiddenError
 from trunkline.model.admin.draft import Draft
 from trunkline.model.admin.entity_checks import invalid
+from trunkline.model.admin.versions import require_version, version_of
 from trunkline.model.catalogue import Entity
 from trunkline.servicebus.entities import AuthorizationRule, Kind, Right
 from trunkline.servicebus.errors import Fault, entity_not_found
@@ -64,10 +65,12 @@ async def _create(call: Call) -> dict[str, Any]:
 async def _update(call: Call) -> dict[str, Any]:
     owner = await _owner(call)
     name, rights, rate = call.fields.required("name"), _rights(call), _rate(call)
+    version = call.fields.text("version")
     call.fields.finish()
 
     def edits(draft: Draft) -> AuthorizationRule:
         old = draft.require_key(name, _path(owner))
+        require_version(old, version)
         new_rights = old.rights if rights is None else frozenset(rights)
         return draft.put_key(
             replace(old, rights=new_rights, messages_per_second=rate), _path(owner)
@@ -79,8 +82,9 @@ async def _update(call: Call) -> dict[str, Any]:
 async def _rotate(call: Call) -> dict[str, Any]:
     owner = await _owner(call)
     name, revoke = call.fields.required("name"), call.fields.flag("revoke")
+    version = call.fields.text("version")
     call.fields.finish()
-    return _key_json(await call.editor.rotate_key(name, revoke, _path(owner)), owner, True)
+    return _key_json(await call.editor.rotate_key(name, revoke, _path(owner), version), owner, True)
 
 
 async def _delete(call: Call) -> None:
@@ -126,4 +130,4 @@ def _key_json(key: AuthorizationRule, owner: Entity | None, secrets: bool) -> di
     shown = ["name", "messages_per_second", "created_ms", "modified_ms"]
     shown += ["primary_key", "secondary_key"] * secrets
     facts = {name: getattr(key, name) for name in shown}
-    return facts | {"entity": _path(owner), "rights": key.listed_rights}
+    return facts | {"entity": _path(owner), "rights": key.listed_rights, "version": version_of(key)}
