@@ -53,6 +53,24 @@ async def test_a_backlog_is_passed_once_and_in_small_steps(bus, steps):
     assert rows_read(bus) - before < 10
 
 
+async def test_a_search_takes_smaller_pieces_while_others_are_served(bus):
+    entity = await bus.queue("q")
+    await fill(bus, 3000)
+
+    async def piece():
+        before = rows_read(bus)
+        await bus.namespace.submit(entity, 0, Take(bus.at("q").queue(0), 1, selector=RED))
+        return rows_read(bus) - before
+
+    await piece()
+    await bus.send("q", colored("", "blue"))
+    shared = await piece()
+    await bus.advance(1)
+    await piece()  # what the passing of time has caused counts as others' work
+    await bus.advance(0.3)
+    assert 0 < 5 * shared < await piece()
+
+
 async def test_other_receivers_go_ahead_of_many_searches(bus):
     entity = await bus.queue("q")
     await fill(bus, 1000)

@@ -47,6 +47,9 @@ class Cursors:
         self.queues: dict[int, _Selected] = {}
         self._by_use: dict[tuple[int, str], None] = {}
         self._size = 0
+        # For `selecting`: the budget as the last search left it, and whether others are served.
+        self.spent_at_last_search = 0
+        self.shared_until_ms = 0
 
     def note_available(self, queue_id: int, sequence: int) -> None:
         queue = self.queues.get(queue_id)

@@ -6,7 +6,7 @@ It reads from the store and leaves the queue's window alone, so other receivers 
 from typing import Final
 
 from trunkline.amqp.message import Message
-from trunkline.broker.budget import first_within
+from trunkline.broker.budget import BYTES_PER_WORK, first_within
 from trunkline.broker.expiry import is_expired
 from trunkline.broker.queues import Queue
 from trunkline.broker.set_aside import set_aside_after, with_bodies
@@ -22,9 +22,12 @@ from trunkline.rules.selectors import compile_selector
 from trunkline.servicebus.rule_descriptions import selector_filter
 
 SEARCH_WORK: Final = 3000
+_SHARED_WORK_MIN: Final = 400
+_SHARED_MS: Final = 250
+_IDLE_WORK: Final = 10  # between the pieces of a search that has the broker to itself
 _PAGE_MIN: Final = 8
 _PAGE_MAX: Final = 256
-_PAGE_BYTES_MAX: Final = 256 << 10
+_WORK_PER_COPY: Final = 4  # at least, to read and examine one
 _SEARCHED_BYTES_PER_WORK: Final = 2048
 
 
@@ -42,8 +45,9 @@ class Search:
         self._selector = None if selector is None else compile_selector(selector)
         self._cost = filter_cost(selector_filter(selector))
         self._page = min(max(count, _PAGE_MIN), _PAGE_MAX)
+        work = _work_allowed(state)
         state.budget.spent += len(selector or "")  # it may have been parsed just now
-        self._end = state.budget.spent + SEARCH_WORK
+        self._end = state.budget.spent + work
 
     @property
     def is_over(self) -> bool:
@@ -51,12 +55,18 @@ class Search:
 
     async def run(self, after: int, through: int = NEVER) -> tuple[int, bool]:
         """Returns the last number that it has examined, and whether it got to the end."""
+        result = await self._run(after, through)
+        self._state.cursors.spent_at_last_search = self._state.budget.spent
+        return result
+
+    async def _run(self, after: int, through: int) -> tuple[int, bool]:
         state, lane = self._state, self._queue.lane(lanes.ACTIVE)
         while True:
-            limit = min(self._page, through - after)
+            left = self._end - state.budget.spent
+            limit = min(self._page, max(left // _WORK_PER_COPY, _PAGE_MIN), through - after)
             read = await state.batch.copies(lane, after, limit)
             page = [copy for copy in read if copy.sequence <= through]
-            fitting = first_within(page, _PAGE_BYTES_MAX)
+            fitting = first_within(page, left * BYTES_PER_WORK // _WORK_PER_COPY)
             await with_bodies(state, [copy for copy in fitting if self._is_eligible(copy)])
             for copy in fitting:
                 if copy.body is not None and self._matches(copy):
@@ -98,6 +108,16 @@ class Search:
         except Exception as error:
             set_aside_after(self._state, copy, error)
             return False
+
+
+def _work_allowed(state: State) -> int:
+    """Others wait for a piece to end, so while there are any it does no more than they have."""
+    cursors = state.cursors
+    others = state.budget.spent - cursors.spent_at_last_search
+    if others > _IDLE_WORK:
+        cursors.shared_until_ms = state.now_ms + _SHARED_MS
+    is_shared = 0 < cursors.shared_until_ms - state.now_ms <= _SHARED_MS
+    return min(max(others, _SHARED_WORK_MIN), SEARCH_WORK) if is_shared else SEARCH_WORK
 
 
 async def select_matching(
