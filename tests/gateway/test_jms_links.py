@@ -148,6 +148,21 @@ def test_temporary_entities_are_bounded_and_give_their_room_back(bus, name, monk
     wait_until(lambda: not bus.namespace.temporaries._claims)
 
 
+def test_keys_of_one_name_on_two_topics_have_a_bound_each(bus, name, monkeypatch):
+    monkeypatch.setattr(temporaries, "OF_A_CREDENTIAL_MAX", 1)
+
+    def listener(topic):
+        key = bus.api.post("key", name="listen", rights=["Listen"], entity=topic)["primary_key"]
+        return signed_in(bus.port, "listen", key)
+
+    topics = [bus.api.create(f"{name}{number}", "topic") for number in (1, 2)]
+    with listener(topics[0]) as first, listener(topics[1]) as second:
+        first.receiver(topics[0], **TOPIC)
+        second.receiver(topics[1], **TOPIC)
+        with pytest.raises(Refused, match="A credential may have 1"):
+            first.receiver(topics[0], **TOPIC)
+
+
 def test_all_of_it_is_charged_to_the_connection_until_it_ends(bus, name, monkeypatch):
     accounts, sign_in = [], Account.sign_in
     monkeypatch.setattr(Account, "sign_in", lambda each: accounts.append(each) or sign_in(each))

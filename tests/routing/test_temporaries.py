@@ -7,6 +7,7 @@ from tests.broker.bus import message
 from tests.broker.conftest import refused
 from tests.support.waiting import eventually
 from trunkline.broker import holds as hold_table
+from trunkline.broker import quota
 from trunkline.routing import holds, temporaries
 from trunkline.routing.entity_requests import EntityRequests
 from trunkline.routing.holds import Holds
@@ -28,7 +29,7 @@ async def test_requests_share_the_catalogues_commits(bus):
     catalogue, own = bus.namespace.catalogue, bus.namespace.temporaries
     before, paths = catalogue.version, set()
     for _ in range(150):
-        entity = await own.new(Kind.QUEUE)
+        entity = await own.new(Kind.QUEUE, "key:a")
         assert own.find(entity.path) is not None
         await EntityRequests(bus.namespace, entity).send([message()])
         own.end(entity)
@@ -43,7 +44,7 @@ async def test_requests_share_the_catalogues_commits(bus):
 async def test_nothing_else_finds_or_lists_them(bus):
     catalogue, own = bus.namespace.catalogue, bus.namespace.temporaries
     topic = await bus.topic("t")
-    made = [await own.new(Kind.TOPIC), await own.subscribe(topic, DEFAULT_RULE)]
+    made = [await own.new(Kind.TOPIC, "key:a"), await own.subscribe(topic, DEFAULT_RULE)]
     assert [*catalogue.entities(), *catalogue.subscriptions(topic.id)] == [topic]
     assert not any(catalogue.find(each.path) for each in made)
     await bus.send("t", "m")
@@ -62,7 +63,7 @@ async def test_they_last_while_their_node_does_and_no_longer(bus):
     )
     async with AsyncExitStack() as exits:
         await exits.enter_async_context(other.running())
-        entity = await other.new(Kind.QUEUE)
+        entity = await other.new(Kind.QUEUE, "key:a")
         await bus.advance(3600)
         await bus.set_down(entity.stores[0])
         await asyncio.sleep(0.2)
@@ -92,6 +93,28 @@ async def test_a_hold_is_shared_only_on_equal_terms_and_outlasts_its_broker(bus)
     assert ended == [second]
     with refused(Fault.RESOURCE_LOCKED):
         await table.take(0, "name", "four", None, pytest.fail)
+
+
+async def test_one_credentials_entities_share_a_quota_that_leaves_others_theirs(bus, monkeypatch):
+    monkeypatch.setattr(quota, "TEMPORARY_MB_MAX", 1)
+    monkeypatch.setattr(temporaries.random, "choice", min)  # all in one store
+    own = bus.namespace.temporaries
+    first, second, other = [await own.new(Kind.QUEUE, f"key:{name}") for name in "aab"]
+    topic = await own.new(Kind.TOPIC, "key:a")
+    await own.subscribe(topic, DEFAULT_RULE)
+
+    async def send(entity):
+        await EntityRequests(bus.namespace, entity).send([message("x" * 400_000)])
+
+    await send(first)
+    await send(topic)
+    for entity in (second, topic):
+        with refused(Fault.QUOTA):
+            await send(entity)
+    await send(other)
+    own.end(first)
+    await eventually(lambda: bus.namespace.catalogue.get(first.id) is None)
+    await send(second)
 
 
 async def test_a_credential_has_only_so_many(bus, monkeypatch):

@@ -7,11 +7,12 @@ from tests.remote.support import receive_deferred
 from tests.simulation.model import DONE, REFUSED, UNKNOWN, Broken, Delivery
 from tests.support.transactions import Controller
 from trunkline.amqp.message import Header, Message, Properties, data_body, read_data
-from trunkline.amqp.states import ACCEPTED, Transactional
-from trunkline.amqp.types import Timestamp
+from trunkline.amqp.states import ACCEPTED, Modified, Transactional
+from trunkline.amqp.termini import Source
+from trunkline.amqp.types import Described, Symbol, Timestamp
 from trunkline.remote.connection import RemoteConnection
 from trunkline.remote.endpoint import Endpoint
-from trunkline.remote.errors import OutcomeUnknown, RemoteError
+from trunkline.remote.errors import OutcomeUnknown, Refused, RemoteError
 from trunkline.remote.links import check
 from trunkline.servicebus import annotations
 
@@ -197,6 +198,27 @@ class Consumer(Client):
         return delivery.settlement
 
 
+class SelectingConsumer(Consumer):
+    """Takes only the messages of one subject."""
+
+    def __init__(self, world, site, path, subject, verdicts=()):
+        super().__init__(world, site, path, path, verdicts)
+        self._subject = subject
+
+    async def work(self, bus):
+        text = self.random.choice(["JMSType = '{}'", "JMSType LIKE '{}%'"]).format(self._subject)
+        selector = Described(Symbol("apache.org:selector-filter:string"), text)
+        source = Source(self.path, filter={Symbol("jms-selector"): selector})
+        receiver = await bus.receiver(self.path, self.random.choice([0, 1, 5]), source=source)
+        while True:
+            await self.handle(bus, receiver, await self.receive(receiver))
+
+    def delivered(self, received, session=None):
+        if received.message.properties.subject != self._subject:
+            raise Broken("nothing invented", f"a selector for {self._subject} gave another")
+        return super().delivered(received, session)
+
+
 class DeferredConsumer(Consumer):
     """Finds deferred messages by peeking, and completes them through `$management`."""
 
@@ -271,3 +293,52 @@ class Transactor(Consumer):
         else:
             request.outcome = UNKNOWN
             await self.attempt(request, controller.discharge(txn_id, fail=False))
+
+
+class JmsSession(Consumer):
+    """Completes a few messages and sends to any of its routes, in one transaction, as Qpid does."""
+
+    def __init__(self, world, site, path, routes):
+        super().__init__(world, site, path, path)
+        self._routes = routes
+
+    async def work(self, bus):
+        source = Source(self.path, default_outcome=Modified(True))
+        receiver = await bus.receiver(self.path, self.random.choice([0, 4]), source=source)
+        targets = [route.entry for route in self._routes]
+        controller = await Controller.open_as_jms(bus, receiver, targets)
+        while True:
+            txn_id = await controller.declare()
+            batch = await self.receive(receiver)
+            with suppress(Refused):  # the session goes on after a rollback
+                await self._transact(controller, txn_id, receiver, batch)
+
+    async def _transact(self, controller, txn_id, receiver, batch):
+        request = self.model.begin(f"transact {[delivery.id for _, delivery in batch]}")
+        request.outcome = REFUSED  # until a commit is asked for
+        for _, delivery in batch:
+            delivery.verdict, delivery.settlement = "complete", request
+        ids = [received.delivery_id for received, _ in batch]
+        receiver.link.settle(ids, Transactional(txn_id, ACCEPTED))
+        steps = [
+            self._send(controller, txn_id, request, receiver.link.name)
+            for _ in range(self.random.randint(1, 4))
+        ]
+        if self.random.random() < 0.5:
+            await asyncio.wait(steps)
+            await self.pause(self.world.think_s())
+        if receiver.link.ended or controller.ended:
+            raise receiver.unavailable()
+        if not self.world.calm and self.random.random() < 0.1:
+            await controller.discharge(txn_id, fail=True)
+        else:
+            request.outcome = UNKNOWN
+            await self.attempt(request, controller.discharge(txn_id, fail=False))
+
+    def _send(self, controller, txn_id, request, session):
+        route, message_id = self.random.choice(self._routes), self.world.new_id()
+        key = self.random.choice(route.keys)
+        self.world.note(f"#{request.began} sends {message_id} to {route.entry}, key {key}")
+        lane = (session, key) if route.keeps_order(key) else None
+        self.model.send(request, message_id, route.places(None), lane)
+        return controller.send(txn_id, encoded(message_id, session=key), route.entry)

@@ -57,6 +57,27 @@ PLANTED = {
         "transactions",
         "whole or not at all",
     ),
+    "forget what was prepared": (
+        "trunkline/broker/spanning.py",
+        "    state.batch.set_checkpoint(_PREPARED_KEY, command.transaction, row)\n",
+        "",
+        "spanning",
+        "whole or not at all",
+    ),
+    "let a target refuse what it has admitted": (
+        "trunkline/broker/forwarding_target.py",
+        "None if transfer.is_admitted else ",
+        "",
+        "spanning",
+        "progress",
+    ),
+    "let a selector miss what comes back": (
+        "trunkline/broker/lifecycle.py",
+        "if state.cursors.queues:",
+        "if False:",
+        "selectors",
+        "progress",
+    ),
     "federate without the origin": (
         "trunkline/federation/connectors/servicebus_target.py",
         "if not self._extended:",

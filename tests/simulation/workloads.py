@@ -136,6 +136,44 @@ async def transactions(world, site):
     return Route(site, "orders", lambda _: ["orders"], False, partitioned)
 
 
+async def spanning(world, site):
+    """JMS's transactions, from any partitions to a queue that sometimes refuses and a topic."""
+    partitioned, bills, ledger = world.chance(0.6), world.chance(0.3), world.chance(0.3)
+    in_sessions, entries = world.chance(0.3), "ledger/Subscriptions/all"
+    await _create(site, "work", enable_partitioning=partitioned)
+    await _create(site, "bills", enable_partitioning=bills, requires_session=in_sessions)
+    await _create(site, "ledger", Kind.TOPIC, enable_partitioning=ledger)
+    await _create(site, entries, Kind.SUBSCRIPTION)
+    routes = [
+        Route(site, "bills", lambda _: ["bills"], in_sessions, bills),
+        Route(site, "ledger", lambda _: [entries], False, ledger),
+    ]
+    for _ in range(world.random.randint(1, 2)):
+        world.add(clients.JmsSession(world, site, "work", routes))
+    _consume(world, site, "bills", in_sessions)
+    _consume(world, site, entries)
+    world.refusing = (site, "bills")
+    return Route(site, "work", lambda _: ["work"], False, partitioned)
+
+
+async def selectors(world, site):
+    """Each subject has its consumers, so a search that misses a message leaves it there."""
+    partitioned = world.chance(0.3)
+    await _create(
+        site,
+        "mixed",
+        enable_partitioning=partitioned,
+        dead_letter_on_expiry=True,
+        retry_delay_ms=world.random.choice([None, 300]),
+    )
+    for subject in ["red", "blue", *world.random.choice([[], ["red"], ["green"]])]:
+        world.add(clients.SelectingConsumer(world, site, "mixed", subject, ["dead_letter"]))
+    if world.chance(0.2):
+        _consume(world, site, "mixed")
+    _consume_dead_letters(world, site, "mixed", "mixed")
+    return Route(site, "mixed", lambda _: ["mixed"], False, partitioned, expires=True)
+
+
 async def duplicates(world, site):
     await _create(
         site,
@@ -167,6 +205,8 @@ WORKLOADS = [
     wide_topic,
     forwarding,
     transactions,
+    spanning,
+    selectors,
     duplicates,
     federation,
 ]

@@ -27,6 +27,7 @@ SLOW_STEP_WORK = 150
 _STEP_S = 0.01  # for a whole budget, on either machine
 _COPY_WORK = 5
 _UNREADABLE = b"\x00\x53\x70\xff"
+_UNFINISHED = "checkpoints WHERE key IN ('prepared', 'committed')"
 _BUGS = (AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 
 
@@ -134,7 +135,10 @@ class World:
         empty_for = 0
         for _ in range(2 * PROGRESS_S):
             await asyncio.sleep(0.5)
-            busy = any(disk.db.in_transaction or disk.rows(waiting) for disk in disks)
+            busy = any(
+                disk.db.in_transaction or disk.rows(waiting) or disk.rows(_UNFINISHED)
+                for disk in disks
+            )
             sending = not all(producer.finished for producer in self.producers)
             serving = all(node.namespace for site in self.sites.values() for node in site.nodes)
             empty_for = 0 if busy or sending or not serving else empty_for + 1
@@ -199,6 +203,7 @@ class World:
             "random._urandom": self._random_bytes,
             "random.uniform": self.random.uniform,
             "trunkline.broker.loop.STEP_WORK": self.step_work,
+            "trunkline.broker.selecting.SEARCH_WORK": self.step_work * 3 // 10,
             "trunkline.routing.namespace.Random": lambda: self.random,
             "trunkline.federation.connectors.servicebus.RemoteAdministration": partial(
                 DirectAdministration, self.sites

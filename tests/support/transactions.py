@@ -1,4 +1,4 @@
-"""The client's side of a transaction with send-via, which `trunkline.remote` has no use for."""
+"""The client's side of a transaction as an SDK or JMS has it. `trunkline.remote` has neither."""
 
 import asyncio
 import uuid
@@ -7,7 +7,7 @@ from tests.amqp.peers import encode_control
 from trunkline.amqp.performatives import SEND_UNSETTLED, Attach
 from trunkline.amqp.states import Declare, Discharge, Rejected, Transactional
 from trunkline.amqp.termini import Coordinator, Source, Target
-from trunkline.remote.errors import OutcomeUnknown, from_answer, from_ending
+from trunkline.remote.errors import OutcomeUnknown, Refused, from_answer, from_ending
 from trunkline.remote.links import RemoteLink
 from trunkline.remote.requests import begin
 from trunkline.servicebus.management import TRANSFER_DESTINATION
@@ -15,6 +15,8 @@ from trunkline.servicebus.management import TRANSFER_DESTINATION
 
 class _Asker(RemoteLink):
     """A sender whose caller gets each delivery's final state, or the error that stands for it."""
+
+    refusal = staticmethod(from_answer)
 
     def __init__(self, connection, target, timeout_s, properties):
         name = uuid.uuid4().hex
@@ -43,7 +45,7 @@ class _Asker(RemoteLink):
 
     def on_dispositions(self, link, deliveries, state, settled):
         for delivery in deliveries:
-            answer = from_answer(state.error) if isinstance(state, Rejected) else state
+            answer = self.refusal(state.error) if isinstance(state, Rejected) else state
             self._answers.pop(delivery.tag).set_result(answer)
 
     def on_link_end(self, link, error):
@@ -55,9 +57,17 @@ class _Asker(RemoteLink):
                 answer.set_result(from_ending(OutcomeUnknown, error))
 
 
+class _JmsAsker(_Asker):
+    """JMS takes every rejection for a rollback, whatever its reason."""
+
+    @staticmethod
+    def refusal(error):
+        return from_ending(Refused, error)
+
+
 class Controller:
-    def __init__(self, coordinator, sender):
-        self._coordinator, self._sender = coordinator, sender
+    def __init__(self, coordinator, senders):
+        self._coordinator, self._senders = coordinator, senders
 
     @classmethod
     async def open(cls, bus, receiver, via, target):
@@ -65,17 +75,28 @@ class Controller:
         connection, timeout_s = receiver.link.session.connection, bus.timeout_s
         coordinator = await _Asker(connection, Coordinator(), timeout_s, {}).ready()
         sender = _Asker(connection, Target(via), timeout_s, {TRANSFER_DESTINATION: target})
-        return cls(coordinator, await sender.ready())
+        return cls(coordinator, {target: await sender.ready()})
+
+    @classmethod
+    async def open_as_jms(cls, bus, receiver, targets):
+        connection, senders = receiver.link.session.connection, {}
+        local = Coordinator(["amqp:local-transactions"])
+        coordinator = await _JmsAsker(connection, local, bus.timeout_s, {}).ready()
+        for target in targets:
+            await bus.authorize(target)
+            senders[target] = await _JmsAsker(connection, Target(target), bus.timeout_s, {}).ready()
+        return cls(coordinator, senders)
 
     @property
     def ended(self):
-        return self._coordinator.link.ended or self._sender.link.ended
+        return any(each.link.ended for each in (self._coordinator, *self._senders.values()))
 
     async def declare(self):
         return (await self._control(Declare())).txn_id
 
-    def send(self, txn_id, message):
-        return self._sender.ask(message, Transactional(txn_id))
+    def send(self, txn_id, message, target=None):
+        sender = self._senders[target or next(iter(self._senders))]
+        return sender.ask(message, Transactional(txn_id))
 
     async def discharge(self, txn_id, fail):
         await self._control(Discharge(txn_id, fail))

@@ -28,6 +28,7 @@ from trunkline.model.catalogue import Entity
 from trunkline.model.commands import (
     AckTransfers,
     ReadTransfers,
+    Send,
     TransferMessage,
     TransfersDone,
     TransfersReady,
@@ -51,6 +52,13 @@ def send_via(state: State, via: Partition, destination: int, messages: list[Inco
     for message in messages:
         copy = waiting_copy(state, message, 0)
         start_transfer(state, copy, state.catalogue.get(destination), fallback, message)
+
+
+def send_admitted(state: State, via: Partition, send: Send, target_store: int) -> None:
+    """It counts no hop, and arrives as if it had been sent there."""
+    itinerary = Itinerary(send.partition, via.queue_id(lanes.TRANSFER_DEAD), 0, True)
+    for message in send.messages:
+        place_outgoing(state, waiting_copy(state, message, 0), itinerary, target_store, hop=False)
 
 
 async def forward(state: State) -> None:
@@ -195,6 +203,8 @@ def _transfer_of(state: State, era: int, copy: Copy) -> TransferMessage:
     if edits.change_content():
         state.charge_rebuilding(copy)
     message = as_incoming(copy)
+    if itinerary.is_admitted:
+        return TransferMessage(era, copy.sequence, itinerary.target, message, is_admitted=True)
     if lanes.entity_of(itinerary.target) == lanes.entity_of(itinerary.source) and not message.hops:
         # It only changes partition within its subscription, and keeps its time to live.
         message.ttl_ms = copy.expires_ms and copy.expires_ms - copy.enqueued_ms

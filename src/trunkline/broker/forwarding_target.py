@@ -16,6 +16,7 @@ from trunkline.broker.queues import Partition
 from trunkline.broker.send import admit, store_messages
 from trunkline.broker.state import State
 from trunkline.broker.topics import prepare
+from trunkline.model import lanes
 from trunkline.model.commands import AcceptTransfers, Refusals, TransferMessage
 from trunkline.model.messages.incoming import Incoming, is_valid_key
 from trunkline.servicebus.entities import Kind
@@ -82,15 +83,22 @@ def _last(run: list[Any]) -> int:
 async def _store_run(state: State, partition_id: int, transfers: list[TransferMessage]) -> Refusals:
     partition = state.find_partition(partition_id)
     if partition is None:
-        return {transfer.position: dead_letters.TARGET_MISSING for transfer in transfers}
+        # What an entity had admitted is deleted with it.
+        was_here = lanes.entity_of(partition_id) < state.catalogue.next_entity_id
+        return {
+            transfer.position: dead_letters.TARGET_MISSING
+            for transfer in transfers
+            if not (was_here and transfer.is_admitted)
+        }
     refusals: Refusals = {}
     admitted = []
     size = 0
     for transfer in transfers:
-        refusal = _refusal(state, partition, transfer.message, size)
+        message = transfer.message
+        refusal = None if transfer.is_admitted else _refusal(state, partition, message, size)
         if refusal is None:
-            admitted.append(transfer.message)
-            size += transfer.message.size
+            admitted.append(message)
+            size += message.size
         else:
             refusals[transfer.position] = refusal
     await store_messages(state, partition, admitted)

@@ -7,13 +7,17 @@ while they are counted. If that takes too long, it is admitted and its fan-out w
 But a forwarded message whose fewest copies do not fit is refused: see `forwarding_target`.
 """
 
+from typing import Final
+
 from trunkline.broker.budget import Postponed
 from trunkline.broker.queues import Partition
-from trunkline.broker.state import State
+from trunkline.broker.state import State, temporary_maker
 from trunkline.broker.topics import route, rules_of
 from trunkline.model import lanes
 from trunkline.model.messages.incoming import Incoming
 from trunkline.servicebus.errors import BusError, Fault
+
+TEMPORARY_MB_MAX: Final = 512
 
 
 def check_quota(state: State, partition: Partition, size: int) -> None:
@@ -24,6 +28,20 @@ def check_quota(state: State, partition: Partition, size: int) -> None:
             f"The maximum entity size has been reached or exceeded for '{entity.path}' "
             f"({state.catalogue.root_of(entity).description.max_size_mb} MB). "
             "Receive messages, or raise MaxSizeInMegabytes.",
+        )
+    if partition.description.hold is not None:
+        _check_temporary_quota(state, partition, size)
+
+
+def _check_temporary_quota(state: State, partition: Partition, size: int) -> None:
+    """They are many, so their own quotas alone would let one credential fill the disk."""
+    usages = state.temporary_usages.get(temporary_maker(partition.entity) or "", {})
+    state.budget.spent += len(usages) // 32
+    if size + sum([usage.size for usage in usages.values()]) > TEMPORARY_MB_MAX << 20:
+        raise BusError(
+            Fault.QUOTA,
+            "The temporary queues and topics that one credential has made may hold "
+            f"{TEMPORARY_MB_MAX} MB in each store. Receive their messages, or delete them.",
         )
 
 

@@ -7,7 +7,7 @@ deleted one leaves behind is cleared in the background, also by a store that was
 from typing import Final
 
 from trunkline.broker import eras
-from trunkline.broker.state import State
+from trunkline.broker.state import State, temporary_maker
 from trunkline.broker.topic_rules import FanOut
 from trunkline.model import lanes
 from trunkline.model.catalogue import Entity
@@ -37,6 +37,10 @@ def reconcile(state: State, changed: Entity) -> None:
         partition_id = lanes.partition_id(changed.id, index)
         if entity is None:  # a topic can have a usage through its subscriptions alone
             state.usages.pop(partition_id, None)
+            if (maker := temporary_maker(changed)) and maker in state.temporary_usages:
+                state.temporary_usages[maker].pop(partition_id, None)
+                if not state.temporary_usages[maker]:
+                    del state.temporary_usages[maker]
         if store == state.index and lanes.first_lane(partition_id) in state.batch.totals:
             _reconcile_partition(state, partition_id, entity)
 

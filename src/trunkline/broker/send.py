@@ -25,9 +25,13 @@ async def send(state: State, command: Send) -> list[int]:
 
 
 def check_send(state: State, command: Send) -> None:
-    prepare(state, command.partition)
     size = sum([message.size for message in command.messages])
-    admit(state, state.partition(command.partition), size, command.destination is None)
+    check_room(state, command.partition, size, command.destination is None)
+
+
+def check_room(state: State, partition_id: int, size: int, stays: bool = True) -> None:
+    prepare(state, partition_id)
+    admit(state, state.partition(partition_id), size, stays)
     if state.batch.store.low_on_space:
         raise BusError(
             Fault.QUOTA,

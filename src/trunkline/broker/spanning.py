@@ -2,30 +2,47 @@
 
 A prepared copy stays in its lane, under a lock that does not run out. A checkpoint row lists it, so
 that the next broker locks it again before it serves anybody. The home keeps its decision in a row
-too. No row means that there is none yet, so `Decide` writes one to refuse a `Commit` that is late.
+too, until all have finished. No row means that there is none yet, so `Decide` writes one to refuse
+a `Commit` that is late.
+
+Room that is reserved is kept only from other such transactions, and only in memory. So an entity
+may be filled meanwhile, and then exceeds its quota by what it had promised.
 """
 
 import json
 from typing import Final
 
+from trunkline.broker.forwarding import send_admitted
 from trunkline.broker.message_locks import PREPARED, lock, locked_copies, requeue
-from trunkline.broker.send import apply_send
+from trunkline.broker.send import check_room
 from trunkline.broker.settle import check_settle
-from trunkline.broker.state import Prepared, State
+from trunkline.broker.state import Committed, Prepared, State
 from trunkline.broker.transactions import transact
 from trunkline.broker.write_batch import NEVER
 from trunkline.model import lanes
-from trunkline.model.commands import InDoubt, Send, Transact
+from trunkline.model.commands import InDoubt, Transact, Unfinished
 from trunkline.model.messages.incoming import TIME_MS_MAX
 from trunkline.model.records import Copy
-from trunkline.model.spanning import Commit, Decide, Finish, Forget, Prepare
+from trunkline.model.spanning import (
+    AwaitTransfers,
+    Commit,
+    Decide,
+    Finish,
+    Forget,
+    Prepare,
+    ReserveRoom,
+)
 from trunkline.servicebus.errors import BusError, Fault
 
 DOUBT_MS: Final = 3000
-_PREPARED_KEY: Final = "prepared"  # a row's subject is the transaction
+_RESERVED_MS: Final = 30_000  # for a transaction whose node has died
+# The subject of these rows is the transaction.
+_PREPARED_KEY: Final = "prepared"
+_COMMITTED_KEY: Final = "committed"
+# A decision that no store waits for has a key of its own, and expires.
 _COMMITTED: Final = b"committed"
 _ABORTED: Final = b"aborted"
-_ABORT_MEMORY_MS: Final = 24 * 3_600_000  # far longer than a `Commit` can be on its way
+_DECISION_MEMORY_MS: Final = 24 * 3_600_000  # far longer than a command can be on its way
 
 
 async def prepare(state: State, command: Prepare) -> None:
@@ -44,33 +61,41 @@ async def prepare(state: State, command: Prepare) -> None:
     state.next_doubt_ms = min(state.next_doubt_ms, doubt_ms)
 
 
-async def commit(state: State, command: Commit) -> dict[int, int]:
-    if command.transaction and await _decision(state, command.transaction) is not None:
+async def reserve_room(state: State, command: ReserveRoom) -> None:
+    state.budget.spent += len(state.reserved)
+    state.reserved = {
+        transaction: (until_ms, sizes)
+        for transaction, (until_ms, sizes) in state.reserved.items()
+        if until_ms > state.now_ms and transaction != command.transaction
+    }
+    for partition, size in command.sizes.items():
+        state.budget.spent += len(state.reserved) // 8
+        promised = sum(sizes.get(partition, 0) for _, sizes in state.reserved.values())
+        check_room(state, partition, promised + size)
+    if command.sizes:
+        state.reserved[command.transaction] = (state.now_ms + _RESERVED_MS, command.sizes)
+
+
+async def commit(state: State, command: Commit) -> None:
+    if command.prepared and await _decision(state, command.transaction) is not None:
         raise BusError(Fault.TRANSACTION_TIMEOUT, "The commit took too long, and was given up.")
-    # These only pass through, so the quota and status of the partition that lends its name do not
-    # apply. Their targets have been asked.
-    onward = [each for each in command.commands if isinstance(each, Send) and each.destination]
-    for send in onward:
-        state.partition(send.partition)
-    own = [each for each in command.commands if not (isinstance(each, Send) and each.destination)]
-    await transact(state, Transact(own, commit=True))
-    if command.transaction:
-        state.batch.set_checkpoint(_decision_key(command.transaction), 0, _COMMITTED)
-    if not onward:
-        return {}
-    before = _last_positions(state)
-    for send in onward:
-        await apply_send(state, send)
-    added = {store: last for store, last in _last_positions(state).items() if last > before[store]}
-    state.awaited_transfers |= added
-    return added
+    via = state.partition(command.via)
+    stores = [_store_of(state, send.partition) for send in command.onward]
+    await transact(state, Transact(command.commands, commit=True))
+    for send, store in zip(command.onward, stores, strict=True):
+        send_admitted(state, via, send, store)
+    if command.prepared:
+        row = json.dumps(command.prepared).encode()
+        state.batch.set_checkpoint(_COMMITTED_KEY, command.transaction, row)
+        doubt_ms = state.now_ms + DOUBT_MS
+        state.committed[command.transaction] = Committed(command.prepared, doubt_ms)
+        state.next_doubt_ms = min(state.next_doubt_ms, doubt_ms)
 
 
 async def decide(state: State, command: Decide) -> bool:
     decision = await _decision(state, command.transaction)
     if decision is None:
-        key = _decision_key(command.transaction)
-        state.batch.set_checkpoint(key, 0, _ABORTED, state.now_ms + _ABORT_MEMORY_MS)
+        _remember(state, command.transaction, _ABORTED)
     return decision == _COMMITTED
 
 
@@ -95,23 +120,49 @@ async def finish(state: State, command: Finish) -> None:
 
 
 async def forget(state: State, command: Forget) -> None:
-    state.batch.set_checkpoint(_decision_key(command.transaction), 0, None)
+    if state.committed.pop(command.transaction, None):
+        state.batch.set_checkpoint(_COMMITTED_KEY, command.transaction, None)
+        if command.may_be_asked:
+            _remember(state, command.transaction, _COMMITTED)
+
+
+async def await_transfers(state: State, command: AwaitTransfers) -> int:
+    store, lane = command.target_store, lanes.outgoing_lane(command.target_store)
+    first = await state.batch.copies(lane, 0, 1)
+    if not first or first[0].sequence > command.through:
+        return 0
+    through = min(command.through, state.batch.totals_of(lane).last_sequence)
+    state.awaited_transfers[store] = max(through, state.awaited_transfers.get(store, 0))
+    return through
 
 
 async def report_doubts(state: State) -> None:
     """A broker's first step calls this before anything else, with `next_doubt_ms` at 0."""
     if not state.next_doubt_ms:
-        await _lock_again(state)
+        await _recover(state)
+    state.next_doubt_ms = NEVER
     for transaction, prepared in state.prepared.items():
-        if prepared.doubt_ms <= state.now_ms:
-            prepared.doubt_ms = state.now_ms + DOUBT_MS
+        if _is_due(state, prepared):
             state.events.append(InDoubt(transaction, prepared.home))
-    state.next_doubt_ms = min((each.doubt_ms for each in state.prepared.values()), default=NEVER)
+    for transaction, committed in state.committed.items():
+        if _is_due(state, committed):
+            state.events.append(Unfinished(transaction, committed.prepared))
 
 
-async def _lock_again(state: State) -> None:
-    rows = (await state.batch.checkpoints([_PREPARED_KEY]))[_PREPARED_KEY]
-    for transaction, row in rows.items():
+def _is_due(state: State, waiting: Prepared | Committed) -> bool:
+    """Also sets the time of its next announcement."""
+    is_due = waiting.doubt_ms <= state.now_ms
+    if is_due:
+        waiting.doubt_ms = state.now_ms + DOUBT_MS
+    state.next_doubt_ms = min(state.next_doubt_ms, waiting.doubt_ms)
+    return is_due
+
+
+async def _recover(state: State) -> None:
+    rows = await state.batch.checkpoints([_PREPARED_KEY, _COMMITTED_KEY])
+    for transaction, row in rows[_COMMITTED_KEY].items():
+        state.committed[transaction] = Committed(json.loads(row), state.now_ms)
+    for transaction, row in rows[_PREPARED_KEY].items():
         home, listed = json.loads(row)
         state.prepared[transaction] = Prepared(home, dict(listed), state.now_ms)
         for queue_id, sequences in listed:
@@ -132,12 +183,19 @@ def _decision_key(transaction: int) -> str:
 
 
 async def _decision(state: State, transaction: int) -> bytes | None:
+    if transaction in state.committed:
+        return _COMMITTED
     key = _decision_key(transaction)
     return (await state.batch.checkpoints([key]))[key].get(0)
 
 
-def _last_positions(state: State) -> dict[int, int]:
-    return {
-        store: state.batch.totals_of(lanes.outgoing_lane(store)).last_sequence
-        for store in range(state.catalogue.store_count)
-    }
+def _remember(state: State, transaction: int, decision: bytes) -> None:
+    until_ms = state.now_ms + _DECISION_MEMORY_MS
+    state.batch.set_checkpoint(_decision_key(transaction), 0, decision, until_ms)
+
+
+def _store_of(state: State, partition: int) -> int:
+    entity = state.catalogue.get(lanes.entity_of(partition))
+    if entity is None:
+        raise BusError(Fault.NOT_FOUND, "The messaging entity was deleted.")
+    return entity.stores[lanes.index_of(partition)]

@@ -16,7 +16,7 @@ from trunkline.broker.topic_rules import FanOut, TopicRules
 from trunkline.broker.window import Cache, Window
 from trunkline.broker.write_batch import NEVER, WriteBatch, new_era
 from trunkline.model import lanes
-from trunkline.model.catalogue import Catalogue
+from trunkline.model.catalogue import Catalogue, Entity
 from trunkline.model.commands import Event, Ready
 from trunkline.model.messages.incoming import PROPERTIES_BYTES_MAX
 from trunkline.model.records import Copy, Usage
@@ -33,6 +33,14 @@ class Prepared:
         self.home = home
         self.sequences = sequences  # to complete, by queue
         self.doubt_ms = doubt_ms  # when to announce `InDoubt`
+
+
+class Committed:
+    """A transaction that this store has decided, and that others are yet to finish."""
+
+    def __init__(self, prepared: list[int], doubt_ms: int) -> None:
+        self.prepared = prepared  # stores
+        self.doubt_ms = doubt_ms  # when to announce `Unfinished`
 
 
 class State:
@@ -57,6 +65,7 @@ class State:
         self.lock_count = LockCount()
         self.short_of_locks: dict[Queue, None] = {}
         self.usages: dict[int, Usage] = {}  # by the partition of a queue or topic
+        self.temporary_usages: dict[str, dict[int, Usage]] = {}  # the same, by their maker
         self.feed_usage = Usage()  # of all the mirrors' change feeds
         self.mirrors: Any = None  # see `mirroring.memory`
         self.knows_mirrors = False
@@ -65,6 +74,8 @@ class State:
         self.cursors = Cursors()
         self.holds = HoldTable(now_ms)
         self.prepared: dict[int, Prepared] = {}  # by transaction
+        self.committed: dict[int, Committed] = {}
+        self.reserved: dict[int, tuple[int, dict[int, int]]] = {}  # until when, and `ReserveRoom`
         self.next_doubt_ms = 0
         self.awaited_transfers: dict[int, int] = {}  # a position, by target store
         self.events: list[Event] = []
@@ -194,4 +205,12 @@ class State:
         if entity.topic_id is not None and reading_task(entity.name, entity.description):
             return Usage()  # outside the topic's quota, so that an absent runner stops no send
         root = lanes.partition_id(entity.root_id, lanes.index_of(partition_id))
-        return self.usages.setdefault(root, Usage())
+        usage = self.usages.setdefault(root, Usage())
+        if entity.is_temporary and (maker := temporary_maker(self.catalogue.root_of(entity))):
+            self.temporary_usages.setdefault(maker, {})[root] = usage
+        return usage
+
+
+def temporary_maker(root: Entity) -> str | None:
+    """The credential that has made a temporary queue or topic."""
+    return root.description.created_by if root.is_temporary else None

@@ -282,6 +282,7 @@ class TransferMessage:
     partition: int
     message: Incoming
     after_gap: bool = False  # the position before it may have been set aside
+    is_admitted: bool = False  # as in its `Itinerary`
 
 
 Refusals = dict[int, tuple[str, str]]  # a dead-letter reason and its description, by position
@@ -361,7 +362,7 @@ class TransfersReady:
 
 @dataclass(frozen=True)
 class TransfersDone:
-    """Up to this position. It is announced only while a `spanning.Commit` waits for that."""
+    """Up to this position. It is announced only after `spanning.AwaitTransfers`."""
 
     target_store: int
     position: int
@@ -373,6 +374,14 @@ class InDoubt:
 
     transaction: int
     home: int
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    """A transaction committed here some time ago, and these stores may not know: see `spanning`."""
+
+    transaction: int
+    prepared: list[int]
 
 
 @dataclass(frozen=True)
@@ -402,6 +411,7 @@ Event = (
     | TransfersReady
     | TransfersDone
     | InDoubt
+    | Unfinished
     | Availability
     | PayloadsReleased
     | FeedGrew

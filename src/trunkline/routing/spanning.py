@@ -16,28 +16,27 @@ from typing import Any
 from trunkline.model import lanes
 from trunkline.model.catalogue import Entity
 from trunkline.model.commands import (
-    Availability,
     Command,
     Event,
     InDoubt,
     Send,
     Settle,
-    Transact,
     Transactional,
-    TransfersDone,
+    Unfinished,
     Verdict,
 )
-from trunkline.model.messages.partitioning import assigned_key, index_for, is_partitioned
+from trunkline.model.messages.partitioning import index_for, is_partitioned
 from trunkline.model.refusals import store_unavailable
-from trunkline.model.spanning import Commit, Decide, Finish, Forget, Prepare
+from trunkline.model.spanning import Commit, Decide, Finish, Forget, Prepare, ReserveRoom
 from trunkline.routing.dispatch import submit_quietly
 from trunkline.routing.namespace import Namespace
 from trunkline.routing.placement import common_key
 from trunkline.routing.transaction import Transaction
+from trunkline.routing.transfers import Transfers
 from trunkline.servicebus.errors import BusError, Fault
 
-# A commit is answered once its transfers have arrived, so that nothing sent later overtakes them.
-# But they are safe already, so it waits only this long for that, or for a home that has failed.
+# A commit is answered once its transfers have arrived. But they are safe already, so it waits only
+# this long for that, or for a store that has failed.
 PATIENCE_S = 10.0
 _RETRY_DELAY_S = 0.25
 
@@ -51,7 +50,7 @@ class _Operation:
     entity: Entity
     index: int
     command: Transactional
-    is_keyless: bool  # a send that any partition may take
+    is_keyless: bool = False  # a send that any partition may take
 
     @property
     def store(self) -> int:
@@ -62,7 +61,7 @@ class _Operation:
         """Whether it can be neither prepared nor transferred."""
         command = self.command
         if isinstance(command, Send):
-            return command.schedule or command.destination is not None
+            return command.schedule
         if isinstance(command, Settle) and command.verdict is Verdict.COMPLETE:
             is_main = lanes.sub_queue_of(command.queue) == lanes.MAIN
             return is_main and self.entity.description.requires_session
@@ -78,8 +77,12 @@ class _Operation:
 class SpanningTransaction(Transaction):
     """Its commands are checked only at the commit, since JMS waits for no answer before that."""
 
-    def __init__(self, namespace: Namespace, count: Callable[[int], None] | None = None) -> None:
+    def __init__(
+        self, namespace: Namespace, transfers: Transfers, count: Callable[[int], None] | None = None
+    ) -> None:
+        """`transfers` is shared by the transactions whose messages keep their order."""
         super().__init__(namespace, count)
+        self._transfers = transfers
         self._operations: list[_Operation] = []
 
     def add(
@@ -88,8 +91,8 @@ class SpanningTransaction(Transaction):
         """A refusal comes as the result, so that a received message stays enlisted to the end."""
         result: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         try:
-            operation = _placed(_Operation(entity, index, command, False))
-            self._admit(entity, operation.index, operation.command, key)
+            operation = _placed(self._direct(_Operation(entity, index, command)))
+            self._admit(operation.entity, operation.index, operation.command, key)
             self._hold(operation.command)
         except BusError as error:
             self.spoil(error)
@@ -98,6 +101,17 @@ class SpanningTransaction(Transaction):
             self._operations.append(operation)
             result.set_result(None)
         return result
+
+    def _direct(self, operation: _Operation) -> _Operation:
+        """It reaches any entity, so a send need not go via another."""
+        command = operation.command
+        if not isinstance(command, Send) or command.destination is None:
+            return operation
+        target = self._namespace.catalogue.get(command.destination)
+        if target is None:
+            raise BusError(Fault.NOT_FOUND, "The messaging entity was deleted.")
+        direct = _Operation(target, 0, replace(command, destination=None))
+        return direct.moved_to(self._namespace.placement.index(target, None))
 
     def _check_scope(
         self, entity: Entity, index: int, command: Transactional, key: str | None
@@ -121,7 +135,15 @@ class SpanningTransaction(Transaction):
             if each.is_keyless and each.store != home and home in each.entity.stores:
                 each = each.moved_to(each.entity.stores.index(home))
             by_store.setdefault(each.store, []).append(each)
-        await _Commitment(self._namespace, home, by_store).run()
+        targets = [
+            store
+            for store, operations in by_store.items()
+            if any(isinstance(each.command, Send) for each in operations)
+        ]
+        if not await self._transfers.have_arrived(targets, PATIENCE_S):
+            text = "An earlier transaction's messages wait for a store that is away. Try again."
+            raise BusError(Fault.BUSY, text)
+        await _Commitment(self._namespace, self._transfers, home, by_store).run()
 
 
 def _placed(operation: _Operation) -> _Operation:
@@ -154,59 +176,59 @@ def _home_of(operations: list[_Operation]) -> int:
 
 class _Commitment:
     def __init__(
-        self, namespace: Namespace, home: int, by_store: dict[int, list[_Operation]]
+        self,
+        namespace: Namespace,
+        transfers: Transfers,
+        home: int,
+        by_store: dict[int, list[_Operation]],
     ) -> None:
         self._namespace = namespace
+        self._transfers = transfers
         self._home = home
         self._port = namespace.ports[home]
         self._own = by_store.pop(home)
-        self._sends: dict[int, list[_Operation]] = {}
+        self._sends: dict[int, list[Send]] = {}
         self._completions: dict[int, list[Settle]] = {}
         for store, operations in by_store.items():
             for each in operations:
                 if isinstance(each.command, Settle):
                     self._completions.setdefault(store, []).append(each.command)
-                else:
-                    self._sends.setdefault(store, []).append(each)
-        self._id = secrets.randbits(62) + 1 if self._completions else 0
-        self._transferred: dict[int, int] = {}  # the last position, by store
-        self._has_home_failed = False
-        self._news = asyncio.Event()
+                elif isinstance(each.command, Send):
+                    self._sends.setdefault(store, []).append(each.command)
+        self._id = secrets.randbits(62) + 1
 
     async def run(self) -> None:
-        unsubscribe = self._port.subscribe(self._on_events)
+        prepared = list(self._completions)
         try:
-            positions = await self._commit()
-            finished = await self._finish(committed=True)
-            if self._id and finished:
-                submit_quietly(self._port, Forget(self._id))
-            await self._await_transfers(positions)
+            await self._commit()
+            self._transfers.add(self._home, self._sends)
+            if prepared and await _finish(self._namespace, prepared, self._id, committed=True):
+                submit_quietly(self._port, Forget(self._id, may_be_asked=False))
+            await self._transfers.have_arrived(self._sends, PATIENCE_S)
         except OutcomeUnknown:
             raise  # the prepared stores will ask
         except BusError:
-            await self._finish(committed=False)
+            await _finish(self._namespace, prepared, self._id, committed=False)
             raise
         finally:
-            unsubscribe()
+            for store in self._sends:
+                submit_quietly(self._namespace.ports[store], ReserveRoom(self._id, {}))
 
-    async def _commit(self) -> dict[int, int]:
+    async def _commit(self) -> None:
         """Any error but `OutcomeUnknown` means that nothing has taken effect."""
         questions: list[tuple[int, Command[None]]] = [
-            (store, Transact([each.command for each in sends], commit=False))
-            for store, sends in self._sends.items()
+            (store, ReserveRoom(self._id, _sizes(sends))) for store, sends in self._sends.items()
         ]
         for store, completions in self._completions.items():
             questions.append((store, Prepare(self._id, self._home, completions)))
         await self._ask_all(questions)
         if not self._port.available:
             raise store_unavailable(self._home)
-        commands = [each.command for each in self._own] + self._onward()
         try:
-            return await self._port.submit(Commit(self._id, commands))
+            await self._port.submit(self._decision())
         except BusError as error:
             if not error.fault.retryable or not await self._has_committed(error):
                 raise
-        return {}
 
     async def _ask_all(self, questions: list[tuple[int, Command[None]]]) -> None:
         ports = self._namespace.ports
@@ -220,78 +242,75 @@ class _Commitment:
             if isinstance(answer, BaseException):
                 raise answer
 
-    def _onward(self) -> list[Send]:
-        """The other stores' sends, via a partition of the home: one that lasts, if there is one."""
-        via = min(self._own, key=lambda each: each.entity.is_temporary)
-        onward = []
-        for each in [each for sends in self._sends.values() for each in sends]:
-            if isinstance(each.command, Send):
-                messages = each.command.messages
-                for message in messages if each.is_keyless else ():
-                    message.via_partition_key = assigned_key(each.index, len(each.entity.stores))
-                partition = lanes.partition_id(via.entity.id, via.index)
-                onward.append(Send(partition, messages, destination=each.entity.id))
-        return onward
+    def _decision(self) -> Commit:
+        via = min(self._own, key=lambda each: each.entity.is_temporary)  # one that lasts
+        return Commit(
+            self._id,
+            list(self._completions),
+            [each.command for each in self._own],
+            [send for sends in self._sends.values() for send in sends],
+            lanes.partition_id(via.entity.id, via.index),
+        )
 
     async def _has_committed(self, error: BusError) -> bool:
         with suppress(TimeoutError):
             async with asyncio.timeout(PATIENCE_S):
-                while self._id:
+                while self._completions:
                     with suppress(BusError):
                         return await self._port.submit(Decide(self._id))
                     await asyncio.sleep(_RETRY_DELAY_S)
         text = f"It is not known whether the transaction has committed. {error.description}"
         raise OutcomeUnknown(error.fault, text)
 
-    async def _finish(self, committed: bool) -> bool:
-        """Whether all have. One that has not will ask."""
-        commands: dict[int, Command[Any]] = dict.fromkeys(
-            self._completions, Finish(self._id, committed)
-        )
-        return len(await self._namespace.ask(commands)) == len(commands)
 
-    async def _await_transfers(self, positions: dict[int, int]) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(PATIENCE_S):
-                for store, position in positions.items():
-                    while self._transferred.get(store, 0) < position and not self._has_home_failed:
-                        self._news.clear()
-                        await self._news.wait()
+def _sizes(sends: list[Send]) -> dict[int, int]:
+    sizes: Counter[int] = Counter()
+    for send in sends:
+        sizes[send.partition] += sum(message.size for message in send.messages)
+    return dict(sizes)
 
-    def _on_events(self, events: list[Event]) -> None:
-        for event in events:
-            if isinstance(event, TransfersDone):
-                self._transferred[event.target_store] = event.position
-                self._news.set()
-            elif isinstance(event, Availability) and not event.available:
-                self._has_home_failed = True
-                self._news.set()
+
+async def _finish(
+    namespace: Namespace, stores: list[int], transaction: int, committed: bool
+) -> bool:
+    """Whether all have. One that has not will ask."""
+    commands: dict[int, Command[Any]] = dict.fromkeys(stores, Finish(transaction, committed))
+    return len(await namespace.ask(commands)) == len(commands)
 
 
 class Resolver:
     """Ends the transactions whose node died in the middle of the commit. Every node has one."""
 
     def __init__(self, namespace: Namespace) -> None:
-        self._ports = namespace.ports
-        self._asking: set[tuple[int, int]] = set()
+        self._namespace = namespace
+        self._tasks: dict[tuple[int, int], asyncio.Task[None]] = {}
         self._unsubscribes = [
             port.subscribe(partial(self._on_events, store))
-            for store, port in enumerate(self._ports)
+            for store, port in enumerate(namespace.ports)
         ]
 
     def close(self) -> None:
         for unsubscribe in self._unsubscribes:
             unsubscribe()
+        for task in self._tasks.values():
+            task.cancel()
 
     def _on_events(self, store: int, events: list[Event]) -> None:
         for event in events:
-            if isinstance(event, InDoubt) and (store, event.transaction) not in self._asking:
-                self._asking.add((store, event.transaction))
-                decision = self._ports[event.home].submit(Decide(event.transaction))
-                decision.add_done_callback(partial(self._decided, store, event.transaction))
+            if isinstance(event, (InDoubt, Unfinished)):
+                key = (store, event.transaction)
+                if key not in self._tasks:
+                    self._tasks[key] = asyncio.create_task(self._resolve(store, event))
 
-    def _decided(self, store: int, transaction: int, decision: asyncio.Future[bool]) -> None:
-        """After a failure the store announces its doubt again."""
-        self._asking.discard((store, transaction))
-        if not decision.cancelled() and decision.exception() is None:
-            submit_quietly(self._ports[store], Finish(transaction, decision.result()))
+    async def _resolve(self, store: int, event: InDoubt | Unfinished) -> None:
+        """After a failure the store announces it again."""
+        ports, transaction = self._namespace.ports, event.transaction
+        try:
+            with suppress(BusError):
+                if isinstance(event, InDoubt):
+                    committed = await ports[event.home].submit(Decide(transaction))
+                    await ports[store].submit(Finish(transaction, committed))
+                elif await _finish(self._namespace, event.prepared, transaction, committed=True):
+                    await ports[store].submit(Forget(transaction, may_be_asked=True))
+        finally:
+            del self._tasks[store, transaction]

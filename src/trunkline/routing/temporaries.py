@@ -14,6 +14,7 @@ import random
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from functools import partial
 
 from trunkline.model.admin.administration import Administration
@@ -62,7 +63,7 @@ class Temporaries:
         self._editor = administration.by(Actor.server("temporary-entities"))
         self._ports = ports
         self._holds = holds
-        self._spares = {Kind.QUEUE: _Spares(), Kind.TOPIC: _Spares()}
+        self._spares: dict[tuple[Kind, str], _Spares] = {}  # by kind and maker
         self._own: set[str] = set()  # the paths that this node holds, or is about to
         self._claims: Counter[str] = Counter()
         self._wanted: list[tuple[Creation, asyncio.Future[list[Entity]]]] = []
@@ -88,21 +89,22 @@ class Temporaries:
         self._claims[principal] += 1
         return partial(self._unclaim, principal)
 
-    async def new(self, kind: Kind) -> Entity:
-        spares = self._spares[kind]
+    async def new(self, kind: Kind, maker: str) -> Entity:
+        """`maker` is a credential. All of its temporary entities share a quota."""
+        spares = self._spares.setdefault((kind, maker), _Spares())
         while spares.entities:
             entity = spares.entities.pop()
             if self._is_live(entity) and self._ports[entity.stores[0]].available:
                 return entity
             self.end(entity)
         if spares.is_refilling:
-            return (await self._make(kind, 1))[0]
+            return (await self._make(kind, maker, 1))[0]
         now_s = asyncio.get_running_loop().time()
         is_in_demand = now_s - spares.made_s < _DEMAND_S
         spares.batch = min(2 * spares.batch, SPARES_MAX) if is_in_demand else 1
         spares.made_s, spares.is_refilling = now_s, True
         try:
-            entity, *rest = await self._make(kind, spares.batch)
+            entity, *rest = await self._make(kind, maker, spares.batch)
         finally:
             spares.is_refilling = False
         spares.entities += rest
@@ -169,8 +171,8 @@ class Temporaries:
             hold=hold or self._holds.own_id,
         )
 
-    async def _make(self, kind: Kind, count: int) -> list[Entity]:
-        description = self._description(kind)
+    async def _make(self, kind: Kind, maker: str, count: int) -> list[Entity]:
+        description = replace(self._description(kind), created_by=maker)
         paths = [f"{TEMPORARY_PREFIX}/{new_id()}" for _ in range(count)]
         stores = [store for store, port in enumerate(self._ports) if port.available]
         if not stores:
@@ -249,9 +251,10 @@ class Temporaries:
                 async with asyncio.timeout(RENEWAL_S):
                     await self._has_new_broker.wait()
             self._has_new_broker.clear()
-            for spares in self._spares.values():
-                while spares.entities and loop.time() - spares.made_s > _DEMAND_S:
-                    self.end(spares.entities.pop())
+            for key, spares in list(self._spares.items()):
+                if loop.time() - spares.made_s > _DEMAND_S and not spares.is_refilling:
+                    for entity in self._spares.pop(key).entities:
+                        self.end(entity)
             # A process that stood still has given the others no chance to be heard.
             await self._end_unheld(min(loop.time() - began_s, RENEWAL_S))
 

@@ -33,8 +33,7 @@ def attach_dynamic(peer: Peer, link: Link, asked: Source | Target) -> None:
     temporaries = peer.namespace.temporaries
 
     async def attach(undo: ExitStack) -> None:
-        count_temporary(peer, NEED, undo)
-        node = await temporaries.new(kind)
+        node = await temporaries.new(kind, count_temporary(peer, NEED, undo))
         undo.callback(temporaries.end, node)
         peer.temporary_ids.add(node.id)
         undo.callback(peer.temporary_ids.discard, node.id)

@@ -10,6 +10,7 @@ from trunkline.gateway.amqp.peer import Peer
 from trunkline.servicebus.errors import BusError, Fault
 
 TEMPORARY_MAX = 1000  # of one connection
+_ENTITY_KEY = "entity key:"
 _WAITING_BYTES = 8192
 _TEMPORARY_BYTES = 8192  # in the catalogue and a broker
 
@@ -33,8 +34,8 @@ def attach_later(peer: Peer, link: Link, attach: Callable[[ExitStack], Awaitable
     peer.spawn(run())
 
 
-def count_temporary(peer: Peer, need: Need, undo: ExitStack) -> None:
-    """Counts a temporary entity against the connection, its memory and its credential."""
+def count_temporary(peer: Peer, need: Need, undo: ExitStack) -> str:
+    """Counts one against the connection, its memory and its credential, which it returns."""
     if peer.temporary_count >= TEMPORARY_MAX:
         raise BusError(
             Fault.QUOTA,
@@ -43,7 +44,10 @@ def count_temporary(peer: Peer, need: Need, undo: ExitStack) -> None:
         )
     path, rights = need
     right = next((right for right in rights if peer.guard.find(path, right)), rights[0])
-    undo.callback(peer.namespace.temporaries.claim(peer.guard.actor(path, right).who))
+    credential = peer.guard.actor(path, right).who
+    if credential.startswith(_ENTITY_KEY):  # the keys of other topics may have the same name
+        credential += f" of {path.lower()}"
+    undo.callback(peer.namespace.temporaries.claim(credential))
     peer.take(_TEMPORARY_BYTES)
     peer.temporary_count += 1
 
@@ -51,3 +55,5 @@ def count_temporary(peer: Peer, need: Need, undo: ExitStack) -> None:
     def uncount() -> None:
         peer.temporary_count -= 1
         peer.take(-_TEMPORARY_BYTES)
+
+    return credential

@@ -20,6 +20,7 @@ from trunkline.model.clock import Alarm
 from trunkline.routing.namespace import Namespace
 from trunkline.routing.spanning import OutcomeUnknown, SpanningTransaction
 from trunkline.routing.transaction import TIMEOUT_MS, Transaction
+from trunkline.routing.transfers import Transfers
 from trunkline.servicebus.errors import BusError, Fault
 
 OPEN_MAX = 1000
@@ -38,6 +39,9 @@ class Transactions:
         self._namespace = namespace
         self._open: dict[bytes, tuple[Transaction, object, Alarm | None]] = {}
 
+    def new_transfers(self) -> Transfers:
+        return Transfers(self._namespace.ports)
+
     def of(self, state: states.State | None) -> Transaction | None:
         return self.find(state.txn_id) if isinstance(state, states.Transactional) else None
 
@@ -50,16 +54,21 @@ class Transactions:
         if isinstance(state, states.Transactional) and state.txn_id in self._open:
             self._open[state.txn_id][0].spoil(error)
 
-    def declare(self, owner: object, spans: bool = False) -> bytes:
+    def declare(self, owner: object, transfers: Transfers | None = None) -> bytes:
+        """With `transfers`, it is one that spans stores."""
         if len(self._open) >= OPEN_MAX:
             raise BusError(Fault.QUOTA, f"A connection may have {OPEN_MAX} open transactions.")
         self._count(_OPEN_BYTES)
-        transaction = (SpanningTransaction if spans else Transaction)(self._namespace, self._count)
+        transaction = (
+            Transaction(self._namespace, self._count)
+            if transfers is None
+            else SpanningTransaction(self._namespace, transfers, self._count)
+        )
         transaction.on_end(lambda _: self._count(-_OPEN_BYTES))
         txn_id = os.urandom(16)
         clock = self._namespace.clock
         alarm = None
-        if not spans:  # a JMS session always has one open, and may idle for ever
+        if transfers is None:  # a JMS session always has one open, and may idle for ever
             alarm = clock.call_at(clock.now_ms() + _KEEP_MS, lambda: self.end(txn_id).roll_back())
         self._open[txn_id] = (transaction, owner, alarm)
         return txn_id
@@ -85,7 +94,7 @@ class CoordinatorLink:
         spawn: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]],
         spans: bool,
     ) -> None:
-        self._spans = spans
+        self._transfers = transactions.new_transfers() if spans else None
         self._link = link
         self._transactions = transactions
         self._spawn = spawn
@@ -108,7 +117,8 @@ class CoordinatorLink:
         if isinstance(control, states.Declare):
             if control.global_id is not None:
                 raise BusError(Fault.NOT_IMPLEMENTED, "Distributed transactions are not supported.")
-            self._answer(transfer, states.Declared(self._transactions.declare(self, self._spans)))
+            txn_id = self._transactions.declare(self, self._transfers)
+            self._answer(transfer, states.Declared(txn_id))
             return
         transaction = self._transactions.end(control.txn_id)
         if control.fail:

@@ -18,6 +18,7 @@ class Itinerary(NamedTuple):
     target: int  # a partition
     fallback: int  # a queue of the source, whose quota the copy counts against meanwhile
     sequence: int  # its number there; 0 if it never had one
+    is_admitted: bool = False  # the target has promised to take it: see `model.spanning`
 
     @property
     def source(self) -> int:
