@@ -186,6 +186,21 @@ def awkward_values(rng):
     ]
 
 
+def test_a_constant_compares_as_a_property_of_its_value_does(rng):
+    def outcome(text, seen, parameters=None):
+        try:
+            return truth(text, seen, parameters)
+        except EvaluationError as error:
+            return str(error)
+
+    for constant in (0, -1, 2**53, 2**53 + 1, 0.0, 1e308, float(2**53), "", "s", True):
+        for value in [*awkward_values(rng), 2**53 + 1, float(2**53), "s", amqp.Char("s")]:
+            seen = facts({rng.choice("aA"): value, "b": constant})
+            for symbol in ("=", "<>", "<", ">="):
+                given = outcome(f"a {symbol} @b", seen, {"@b": constant})
+                assert given == outcome(f"a {symbol} b", seen), (value, symbol, constant)
+
+
 def test_any_pair_of_values_gives_a_result_that_can_be_sent_or_an_evaluation_error(rng):
     actions = [f"SET c = a {symbol} b" for symbol in "+-*/%"] + [
         "SET a = b",

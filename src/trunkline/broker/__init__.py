@@ -3,7 +3,8 @@
 Begin with `lifecycle`, the table of a message's states. `machine.HANDLERS` leads from each command
 to its code. `trunkline.model` defines our own terms.
 
-The loop     loop runs steps; machine runs one, on commands from the inbox and within a budget
+The loop     loop runs steps; machine runs one, on commands from the inbox and within a budget;
+             group_commit holds a small one back for a moment
 Memory       state, with queues and window; write_batch gathers one commit's changes
 Sending      send, quota, duplicates, scheduling, enqueueing
 Topics       topics (the fan-out), topic_rules (the rules that it uses), subscriptions (each copy)

@@ -12,7 +12,7 @@ from typing import Any, Final, NamedTuple
 
 from trunkline.amqp import types as amqp
 from trunkline.rules import values
-from trunkline.rules.errors import EvaluationError, refusal
+from trunkline.rules.errors import refusal
 from trunkline.rules.expressions import Compiler, operand, scoped_name
 from trunkline.rules.like import PATTERN_CHARS_MAX
 from trunkline.rules.values import MOMENTS, NUMBERS, NetType, type_of
@@ -128,16 +128,9 @@ class _Reader:
         return paths if all(paths) and not form.startswith("not_") else [()]
 
     def _equality(self, subject: Any, other: Any) -> Condition:
-        unsigned = other.children[1] if other.data == "signed" else other
-        if subject.data != "property" or unsigned.data not in ("constant", "parameter"):
-            raise _MayFail
-        no_message: Any = None
-        try:
-            value = self._compiler.value(other)(no_message)
-        except EvaluationError:
-            raise _MayFail from None
+        value = self._compiler.constant(other)
         family = FAMILIES.get(type(value))
-        if family is None or value != value:
+        if subject.data != "property" or family is None or value != value:
             raise _MayFail
         is_system, name = scoped_name(subject)
         name = f"{'sys' if is_system else 'user'}.{name.lower()}"

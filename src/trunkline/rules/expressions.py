@@ -1,6 +1,7 @@
 """Turns a syntax tree into closures. Whatever can be refused without a message is refused here."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Final, TypeVar
 from uuid import uuid4
@@ -10,7 +11,7 @@ from trunkline.rules.conversion import text_of
 from trunkline.rules.errors import EvaluationError, refusal
 from trunkline.rules.facts import SYSTEM_PROPERTIES, View
 from trunkline.rules.like import Pattern
-from trunkline.rules.operators import calculate, compare, signed
+from trunkline.rules.operators import calculate, compare, native_comparison, signed
 from trunkline.rules.values import INTEGERS, UNKNOWN, NetType, type_of
 from trunkline.servicebus.dotnet_values import to_amqp
 
@@ -46,7 +47,11 @@ class Compiler:
         test: Predicate
         if form == "comparison":
             symbol = _CSHARP_SYMBOLS.get(str(parts[1]), str(parts[1]))
-            other = self.value(parts[2], depth)
+            other, constant = self.value(parts[2], depth), self.constant(parts[2])
+            if parts[0].data == "property" and constant is not UNKNOWN:
+                is_system, name = scoped_name(parts[0])
+                if not is_system:
+                    return _against_constant(name, symbol, constant)
             return lambda view: compare(symbol, subject(view), other(view))
         if form == "exists":
             return lambda view: subject(view) is not UNKNOWN
@@ -75,6 +80,15 @@ class Compiler:
             return lambda view: signed(symbol, inner(view))
         operands = [self.value(part, depth) for part in parts[::2]]
         return _chain(operands[0], list(zip(map(str, parts[1::2]), operands[1:], strict=True)))
+
+    def constant(self, tree: Any) -> Any:
+        """The value of a literal or parameter, with any sign. UNKNOWN for anything else."""
+        if tree.data == "signed":
+            with suppress(EvaluationError):
+                return signed(str(tree.children[0]), self.constant(tree.children[1]))
+        elif tree.data == "parameter":
+            return self._parameter(str(tree.children[0]))
+        return _literal(tree.children[0]) if tree.data == "constant" else UNKNOWN
 
     def _parameter(self, name: str) -> object:
         if name.lower() not in self._parameters:
@@ -227,6 +241,19 @@ def negated(inner: Predicate) -> Predicate:
     def evaluate(view: View) -> bool | None:
         truth = inner(view)
         return None if truth is None else not truth
+
+    return evaluate
+
+
+def _against_constant(name: str, symbol: str, constant: Any) -> Predicate:
+    """The commonest test, which for the usual types takes one call."""
+    test, types = native_comparison(symbol, constant)
+
+    def evaluate(view: View) -> bool | None:
+        value = view.application.get(name)
+        if type(value) in types:
+            return test(value, constant)
+        return compare(symbol, view.user(name), constant)
 
     return evaluate
 

@@ -65,6 +65,16 @@ def compare(symbol: str, left: Any, right: Any) -> bool | None:
     return bool(_PYTHON[symbol](left, right))
 
 
+def native_comparison(symbol: str, right: Any) -> tuple[Callable[[Any, Any], bool], set[type]]:
+    """Python's operator, and the types of left operand for which it agrees with `compare`."""
+    types: set[type] = set()
+    if type(right) is int and abs(right) <= 2**53:
+        types = {float, *[INTEGERS[kind][0] for kind in (*_SIGNED, NetType.UINT)]}
+    elif type(right) is float or (type(right) is str and symbol in ("==", "!=")):
+        types = {type(right)}
+    return _PYTHON[symbol], types
+
+
 def calculate(symbol: str, left: Any, right: Any) -> Any:
     if left is UNKNOWN or right is UNKNOWN or left is None or right is None:
         return UNKNOWN

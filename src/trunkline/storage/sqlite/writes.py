@@ -76,7 +76,7 @@ class Write:
             free_bodies(query, self._freed)
         _run(query, self._insertions)
         if self._changes.freed_shared:
-            unshared = query(_UNSHARED, (json.dumps(self._changes.freed_shared),))
+            unshared = query(_UNSHARED, (json.dumps(sorted(set(self._changes.freed_shared))),))
             free_bodies(query, runs([row[0] for row in unshared]))
         _keep_books(query, self._changes)
 
