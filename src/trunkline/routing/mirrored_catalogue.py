@@ -1,7 +1,8 @@
 """One side's part in mirroring a catalogue: it takes the items that a runner has merged.
 
 An entity is deleted only if it holds nothing but what the deleting side had seen. Otherwise it is
-*kept*: its history goes on from the deletion, so the other side creates it again.
+*kept*: its history goes on from the deletion, so the other side creates it again. A queue or
+topic that seems empty is closed to sends and counted again, so that no send slips in between.
 """
 
 import logging
@@ -23,8 +24,10 @@ from trunkline.routing.mirroring import LocalSide
 from trunkline.routing.namespace import Namespace
 from trunkline.servicebus import catalogue_items
 from trunkline.servicebus.catalogue_items import EntityValue, History, Item, KeyValue, Write
-from trunkline.servicebus.entities import Kind
+from trunkline.servicebus.entities import Kind, Status
 from trunkline.servicebus.errors import BusError, Fault
+
+_CLOSED = {Status.ACTIVE: Status.SEND_DISABLED, Status.RECEIVE_DISABLED: Status.DISABLED}
 
 _log = logging.getLogger(__name__)
 
@@ -53,9 +56,17 @@ class CatalogueWriter:
         self._editor = editor
         self._require_target = require_target
         self._items = MirroredItems(namespace.catalogue, scope)
+        self._closed: dict[int, Status] = {}  # by entity: the status that it had
 
     async def write(self, writes: list[Write]) -> dict[str, BusError]:
         """Returns what failed, by name. An item that has changed since it was read is skipped."""
+        try:
+            return await self._write(writes)
+        finally:
+            for entity_id in list(self._closed):
+                await self._reopen(entity_id)
+
+    async def _write(self, writes: list[Write]) -> dict[str, BusError]:
         failures: dict[str, BusError] = {}
         plans = []
         for write in writes:
@@ -96,7 +107,7 @@ class CatalogueWriter:
             held = await self._count(entity)
         else:
             return plan
-        if not held:
+        if not (held := held or await self._close_if_empty(entity)):
             plan.doomed = entity.id
         elif difference:
             raise invalid(
@@ -122,6 +133,31 @@ class CatalogueWriter:
         if not entity.stores:
             return 0
         return await LocalSide(self._namespace, self._scope).keep_unseen(self._link, entity.path)
+
+    async def _close_if_empty(self, entity: Entity) -> int:
+        """Returns what it holds after all."""
+        status = entity.description.status
+        if entity.kind not in (Kind.QUEUE, Kind.TOPIC) or status not in _CLOSED:
+            return 0
+        self._closed[entity.id] = status
+        await self._change_status(entity.id, status, _CLOSED[status])
+        if held := await self._count(entity):
+            await self._reopen(entity.id)
+        return held
+
+    async def _reopen(self, entity_id: int) -> None:
+        status = self._closed.pop(entity_id)
+        if self._namespace.catalogue.get(entity_id):
+            await self._change_status(entity_id, _CLOSED[status], status)
+
+    async def _change_status(self, entity_id: int, old: Status, new: Status) -> None:
+        def edits(draft: Draft) -> None:
+            draft.given_histories = {}  # the other side is not to follow
+            entity = self._namespace.catalogue.get(entity_id)
+            if entity and entity.description.status is old:
+                draft.update(entity.path, replace(entity.description, status=new))
+
+        await self._editor.edit(edits)
 
     async def _count(self, entity: Entity) -> int:
         family = [entity, *self._namespace.catalogue.subscriptions(entity.id)]

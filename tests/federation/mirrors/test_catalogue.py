@@ -17,6 +17,7 @@ from trunkline.remote.connection import RemoteConnection
 from trunkline.remote.endpoint import Endpoint
 from trunkline.remote.links import check
 from trunkline.remote.mirror import RemoteSide
+from trunkline.routing.mirroring import LocalSide
 from trunkline.servicebus import catalogue_items
 from trunkline.servicebus.catalogue_items import EntityValue, Item, Write, after_change
 from trunkline.servicebus.connection_string import ROOT_KEY_NAME
@@ -205,6 +206,24 @@ async def test_a_deletion_removes_only_what_its_side_had_seen(sides):
         assert await side.ids("busy") == await side.ids(APP) == ["unseen"]
         assert await side.ids("again") == ["new"]
     assert "busy was deleted on one side, and is kept" in (await sides.command("--status")).stdout
+
+
+async def test_a_send_just_before_a_mirrored_deletion_keeps_its_queue(sides, monkeypatch):
+    eu, us = await sides.start("eu", "us")
+    await eu.admin.create("orders", queue())
+    await sides.converge(BOTH)
+    keep_unseen = LocalSide.keep_unseen
+
+    async def then_send(*arguments):
+        held = await keep_unseen(*arguments)
+        await us.send("orders", message("just in time"))
+        return held
+
+    monkeypatch.setattr(LocalSide, "keep_unseen", then_send)
+    await eu.admin.delete("orders")
+    await sides.converge()
+    assert await eu.ids("orders") == await us.ids("orders") == ["just in time"]
+    assert (await alike(eu, us))[0]["orders"][0] == queue()
 
 
 async def test_entities_that_cannot_be_alike_are_reported_until_one_is_empty(sides, monkeypatch):
