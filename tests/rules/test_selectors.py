@@ -47,6 +47,8 @@ def truth(selector, message=MESSAGE):
         "TRUE",
         "(flag) AND NOT (flag = FALSE)",
         "absent OR flag",
+        "(weight = 2500) = TRUE AND flag <> (weight < 1) AND (flag OR absent) = (color LIKE 'b%')",
+        "weight > -9223372036854775808",
         "weight = 2500.0 AND weight = 2500L AND weight = 0x9C4 AND weight = 04704",
         "price = 1.5D AND price = 15E-1 AND ratio = .5f AND weight = 2500.",
         "weight / 1000 = 2 AND -weight < +1 AND (weight + 1) * 2 = 5002",
@@ -78,7 +80,7 @@ def test_false(selector):
     [
         *["absent = 1", "nothing <> 'a'", "NOT absent", "absent NOT IN ('a')", "color = NULL"],
         *["nothing NOT LIKE 'a'", "absent BETWEEN 1 AND 2", "absent + 1 = 2", "weight / 0 = 1"],
-        "color + word = 'blue_foo'",
+        *["color + word = 'blue_foo'", "(absent = 1) = TRUE"],
     ],
 )
 def test_unknown(selector):

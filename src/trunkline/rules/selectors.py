@@ -21,6 +21,7 @@ from trunkline.rules.values import UNKNOWN, NetType, real
 from trunkline.servicebus.annotations import DELIVERY_TIME
 
 _SYMBOLS: Final = {"=": "==", "<>": "!="}
+_CALCULATIONS: Final = ("sum", "term", "signed")
 _KEYWORD_VALUES: Final = {"TRUE": True, "FALSE": False, "NULL": UNKNOWN}
 # JMS's wildcards match a line feed, and a `Pattern`'s do not. No decoded text has this character.
 _LINE_FEED: Final = "\ud800"
@@ -79,6 +80,11 @@ class _JmsCompiler(Compiler):
             return lambda view: constant
         if form == "property":
             return _identifier(syntax.unquoted(parts[0]))
+        if form not in _CALCULATIONS:
+            condition = self.predicate(tree, depth + 1)
+            return lambda view: UNKNOWN if (truth := condition(view)) is None else truth
+        if form == "signed" and parts[0] == "-" and _is_beyond_long(parts[1]):
+            return lambda view: -(2**63)
         for operand in parts:
             if hasattr(operand, "data"):
                 _require(operand, float, "Arithmetic takes numbers.")
@@ -96,6 +102,11 @@ class _JmsCompiler(Compiler):
     def _number(self, tree: Any, depth: int) -> Value:
         _require(tree, float, "Only numbers have an order.")
         return self.value(tree, depth)
+
+
+def _is_beyond_long(tree: Any) -> bool:
+    """The one number that is a long only with its minus sign."""
+    return bool(tree.data == "constant" and tree.children[0].rstrip("lL") == str(2**63))
 
 
 def _require(tree: Any, kind: type, details: str) -> None:

@@ -69,6 +69,8 @@ _SELECTOR_GRAMMAR: Final = r"""
 %extend ?negation: sum -> truth
     | sum _BETWEEN sum _AND sum -> between
     | sum _NOT _BETWEEN sum _AND sum -> not_between
+    | "(" any ")" (EQUALS | COMPARISON) (sum | "(" any ")") -> comparison
+    | sum (EQUALS | COMPARISON) "(" any ")" -> comparison
 %override ?unary: SIGN unary -> signed
     | (STRING | INTEGER | DOUBLE | TRUE | FALSE | NULL) -> constant
     | "(" sum ")"

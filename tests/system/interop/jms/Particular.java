@@ -53,6 +53,64 @@ class Particular extends Scenario {
         drain(session, queue, "small");
     }
 
+    /** Whichever store decides it, and so also for what travels from there to another. */
+    void aTransactionKeepsWhatItsMessagesSay() throws Exception {
+        var session = session(here, Session.SESSION_TRANSACTED);
+        var reading = session(there);
+        var subscriber = reading.createConsumer(topic, "JMSXGroupID = 'g'");
+        send(session, queue, "1", "2", "3");
+        var producer = session.createProducer(null);
+        var message = session.createTextMessage("lasting");
+        message.setStringProperty("JMSXGroupID", "g");
+        producer.send(second, message, DeliveryMode.PERSISTENT, 7, 600_000);
+        producer.send(topic, message);
+        producer.setDeliveryDelay(1500);
+        long began = System.currentTimeMillis();
+        producer.send(third, session.createTextMessage("delayed"));
+        session.commit();
+        equal(text(reading.createConsumer(third)), "delayed");
+        check(System.currentTimeMillis() - began >= 1500, "it came early");
+        var got = next(reading.createConsumer(second));
+        equal(List.of(got.getJMSMessageID() != null, got.getJMSPriority()), List.of(true, 7));
+        check(Math.abs(got.getJMSExpiration() - began - 600_000) < PATIENCE_MS, "its expiry changed");
+        expect(subscriber, "lasting");
+        drain(reading, queue, "1", "2", "3");
+    }
+
+    void aSessionGoesOnAfterACommitIsRefused() throws Exception {
+        var asker = connect(here, null);
+        var reply = asker.createSession().createTemporaryQueue();
+        send(session(there), queue, "request");
+        var session = session(here, Session.SESSION_TRANSACTED);
+        var consumer = session.createConsumer(queue);
+        next(consumer);
+        send(session, second, "undone");
+        send(session, reply, "undone");
+        asker.close();
+        soon(() -> fails(InvalidDestinationException.class, () -> send(session(there), reply, "m")));
+        Thread.sleep(1500); // until the catalogue has lost it too
+        fails(TransactionRolledBackException.class, session::commit);
+        check(next(consumer).getJMSRedelivered(), "not marked as redelivered");
+        send(session, second, "done");
+        session.commit();
+        drain(session(there), second, "done");
+    }
+
+    void whatIsAlwaysRolledBackIsDeadLettered() throws Exception {
+        send(session(there), queue, "poison");
+        var session = session(here, Session.SESSION_TRANSACTED);
+        var consumer = session.createConsumer(queue, "colour = 'poison'");
+        for (int count = 1; count <= 10; count++) {
+            equal(next(consumer).getIntProperty("JMSXDeliveryCount"), count);
+            session.rollback();
+        }
+        var dead = session.createConsumer(session.createQueue(name + "/$DeadLetterQueue"));
+        send(session, second, text(dead));
+        session.commit();
+        expect(consumer);
+        drain(session(there), second, "poison");
+    }
+
     void beginATransaction() throws Exception {
         send(session(there), queue, "red");
         kept = connect(here, null);

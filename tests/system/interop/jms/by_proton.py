@@ -3,7 +3,8 @@
 import sys
 
 from proton import Message, Timeout
-from proton.reactor import Copy, Selector
+from proton.handlers import MessagingHandler, TransactionHandler
+from proton.reactor import Container, Copy, Selector
 from proton.utils import BlockingConnection
 
 
@@ -17,6 +18,37 @@ def read(receiver, count):
     except Timeout:
         receiver.close()
     return sorted(bodies)
+
+
+class Capitals(MessagingHandler, TransactionHandler):
+    """Replaces one message in a transaction. Its first try is rolled back."""
+
+    def __init__(self, url, login, queue):
+        super().__init__(prefetch=0, auto_accept=False)
+        self.url, self.login, self.queue, self.tries = url, login, queue, 0
+
+    def on_start(self, event):
+        self.container = event.container
+        self.connection = self.container.connect(self.url, reconnect=False, **self.login)
+        self.receiver = self.container.create_receiver(self.connection, self.queue)
+        self.sender = self.container.create_sender(self.connection, self.queue)
+        self.on_transaction_aborted(event)
+
+    def on_transaction_aborted(self, event):
+        self.container.declare_transaction(self.connection, handler=self)
+
+    def on_transaction_declared(self, event):
+        self.transaction = event.transaction
+        self.receiver.flow(1)
+
+    def on_message(self, event):
+        self.tries += 1
+        self.transaction.accept(event.delivery)
+        self.transaction.send(self.sender, Message(body=event.message.body.upper()))
+        self.transaction.abort() if self.tries == 1 else self.transaction.commit()
+
+    def on_transaction_committed(self, event):
+        self.connection.close()
 
 
 def main(url, user, password, queue):
@@ -33,6 +65,9 @@ def main(url, user, password, queue):
         (None, ["blue"]),
     ]:
         assert read(connection.create_receiver(queue, options=options), len(bodies)) == bodies
+    sender.send(Message(body="small"))
+    Container(Capitals(url, login | {"allowed_mechs": "PLAIN"}, queue)).run()
+    assert read(connection.create_receiver(queue, name="capitals"), 1) == ["SMALL"]
     replies = connection.create_receiver(None, dynamic=True)
     address = replies.link.remote_source.address
     connection.create_sender(None).send(Message(address=address, body="answer"))

@@ -21,6 +21,9 @@ PARTICULAR = [
     "nothingIsMadeOnFirstUse",
     "largeMessages",
     "aSharedSubscriptionInUseStaysAsItIs",
+    "aTransactionKeepsWhatItsMessagesSay",
+    "aSessionGoesOnAfterACommitIsRefused",
+    "whatIsAlwaysRolledBackIsDeadLettered",
 ]
 # Microsoft's library dials only port 5671, so its server has a loopback address to itself.
 OWN_ADDRESS = "127.0.17.1"
