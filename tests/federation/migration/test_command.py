@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 from azure.servicebus import ServiceBusMessage
 
-from tests.federation.migration.conftest import Side, later
+from tests.federation.migration.conftest import Side, body, later
 from tests.support import forking
 from tests.support.cluster import Cluster
 from tests.support.postgres import Postgres
@@ -201,6 +201,24 @@ def test_a_stop_and_the_death_of_either_server(azure, own, start):
     azure.server.start()
     assert second.wait(2 * DEADLINE_S) == 0
     assert own.operator.bodies("long") == texts
+
+
+@slow
+def test_a_kill_dead_letters_nothing(azure, own, start):
+    """At the source it does, since each message has only the one delivery."""
+    azure.admin.create_queue("once", lock_duration="PT5S", max_delivery_count=1)
+    texts = list(map(str, range(40)))
+    azure.send("once", "failed", *texts)
+    azure.settle("once", "abandon")
+    running = []
+    sprung = own.tap.trap(b"\xa0\x0220", lambda: running[0].kill())  # that body
+    running.append(start())
+    assert sprung.wait(DEADLINE_S)
+    assert start().wait(DEADLINE_S) == 0
+    arrived = own.peek("once")
+    assert [(body(each), each.dead_letter_reason) for each in arrived] == [(t, None) for t in texts]
+    assert {each.delivery_count for each in arrived} == {0}
+    assert own.bodies("once", sub_queue="deadletter") == ["failed"]
 
 
 @slow

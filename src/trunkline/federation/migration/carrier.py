@@ -5,8 +5,10 @@ A completion that fails costs nothing but time. The message comes again, and the
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
+from itertools import compress
 
 from trunkline.amqp.errors import DecodeError
 from trunkline.federation.migration.parcels import Parcel
@@ -49,6 +51,7 @@ class Carrier:
         session: RemoteReceiver | None = None,
     ) -> None:
         self.refusal: BusError | None = None  # the first
+        self.revives = False  # see `Note.revives`
         self._run = run
         self._address = address
         self._operations = operations
@@ -114,15 +117,16 @@ class Carrier:
             taken = await side_by_side(map(take, numbers[start : start + _DEFERRED_AT_ONCE]))
             async with self._renewing(None):
                 stored = await self._store([e for some in taken for e in some], ShownState.DEFERRED)
-            self._note_moved(sum(await side_by_side(map(complete, stored))))
+            self._note_moved(stored, await side_by_side(complete(e.received) for e in stored))
 
     async def _move_from(self, receiver: RemoteReceiver, batch: Sequence[Received]) -> None:
-        errors = await receiver.complete(await self._store(batch, ShownState.ACTIVE))
-        self._note_moved(errors.count(None))
+        stored = await self._store(batch, ShownState.ACTIVE)
+        errors = await receiver.complete([each.received for each in stored])
+        self._note_moved(stored, [error is None for error in errors])
         if any(error and error.fault is Fault.BUSY for error in errors):
             await asyncio.sleep(BUSY_PAUSE_S)
 
-    async def _store(self, batch: Sequence[Received], state: ShownState) -> list[Received]:
+    async def _store(self, batch: Sequence[Received], state: ShownState) -> list[Parcel]:
         """Gives those that the target now has."""
         self._under_way, in_order = batch, self._session is not None
         parcels = []
@@ -133,6 +137,8 @@ class Carrier:
                 self._refuse(received, BusError(Fault.ARGUMENT, f"It cannot be read: {error}"))
                 if in_order:
                     break
+        for parcel in parcels if self.revives and state is ShownState.ACTIVE else ():
+            parcel.revive()
         stored = []
         for parcel, result in zip(
             parcels, await self._target.store(parcels, in_order), strict=True
@@ -143,7 +149,7 @@ class Carrier:
                 stored.append(parcel)
         await self._on_stored(stored)
         self._under_way = ()
-        return [each.received for each in stored]
+        return stored
 
     def _refuse(self, received: Received, error: BusError, number: int | None = None) -> None:
         self._refused.append(received)
@@ -152,8 +158,10 @@ class Carrier:
         is_one_of_few = error.fault in _MESSAGES_FAULT and len(self._refused) < _REFUSED_MAX
         self._is_halted = self._is_halted or self._session is not None or not is_one_of_few
 
-    def _note_moved(self, count: int) -> None:
-        self._run.note_moved(self._address.path, HOLDINGS[self._address.sub_queue], count)
+    def _note_moved(self, stored: Sequence[Parcel], are_completed: Sequence[bool]) -> None:
+        moved = Counter(each.sub_queue for each in compress(stored, are_completed))
+        for sub_queue, count in moved.items():
+            self._run.note_moved(self._address.path, HOLDINGS[sub_queue], count)
 
     async def _ends_session(self, receiver: RemoteReceiver, last: Received) -> bool:
         """There may be very many sessions, so none is waited on to see whether it has more."""

@@ -4,7 +4,7 @@ import asyncio
 import copy
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -70,6 +70,9 @@ class EntityMigration:
         self._refusals: dict[SubQueue, BusError] = {}  # such a sub-queue is not tried again
         self._trouble: BusError | None = None  # of the last turn
         self._locks_end_at = 0.0
+        self._awaits_locks = False
+        self._has_dead_letters = False
+        self._has_drained = False  # the main queue, since locks were lost
         self._rests_until = 0.0
         self._cancelling_needs_sends = False
 
@@ -113,15 +116,18 @@ class EntityMigration:
         for name, value in self.standing.note.restore.items():
             yield f"{self.path}: its {name} at the source has yet to be set back to {value}."
 
-    async def take_turn(self, report: EntityReport, is_thorough: bool, is_still: bool) -> None:
+    async def take_turn(
+        self, report: EntityReport, counted_at: float, is_thorough: bool, is_still: bool
+    ) -> None:
         """A thorough turn does not go by the counts. `is_still`: the last round moved nothing."""
         doubted = list(self.schedule.doubts)
         held, description = held_by(report), report.description
         shown = None
-        try:
-            if self.standing.note.has_locks and not any(held.values()):
-                self.standing.note.has_locks, self._locks_end_at = False, 0.0
-                await self.target.save(self.standing.note)
+        with self._noting_trouble():
+            await self._forget_locks(held)
+            self._has_dead_letters = held[Holding.DEAD] > 0
+            # Locks may end during the turn, after its counts were taken.
+            self._awaits_locks = counted_at < self._locks_end_at
             if self.entity.description.auto_delete_on_idle_ms:
                 await self.target.save(self.standing.note)  # a use, until its receivers come
             wanted = self._wanted(description, held, is_thorough, is_still)
@@ -133,12 +139,18 @@ class EntityMigration:
                 for sub_queue in wanted:
                     # What a forwarding entity holds would overtake what it has forwarded.
                     takes_active = is_still or _FORWARDS.get(sub_queue) not in lifted
-                    found = await self._empty(sub_queue, held, takes_active)
-                    shown = found if sub_queue is SubQueue.MAIN else shown
+                    with self._noting_trouble():
+                        found = await self._empty(sub_queue, held, takes_active)
+                        shown = found if sub_queue is SubQueue.MAIN else shown
             # A peek may miss some of a partitioned entity's messages.
             is_whole = shown is not None and not description.enable_partitioning
             if is_whole or not (held[Holding.SCHEDULED] or report.counts.limited):
                 await self.schedule.note_gone([e for e in doubted if e not in (shown or ())])
+
+    @contextmanager
+    def _noting_trouble(self) -> Iterator[None]:
+        try:
+            yield
         except BusError as error:
             self._trouble, self._run.trouble = error, f"{self.path}: {error}"
 
@@ -149,9 +161,9 @@ class EntityMigration:
         is_thorough: bool,
         is_still: bool,
     ) -> list[SubQueue]:
-        """The main queue comes first, since receiving from it can dead-letter."""
+        """Dead letters come first, so that those which lost locks make can be told from them."""
         wanted = []
-        for sub_queue in SubQueue:
+        for sub_queue in (SubQueue.DEAD, SubQueue.TRANSFER_DEAD, SubQueue.MAIN):
             count, is_main = held[HOLDINGS[sub_queue]], sub_queue is SubQueue.MAIN
             is_open = not self._in_the_way(description, [sub_queue])
             if getattr(description, _FORWARDS.get(sub_queue, ""), None) and not is_still:
@@ -184,7 +196,8 @@ class EntityMigration:
     ) -> AsyncIterator[None]:
         try:
             if changes:
-                await self._lift(description, changes, wanted[0])
+                is_dead = _FORWARDS[SubQueue.DEAD] in changes
+                await self._lift(description, changes, SubQueue.DEAD if is_dead else min(wanted))
             yield
         finally:
             await self._restore()
@@ -235,7 +248,7 @@ class EntityMigration:
                 return None  # the count says that it is empty, and there is no more to be learnt
             count = 1
         if count and takes_active and self._has_plain_receivers(sub_queue):
-            if time.monotonic() < self._locks_end_at:
+            if self._awaits_locks:
                 return None
             if not await self._drain(sub_queue, count) and count > _SHORT_QUEUE:
                 return None
@@ -248,12 +261,33 @@ class EntityMigration:
     def _outwait_locks(self) -> None:
         """Locks outlive their connection, and later messages would overtake those under them."""
         self._locks_end_at = time.monotonic() + self._lock_s + 1
+        self._awaits_locks = True
+        note, self._has_drained = self.standing.note, False
+        note.revives = note.revives or note.may_dead_letter
+
+    async def _forget_locks(self, held: dict[Holding, int]) -> None:
+        """Once those that were lost can have no more effect."""
+        note = self.standing.note
+        if note.has_locks and not any(held.values()):
+            note.has_locks = note.may_dead_letter = note.revives = False
+            self._locks_end_at = 0.0
+        elif (
+            note.revives
+            and not held[Holding.DEAD]
+            and (self._has_drained or not any(held.values()))
+        ):
+            note.revives = False
+        else:
+            return
+        await self.target.save(note)
 
     async def _drain(self, sub_queue: SubQueue, count: int) -> bool:
         source, note = await self._source.open(), self.standing.note
-        note.has_locks = True
+        is_main = sub_queue is SubQueue.MAIN
+        note.has_locks, note.may_dead_letter = True, is_main and not self._has_dead_letters
         await self.target.save(note)
         carrier = self._carrier(source, sub_queue)
+        carrier.revives = note.revives and sub_queue is SubQueue.DEAD
         receiver = await source.receiver(self.path + sub_queue.suffix)
         try:
             async with receiver:
@@ -265,7 +299,10 @@ class EntityMigration:
             raise
         finally:
             self._note_refusal(sub_queue, carrier.refusal)
-        note.has_locks = False
+        note.has_locks = note.may_dead_letter = False
+        if is_drained and carrier.refusal is None:
+            self._has_drained = self._has_drained or is_main
+            self._has_dead_letters = self._has_dead_letters and sub_queue is not SubQueue.DEAD
         await self.target.save(note)
         return is_drained
 

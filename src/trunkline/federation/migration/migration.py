@@ -118,15 +118,14 @@ class Migration:
         is_thorough, is_still = True, False
         run.moved_at = time.monotonic()
         while not run.stopping.is_set():
-            census, moved_at = await self._count(run.source), run.moved_at
+            counted_at, moved_at = time.monotonic(), run.moved_at
+            census = await self._count(run.source)
             self._total = self.progress()[0] + _messages_in(census)
-            reports = {self._entities.get(path.lower()): each for path, each in census.items()}
-            entities = [each for each in reports if each is not None]
+            known = [path for path in census if path.lower() in self._entities]
+            reports = {self._entities[path.lower()]: census[path] for path in known}
+            entities = list(reports)
 
-            async def turn(entity: EntityMigration) -> None:
-                await entity.take_turn(reports[entity], is_thorough, is_still)  # noqa: B023
-
-            await self._each(entities, turn)
+            await self._each(entities, partial(_turn, reports, counted_at, is_thorough, is_still))
             was_last = is_thorough and is_still
             is_still, is_thorough = run.moved_at == moved_at, False
             if not is_still:
@@ -245,6 +244,16 @@ class Migration:
                     if feeder not in known:
                         known.add(feeder)
                         each.upstream.append(feeder)
+
+
+async def _turn(
+    reports: dict[EntityMigration, EntityReport],
+    counted_at: float,
+    is_thorough: bool,
+    is_still: bool,
+    entity: EntityMigration,
+) -> None:
+    await entity.take_turn(reports[entity], counted_at, is_thorough, is_still)
 
 
 async def _at(side: str, request: Awaitable[T]) -> T:

@@ -14,6 +14,7 @@ from trunkline.servicebus.migration import Facts, ShownState
 
 _LAST_MS = 253_402_300_799_999  # of the year 9999. An expiry near it stands for none
 _NEVER_FROM_MS = _LAST_MS - 366 * 86_400_000
+_TOO_OFTEN = "MaxDeliveryCountExceeded"
 _DROPPED = annotations.BROKER_OWNED | SENT_ANNOTATIONS
 
 
@@ -40,7 +41,7 @@ class Parcel:
         self.received = received
         self.number = received.sequence_number
         self.due_ms = due_ms(received.message)
-        self._sub_queue = sub_queue
+        self.sub_queue = sub_queue
         self._state = state
         self._enqueued_ms = _integer(received.message.annotations.get(annotations.ENQUEUED_TIME))
         properties = received.message.properties
@@ -49,6 +50,17 @@ class Parcel:
         # it. With the time, since an entity that is made anew gives its numbers again.
         name = hashlib.sha256(self._id).hexdigest()[:8]
         self.origin = f"{self.number:x}/{self._enqueued_ms:x}/{name}"
+
+    def revive(self) -> None:
+        """Undoes what the end of a lock of ours has done to a message on its last delivery."""
+        message = self.received.message
+        if message.application_properties.get(annotations.DEAD_LETTER_REASON) != _TOO_OFTEN:
+            return
+        self.sub_queue = SubQueue.MAIN
+        for name in (annotations.DEAD_LETTER_REASON, annotations.DEAD_LETTER_DESCRIPTION):
+            message.application_properties.pop(name, None)
+        if message.header:
+            message.header.delivery_count = max(message.header.delivery_count - 1, 0)
 
     @cached_property
     def likeness(self) -> str:
@@ -63,7 +75,7 @@ class Parcel:
         return Facts(
             origin=self.origin,
             number=self.number,
-            sub_queue=int(self._sub_queue),
+            sub_queue=int(self.sub_queue),
             state=int(self._state),
             enqueued_ms=min(self._enqueued_ms, _LAST_MS),
             expires_ms=0 if is_scheduled else self._expires_ms(),

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from trunkline.servicebus.addresses import resource_path
-from trunkline.servicebus.entities import Kind, settings_of
+from trunkline.servicebus.entities import settings_of
 from trunkline.servicebus.errors import BusError, Fault
 from trunkline.topology import documents
 from trunkline.topology.declarations import Declaration, Manifest
@@ -38,8 +38,6 @@ def plan_for(source: Topology, target: Topology, begun: Collection[str]) -> Plan
         present, keys = target.find(entity.path), entity.description.authorization_rules
         if (present or entity).description.auto_delete_on_idle_ms:
             remarks.append(f"Start its applications in time: {entity.path} is deleted when idle.")
-        if entity.kind is not Kind.TOPIC and entity.description.max_delivery_count == 1:
-            remarks.append(f"Do not kill the run: {entity.path} dead-letters at a lock's end.")
         if present is None:
             for name in _FORWARDS:
                 to = getattr(entity.description, name)

@@ -25,6 +25,10 @@ class Note:
     """What a run that dies leaves for the next."""
 
     has_locks: bool = False
+    # They are on active messages, and there were no dead letters when they were taken.
+    may_dead_letter: bool = False
+    # Such locks were lost. So what has used up its deliveries since was active, and is again.
+    revives: bool = False
     restore: dict[str, str] = field(default_factory=dict)  # the settings that it has lifted
 
 
