@@ -27,7 +27,7 @@ class Side:
 
     def __init__(self, server, tap):
         self.server, self.tap = server, tap
-        self.client, self.admin = server.client(), server.admin()
+        self.client, self.admin = server.client(retry_total=0), server.admin()
         self.operator = Operator(server)
 
     def receiver(self, path, **options):
