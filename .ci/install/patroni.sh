@@ -6,7 +6,7 @@ set -eu
 version=4.1.5
 home="${XDG_CACHE_HOME:-$HOME/.cache}/trunkline/patroni"
 
-"$(dirname "$0")/../apt-install" etcd-server iproute2 nftables openssl python3-venv util-linux
+"$(dirname "$0")/../apt-install" etcd-client etcd-server iproute2 nftables openssl python3-venv util-linux
 [ "$(cat "$home/version" 2>/dev/null)" = "$version" ] && exit 0
 
 # On the system's Python, which the user postgres can run.

@@ -173,6 +173,7 @@ class Trial:
                 and self.patroni(standby, "/synchronous")[0] == 200
                 and all(self.commits(site) == "protected" for site in (primary, standby))
                 and all(map(serves_its_share, (primary, standby)))
+                and self.leads_etcd(self.witness)
             ),
             REJOIN_S_MAX,
             f"{standby.name} to be the synchronous standby of {primary.name}",
@@ -194,16 +195,24 @@ class Trial:
         return _get(site.address, 443, context, path, headers or {})
 
     def patroni(self, site, path):
+        return _get(site.address, 8008, self._as_a_machine(), path, {})
+
+    def leads_etcd(self, machine):
+        path = "/v3/maintenance/status"
+        status = _get(machine.address, 2379, self._as_a_machine(), path, {}, b"{}")[1]
+        return "leader" in status and status["leader"] == status["header"]["member_id"]
+
+    def _as_a_machine(self):
         files = self.home / "sites/witness"
         context = ssl.create_default_context(cafile=files / "ca.pem")
         context.load_cert_chain(files / "machine.pem", files / "machine.key")
-        return _get(site.address, 8008, context, path, {})
+        return context
 
 
-def _get(address, port, context, path, headers):
+def _get(address, port, context, path, headers, body=None):
     connection = http.client.HTTPSConnection(address, port, timeout=5, context=context)
     with suppress(OSError, http.client.HTTPException, ValueError), closing(connection):
-        connection.request("GET", path, headers=headers)
+        connection.request("POST" if body else "GET", path, body, headers)
         response = connection.getresponse()
         return response.status, json.load(response)
     return None, {}
