@@ -234,3 +234,62 @@ async def test_temporary_entities_have_a_share_of_their_own(node):
         ("queue.deleted", True),
     ]
     assert list(await node.store.trail.shares()) == ["temporary"]
+
+
+async def test_an_entitys_keys_push_out_nobody_elses_records(node):
+    """Whatever they are named, and however many its owner makes."""
+    trail = node.administration.trail
+    trail.bytes_max = 64_000
+    now_ms = trail._clock.now_ms()
+    quiet = [Actor("entity key:app", "10.0.0.1", "http"), TESTER, Actor.server("config")]
+    for actor in quiet * 10:
+        trail.add(new_record(now_ms, actor, "queue.updated", {"entity": "quiet"}))
+    for n in range(1000):
+        about = {"entity": f"loud/Subscriptions/{n}"}
+        for who in ("entity key:app", f"entity key:{n}"):
+            trail.add(new_record(now_ms, replace(FLOODER, who=who), "subscription.created", about))
+        trail.add(new_record(now_ms, Actor.server("auto-delete"), "subscription.deleted", about))
+        if n % 100 == 99:
+            await trail.tend()
+    found = await actions(node)
+    assert found.count("queue.updated") == 30 and "trail.shortened" in found
+
+
+async def test_a_flood_pushes_out_nobody_elses_postponed_records(node, monkeypatch):
+    monkeypatch.setattr(trails, "POSTPONED_BYTES_MAX", 50_000)
+    trail = node.administration.trail
+    await node.admin.add_key("leaked", [Right.SEND])
+    await break_table(node)
+    await node.admin.remove_key("leaked")
+
+    async def flood():
+        for _ in range(2000):
+            trail.add(new_record(trail._clock.now_ms(), FLOODER, "purge.begun", {}))
+
+    flooding = asyncio.create_task(flood())
+    with pytest.raises(BusError, match="cannot be recorded"):
+        async with trail.operation(FLOODER, "redrive", "q", {}):  # whose intent is pushed out
+            pass
+    await flooding
+    await break_table(node, False)
+    await trail.tend()
+    found = await records(node)
+    assert found[1]["action"] == "key.deleted" and found[-1]["action"] == "trail.shortened"
+    kept = sum(each["who"] == FLOODER.who for each in found)
+    assert found[-1]["outcome"] == {"records_dropped": {FLOODER.who: 2002 - kept}}
+
+
+async def test_an_operation_waits_for_its_own_records_only(node, monkeypatch):
+    trail, append, appends = node.administration.trail, node.store.trail.append, []
+
+    async def with_more_to_come(records):
+        await append(records)
+        if len(appends) < 100:
+            appends.append(records)
+            trail.add(new_record(trail._clock.now_ms(), FLOODER, "purge.begun", {}))
+
+    monkeypatch.setattr(node.store.trail, "append", with_more_to_come)
+    async with trail.operation(TESTER, "redrive", "q", {}):
+        pass
+    assert len(appends) < 10
+    await trail.tend()

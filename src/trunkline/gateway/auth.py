@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from trunkline.gateway.key_rates import KeyRate, KeyRates, rate_of
 from trunkline.gateway.memory.accounts import Account
+from trunkline.model.audit.records import ENTITY_KEY
 from trunkline.model.catalogue import Catalogue
 from trunkline.model.clock import Clock
 from trunkline.servicebus import sas
@@ -262,6 +263,7 @@ class _KeyGrant(Grant):
         self.scope = scope.lower()
         self.powers = name, key
         self._found_among = found_among
+        self._is_of_namespace = any(map(self._is_own, catalogue.keys))  # also once it is revoked
 
     def allows(self, path: str, right: Right) -> bool:
         if self.expires_ms is not None and self.expires_ms <= self._clock.now_ms():
@@ -275,8 +277,7 @@ class _KeyGrant(Grant):
     @property
     def principal(self) -> str:
         """An entity's key may have the same name as a namespace's key, and is another holder."""
-        is_of_namespace = any(map(self._is_own, self._catalogue.keys))
-        return super().principal if is_of_namespace else f"entity key:{self.name}"
+        return super().principal if self._is_of_namespace else f"{ENTITY_KEY}{self.name}"
 
     def is_revoked(self) -> bool:
         return not any(map(self._is_own, self._found_among()))

@@ -32,6 +32,10 @@ class KeyRate(NamedTuple):
     per_second: int
 
 
+# A link outlives its token by a moment. It must not be free of the token's limit meanwhile.
+_NO_RIGHT = KeyRate("", "", 0)
+
+
 class Limited(Protocol):
     def key_rate(self, path: str) -> KeyRate | None: ...
 
@@ -67,8 +71,10 @@ class KeyRates:
 
     def find(self, find_grant: FindGrant, path: str) -> KeyRate | None:
         """The limit on sending to `path`. While no key has one, this costs nothing."""
-        grant = find_grant(path, Right.SEND) if self._limiting else None
-        return grant.key_rate(path) if grant else None
+        if not self._limiting:
+            return None
+        grant = find_grant(path, Right.SEND)
+        return grant.key_rate(path) if grant else _NO_RIGHT
 
     def admit(self, find_grant: FindGrant, path: str, count: int) -> None:
         if rate := self.find(find_grant, path):
@@ -76,6 +82,8 @@ class KeyRates:
 
     def spend(self, rate: KeyRate, count: int) -> None:
         """Raises BusError if the key must wait."""
+        if rate is _NO_RIGHT:
+            raise BusError(Fault.UNAUTHORIZED, "Unauthorized access. The 'Send' claim has ended.")
         if (left := self._left(rate)) < 1:
             wait_s = (1 - left) / rate.per_second
             raise BusError(

@@ -152,27 +152,22 @@ class LocalSide(wire.Side):
                 await pairing.record(draft, self._catalogue, scope, mirror)
             return mirror != scope.mirror
 
-        return await self._edit("mirror.pair", request.link.name, edits, request.commit)
+        return await self._namespace.administration.by(self._actor).edit_slowly(edits)
 
     async def _leave(self, request: wire.Leave) -> None:
-        async def edits(draft: Draft) -> bool:
+        async def edits(draft: Draft) -> None:
             scope = self._scope()
             mirror = pairing.without(scope, request.link)
             await pairing.record(draft, self._catalogue, scope, mirror)
-            return mirror != scope.mirror
 
-        await self._edit("mirror.unpair", request.link, edits, True)
+        await self._namespace.administration.by(self._actor).edit_slowly(edits)
 
-    async def _edit(
-        self, action: str, link: str, edits: Callable[[Draft], Awaitable[bool]], commits: bool
-    ) -> bool:
-        administration = self._namespace.administration
-        has_changed = await administration.by(self._actor).edit_slowly(edits)
-        if has_changed and commits:
-            now_ms, about = self._namespace.clock.now_ms(), {"entity": self._scope_path}
-            record = new_record(now_ms, self._actor, action, dict(about), asked={"link": link})
-            administration.trail.add(record)
-        return has_changed
+    def _note(self, action: str, entity: Entity, link: str, **outcome: int) -> None:
+        """For messages that it has removed, though nobody finished them at the other side."""
+        now_ms = self._namespace.clock.now_ms()
+        about: dict[str, str | None] = {"entity": entity.path, "link": link}
+        record = new_record(now_ms, self._actor, action, about, outcome=outcome)
+        self._namespace.administration.trail.add(record)
 
     async def _list_numbers(self, request: wire.ListNumbers) -> list[wire.Numbered]:
         member = self._named(request.key, request.member)
@@ -303,14 +298,18 @@ class LocalSide(wire.Side):
         self._link(request.link)
         entity = self._member(request.path)
         member = None if entity.topic_id is None else member_name(entity)
-        return await self._sum(
-            self._catalogue.root_of(entity), feeds.DeleteSeen, request.link, member
-        )
+        root = self._catalogue.root_of(entity)
+        if left := await self._sum(root, feeds.DeleteSeen, request.link, member):
+            self._note("mirror.kept", entity, request.link, left=left)  # else its deletion says it
+        return left
 
     async def _adopt(self, request: wire.Adopt) -> int | None:
         self._link(request.link)
         values = (request.link, request.origin_prefix, request.last_numbers)
-        return await self._sum(self._root(request.key), feeds.DeleteAdopted, *values)
+        root = self._root(request.key)
+        if count := await self._sum(root, feeds.DeleteAdopted, *values):
+            self._note("mirror.adopted", root, request.link, count=count)
+        return count
 
     async def _list_conflicts(self, request: wire.ListConflicts) -> list[wire.Conflict]:
         check_key("session id", request.after)

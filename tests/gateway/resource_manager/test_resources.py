@@ -1,5 +1,7 @@
 """Groups, the namespace, entities, rules and keys. tests/system/resource_manager has real tools."""
 
+import json
+
 import pytest
 from azure.servicebus import ServiceBusClient, ServiceBusMessage
 from azure.servicebus.management import CorrelationRuleFilter
@@ -238,3 +240,14 @@ def test_it_is_remembered_after_a_restart_and_in_a_backup(tmp_path):
     run_trunkline("check", "--data", tmp_path / "new", check=True)
     with Server(tmp_path / "new", option) as restored:
         shown(restored)
+
+
+def test_a_key_that_regenerates_its_own_secret_is_named_in_the_trail(bus, manager):
+    secret = manager.add_key("authorizationRules/self", "Manage", "Send", "Listen")
+    path, token = "authorizationRules/self/regenerateKeys", manager.sign_in("self", secret)
+    manager.request("POST", path, {"keyType": "PrimaryKey"}, token)
+    found = map(json.loads, bus.run("audit", "--json", "--who", "self").stdout.splitlines())
+    assert [(each["action"], each["who"]) for each in found] == [
+        ("key.rotated", "key:self"),
+        ("key.shown", "key:self"),
+    ]

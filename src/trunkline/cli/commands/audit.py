@@ -58,7 +58,7 @@ def audit(
 def _row(record: Json) -> list[object]:
     parts = [
         f"{name} {record[name]}"
-        for name in ("rule", "key", "connection", "resource")
+        for name in ("rule", "key", "link", "connection", "resource")
         if name in record
     ]
     subject = " ".join(filter(None, [record.get("entity"), *parts]))

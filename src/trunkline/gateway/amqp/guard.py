@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Callable, Hashable, Iterator
+from functools import partial
 from typing import Protocol
 
 from trunkline.gateway.auth import RIGHT_REFUSED, SIGN_IN_REFUSED, Grant, lacking
@@ -85,7 +86,7 @@ class Guard:
         grant = self.find(path, right)
         if grant is None:
             raise self.refuse(path, right)
-        return Actor(grant.principal, self.address, "amqp")
+        return Actor(grant.principal, self.address, "amqp", partial(self.require, path, right))
 
     def protect(self, link: Guarded, *needs: Need) -> None:
         """The link fails as soon as one of its needs is no longer met."""

@@ -84,7 +84,8 @@ class AdminApi:
         if request.method not in ("GET", "PUT", "DELETE"):
             raise BusError(Fault.NOT_ALLOWED, f"{request.method} does nothing at this path.")
         _refuse_conditions(request)
-        editor = self._administration.by(actor_of(request, grant, "atom"))
+        actor = actor_of(request, grant, "atom", lambda: grant.require(path, Right.MANAGE))
+        editor = self._administration.by(actor)
         if rules := _RULES.fullmatch(path):
             return await self._rules(request, editor, rules["subscription"], rules["name"])
         if request.method == "GET":

@@ -181,8 +181,10 @@ def account_of(request: web.BaseRequest) -> Account:
     return framing.account
 
 
-def actor_of(request: web.BaseRequest, grant: auth.Grant, protocol: str = "http") -> Actor:
-    return Actor(grant.principal, request.remote, protocol)
+def actor_of(
+    request: web.BaseRequest, grant: auth.Grant, protocol: str, require_right: Callable[[], None]
+) -> Actor:
+    return Actor(grant.principal, request.remote, protocol, require_right)
 
 
 def take_transport(request: web.Request, protocol: asyncio.Protocol) -> asyncio.Transport:

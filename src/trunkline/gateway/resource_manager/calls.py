@@ -46,7 +46,7 @@ class Call:
 
     @property
     def actor(self) -> Actor:
-        return actor_of(self.request, self.grant, "resource-manager")
+        return actor_of(self.request, self.grant, "resource-manager", self.require_manage)
 
     def require_manage(self) -> None:
         if not self.grant.allows("", Right.MANAGE):
@@ -65,11 +65,10 @@ class Call:
     async def edit(self, edits: Callable[[Draft, View], Awaitable[T]]) -> T:
         """All or none. `edits` runs again if another node got in first."""
 
-        async def checked(draft: Draft) -> T:
-            self.require_manage()  # the body, or a template's evaluation, may have taken long
+        async def with_view(draft: Draft) -> T:
             return await edits(draft, replace(self.view, source=draft))
 
-        return await self.namespace.administration.by(self.actor).edit_slowly(checked)
+        return await self.namespace.administration.by(self.actor).edit_slowly(with_view)
 
     def page(self, items: Iterable[T], name: Callable[[T], str]) -> tuple[list[T], Document]:
         """With the link to the next, which goes on from a name, so no deletion hides another."""

@@ -68,6 +68,8 @@ class Administration:
         for _ in range(ATTEMPTS_MAX):
             # Also before the first attempt: a refusal must not rest on a stale catalogue.
             await self._catalogue.refresh(self._store)
+            if actor.require_right is not None:  # so nothing commits after its revocation
+                actor.require_right()
             now_ms = self._clock.now_ms()
             draft = Draft(self._catalogue, now_ms)
             try:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from trunkline.model.audit.records import Actor, Values, new_record
 from trunkline.model.catalogue import Catalogue, Change, Entity
+from trunkline.model.mirrors import is_whole
 from trunkline.model.trail_store import Record
 from trunkline.servicebus.entities import SETTINGS, AuthorizationRule, EntityDescription
 from trunkline.servicebus.message_json import jsonable
@@ -63,6 +64,7 @@ def _entity_differences(
         if changed := _changed(_settings(old.description), _settings(new.description)):
             yield Difference(_action(entity, "updated"), about, *changed)
         yield from _rule_differences(old.rules, new.rules, entity.path)
+        yield from _link_differences(old, new)
     olds, news = (each.description.authorization_rules if each else () for each in (old, new))
     yield from key_differences(olds, news, entity.path)
 
@@ -84,13 +86,35 @@ def key_differences(
             yield Difference(action, about, _key(old) if old else None, _key(new) if new else None)
 
 
+def _link_differences(old: Entity, new: Entity) -> Iterator[Difference]:
+    was, now = _links(old), _links(new)
+    for name in was | now:
+        before, after = was.get(name), now.get(name)
+        if before != after:
+            about: dict[str, str | None] = {"entity": new.path, "link": name}
+            yield Difference(f"mirror.{_verb(before, after)}", about, before, after)
+
+
+def _links(entity: Entity) -> dict[str, Values]:
+    """Of a mirror's scope. The entities in a mirrored namespace only repeat them."""
+    mirror = entity.mirror
+    return {
+        link.name: {"peer": link.peer, "sends": link.sends, "receives": link.receives}
+        for link in (mirror.links if mirror and mirror.whole == is_whole(entity) else ())
+    }
+
+
+def _verb(old: object, new: object) -> str:
+    return "updated" if old and new else "created" if new else "deleted"
+
+
 def _inventory_differences(old_text: str, new_text: str) -> Iterator[Difference]:
     """Without the properties, where a deployment's outputs may hold secrets."""
     was, now = (json.loads(text or "{}") for text in (old_text, new_text))
     for key, entry in (was | now).items():
         old, new = was.get(key), now.get(key)
         if old != new:
-            verb = "updated" if old and new else "created" if new else "deleted"
+            verb = _verb(old, new)
             before, after = (
                 each and {name: each[name] for name in ("location", "tags", "sku") if name in each}
                 for each in (old, new)
@@ -143,7 +167,7 @@ def _rule_differences(
     for name, rule in (was | now).items():
         old, new = was.get(name), now.get(name)
         if repr(old) != repr(new):  # equality takes 1 for True
-            verb = "updated" if old and new else "created" if new else "deleted"
+            verb = _verb(old, new)
             about: dict[str, str | None] = {"entity": entity, "rule": rule.name}
             yield Difference(
                 f"rule.{verb}", about, _rule(old) if old else None, _rule(new) if new else None

@@ -8,9 +8,10 @@ import asyncio
 import json
 import logging
 import time
-from collections import deque
+from collections import Counter
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
+from itertools import islice
 
 from trunkline.model.audit.records import TEMPORARY, Actor, Values, new_record
 from trunkline.model.catalogue import CatalogueStore
@@ -20,9 +21,10 @@ from trunkline.servicebus.errors import BusError, Fault
 
 KEEP_DAYS_DEFAULT = 90
 SIZE_MB_DEFAULT = 64
-POSTPONED_MAX = 1000
+POSTPONED_BYTES_MAX = 4 << 20
 WAIT_S = 1.0  # for a record that must not hold anything up
 _INTENT_WAIT_S = 15.0
+_RECORDS_PER_APPEND = 1000
 _DAY_MS = 86_400_000
 _TRIM_EVERY_MS = 3_600_000
 
@@ -35,7 +37,10 @@ class Trail:
         self.bytes_max = SIZE_MB_DEFAULT << 20
         self._catalogue_store = catalogue_store
         self._clock = clock
-        self._unstored: deque[Record] = deque(maxlen=POSTPONED_MAX)
+        self._unstored: dict[str, Record] = {}  # by id, oldest first
+        self._unstored_bytes = 0
+        self._dropped: Counter[str] = Counter()  # by share, and not yet recorded
+        self._awaited: dict[asyncio.Future[None], str] = {}  # done once that record is stored
         self._storing: asyncio.Task[None] | None = None
         self._append_began_s: float | None = None
         self._failure: BusError | None = None
@@ -67,12 +72,12 @@ class Trail:
 
         self.add(intent)
         try:
-            await self.flush(WAIT_S if urgent else _INTENT_WAIT_S)
+            is_stored = await self._wait_for(intent.id, WAIT_S if urgent else _INTENT_WAIT_S)
         except asyncio.CancelledError:
             outcome["error"] = "The caller left before it began."
             conclude("failed")
             raise
-        if not urgent and intent in self._unstored:
+        if not (urgent or is_stored):
             reason = self._failure or "The catalogue does not answer."
             outcome["error"] = text = f"It was not begun, since it cannot be recorded. {reason}"
             conclude("failed")
@@ -86,7 +91,7 @@ class Trail:
             conclude("failed" if is_refusal else "interrupted")
             raise
         conclude("done")
-        await self.flush(WAIT_S)
+        await self.flush()
 
     def add(self, record: Record) -> None:
         """Logs a record, and begins to store it."""
@@ -95,7 +100,11 @@ class Trail:
 
     def postpone(self, records: Iterable[Record]) -> None:
         """For records that are logged, and may or may not be stored."""
-        self._unstored.extend(records)
+        for record in records:
+            self._unstored[record.id] = record
+            self._unstored_bytes += len(record.text)
+        if self._unstored_bytes > POSTPONED_BYTES_MAX:
+            self._drop_unstored()
         self._store_soon()
 
     def note_stored(self, records: Iterable[Record]) -> None:
@@ -103,12 +112,10 @@ class Trail:
         if self._is_trim_due():
             self._store_soon()
 
-    async def flush(self, wait_s: float = WAIT_S) -> None:
+    async def flush(self) -> None:
         """Tries to store what is waiting. It never raises, and the attempt outlives the wait."""
-        if self._append_began_s is not None:  # a database that hangs is waited for only once
-            wait_s -= time.monotonic() - self._append_began_s
-        if self._unstored and wait_s > 0:
-            await asyncio.wait([self._store_soon()], timeout=wait_s)
+        if self._unstored:
+            await self._wait_for(next(reversed(self._unstored)), WAIT_S)
 
     async def tend(self) -> None:
         """Call it every few seconds."""
@@ -131,6 +138,34 @@ class Trail:
             for number, record in rows
         ]
 
+    async def _wait_for(self, record_id: str, wait_s: float) -> bool:
+        """Whether it was stored. Those that come after it are not waited for."""
+        if self._append_began_s is not None:  # a database that hangs is waited for only once
+            wait_s -= time.monotonic() - self._append_began_s
+        if wait_s <= 0:
+            return False
+        stored: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._awaited[stored] = record_id
+        try:
+            either = [stored, self._store_soon()]
+            await asyncio.wait(either, timeout=wait_s, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            del self._awaited[stored]
+        return stored.done()
+
+    def _drop_unstored(self) -> None:
+        """By the same rule as a full trail."""
+        sizes: Counter[str] = Counter()
+        for record in self._unstored.values():
+            sizes[record.share] += len(record.text)
+        level = _level(sizes.values(), POSTPONED_BYTES_MAX * 7 // 8)
+        for record in list(self._unstored.values()):
+            if sizes[record.share] > level:
+                del self._unstored[record.id]
+                sizes[record.share] -= len(record.text)
+                self._dropped[record.share] += 1
+        self._unstored_bytes = sizes.total()
+
     def _store_soon(self) -> asyncio.Task[None]:
         if self._storing is None or self._storing.done():
             self._storing = asyncio.create_task(self._store())
@@ -139,14 +174,8 @@ class Trail:
     async def _store(self) -> None:
         try:
             while self._unstored or self._is_trim_due():
-                if records := list(self._unstored):
-                    self._append_began_s = time.monotonic()
-                    await self._catalogue_store.trail.append(records)
-                    self._append_began_s = None
-                    self._added_bytes += sum(len(record.text) for record in records)
-                    stored = {record.id for record in records}
-                    while self._unstored and self._unstored[0].id in stored:
-                        self._unstored.popleft()
+                if self._unstored:
+                    await self._append(list(islice(self._unstored.values(), _RECORDS_PER_APPEND)))
                 if self._is_trim_due():
                     await self._trim()
         except BusError as error:
@@ -159,6 +188,30 @@ class Trail:
                     await self._trim()
         else:
             self._failure = None
+
+    async def _append(self, records: list[Record]) -> None:
+        self._append_began_s = time.monotonic()
+        await self._catalogue_store.trail.append(records)
+        self._append_began_s = None
+        for record in records:
+            self._added_bytes += len(record.text)
+            if self._unstored.pop(record.id, None):
+                self._unstored_bytes -= len(record.text)
+            else:  # it was dropped on its way
+                self._dropped[record.share] -= 1
+        ids = {record.id for record in records}
+        for stored, record_id in self._awaited.items():
+            if record_id in ids:
+                stored.set_result(None)
+        self._record_dropped()
+
+    def _record_dropped(self) -> None:
+        dropped, self._dropped = +self._dropped, Counter()
+        dropped.pop(TEMPORARY, None)
+        if dropped:
+            now_ms, actor = self._clock.now_ms(), Actor.server("audit")
+            outcome = {"records_dropped": {json.loads(each): n for each, n in dropped.items()}}
+            self.add(new_record(now_ms, actor, "trail.shortened", {}, outcome=outcome))
 
     def _is_trim_due(self) -> bool:
         now_ms = self._clock.now_ms()
@@ -179,15 +232,11 @@ class Trail:
         if shares.pop(TEMPORARY, 0) > self.bytes_max // 16:
             await store.shorten(TEMPORARY, self.bytes_max // 16)
         level = _level(shares.values(), self.bytes_max * 7 // 8)
-        dropped = {
-            json.loads(share): await store.shorten(share, level)
-            for share, size in shares.items()
-            if size > level
-        }
-        if dropped:
-            now_ms, actor = self._clock.now_ms(), Actor.server("audit")
-            outcome = {"records_dropped": dropped}
-            self.add(new_record(now_ms, actor, "trail.shortened", {}, outcome=outcome))
+        for share, size in shares.items():
+            if size > level:
+                count = await store.shorten(share, level)
+                self._dropped[share] += count
+        self._record_dropped()
 
 
 def log(record: Record) -> None:

@@ -1,7 +1,9 @@
 """The audit trail as an operator reads it, whichever way a change came."""
 
+import http.client
 import json
 import re
+from contextlib import closing
 
 import pytest
 from azure.servicebus import ServiceBusClient, ServiceBusMessage
@@ -40,6 +42,31 @@ def test_every_protocol_names_its_actor(server, api, name):
     assert trail(api, name, who="OWNER") == trail(api, name, action="rule") == found[3:]
     assert trail(api, name[:-1]) == trail(api, name, until_ms=1) == []
     assert status_of(console, "POST", "audit", {"entity": name}) == 403
+
+
+def test_a_request_that_began_before_a_revocation_changes_nothing_after_it(server, api, name):
+    key = api.post("key", name=name, rights=["Manage"])["primary_key"]
+    token = ConnectionString("localhost", key_name=name, key=key).token("", 2**32)
+    body = b"""<entry xmlns="http://www.w3.org/2005/Atom"><content type="application/xml">
+        <QueueDescription xmlns="http://schemas.microsoft.com/netservices/2010/10/servicebus/connect"/>
+        </content></entry>"""
+    with closing(http.client.HTTPConnection("127.0.0.1", server.port, timeout=60)) as slow:
+        headers = {"Authorization": token, "Content-Length": str(len(body))}
+        slow.request("PUT", f"/{name}?api-version=2021-05", body[:1], headers)
+        api.post("keys")  # by when the head has been read
+        api.post("key/delete", name=name)
+        slow.send(body[1:])
+        assert slow.getresponse().status == 401
+    assert trail(api, name) == []
+
+
+def test_fetching_secrets_is_recorded(api, name):
+    api.create(name)
+    api.post("key", entity=name, name="app", rights=["Send"])
+    api.post("keys", entity=name)
+    api.post("keys", entity=name, secrets=True)
+    (shown,) = trail(api, name, action="key.shown")
+    assert (shown["who"], shown["key"]) == (ROOT, "app")
 
 
 def test_operations_say_what_was_asked_and_done_but_nothing_of_a_body(server, api, client, name):

@@ -9,8 +9,11 @@ import pytest
 from azure.servicebus import ServiceBusClient, ServiceBusMessage
 from azure.servicebus.exceptions import ServiceBusError, ServiceBusServerBusyError
 
+from tests.amqp.peers import attach_frame
+from tests.gateway.by_hand import message
 from tests.gateway.http.operations.test_access import status_of
 from tests.gateway.http.operations.test_metrics import scrape, total
+from tests.gateway.wire import Client
 from tests.support.operator import Operator
 from trunkline.servicebus.connection_string import ConnectionString
 
@@ -110,6 +113,25 @@ def test_every_way_to_send_obeys_the_limit(server, api, name, key):
         key("update", "app", "--messages-per-second", "0")
         sender.send_messages(ServiceBusMessage(""))
     assert api.levels(name)["active"] == 502
+
+
+def test_a_link_whose_token_was_replaced_does_not_escape_the_limit(server, api, name, key):
+    """The link lives on for a second, in case the right comes back."""
+    app = ConnectionString.parse(
+        key("create", "app", "--rights", "send", "--messages-per-second", "1")
+    )
+    with Client(server) as client:
+        client.attach_node("$cbs")
+        client.request("put-token", app.token(name, 2**32), name=name)
+        assert client.reply()["status-code"] == 202
+        client.send(attach_frame(2, False, name))
+        client.until("attach")
+        client.request("put-token", app.token(f"{name}/elsewhere", 2**32), name=name)
+        assert client.reply()["status-code"] == 202
+        for _ in range(50):
+            client.transfer(2, message().encode())
+        client.until("detach")
+    assert api.levels(name)["active"] == 0
 
 
 @pytest.mark.servers  # so that the SDK waits as it really does

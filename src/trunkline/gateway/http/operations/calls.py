@@ -7,7 +7,7 @@ header by itself, and lets no other site's page add one, so such a page can do n
 import json
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from aiohttp import web
@@ -51,6 +51,7 @@ class Call:
     fields: Fields
     grant: Grant
     rates: KeyRates
+    _required: dict[Right, str] = field(default_factory=dict)  # the latest path of each
 
     @property
     def is_login(self) -> bool:
@@ -58,7 +59,8 @@ class Call:
 
     @property
     def actor(self) -> Actor:
-        return actor_of(self.request, self.grant, "console" if self.is_login else "http")
+        protocol = "console" if self.is_login else "http"
+        return actor_of(self.request, self.grant, protocol, self._require_again)
 
     @property
     def editor(self) -> Editor:
@@ -67,6 +69,11 @@ class Call:
     def require(self, path: str, right: Right) -> None:
         if not self.grant.allows(path, right):
             raise ForbiddenError(Fault.UNAUTHORIZED, unauthorized(path, right).description)
+        self._required[right] = path
+
+    def _require_again(self) -> None:
+        for right, path in list(self._required.items()):
+            self.require(path, right)
 
     def rights(self, path: str) -> list[Right]:
         return [right for right in Right if self.grant.allows(path, right)]

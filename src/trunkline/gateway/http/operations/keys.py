@@ -11,6 +11,8 @@ from trunkline.gateway.http.operations.calls import Api, Call, ForbiddenError
 from trunkline.model.admin.draft import Draft
 from trunkline.model.admin.entity_checks import invalid
 from trunkline.model.admin.versions import require_version, version_of
+from trunkline.model.admin.pacing import paced
+from trunkline.model.audit.records import new_record
 from trunkline.model.catalogue import Entity
 from trunkline.servicebus.entities import AuthorizationRule, Kind, Right
 from trunkline.servicebus.errors import Fault, entity_not_found
@@ -34,7 +36,7 @@ async def _list(call: Call) -> dict[str, Any]:
     owner, catalogue = await _owner(call), call.namespace.catalogue
     everyones, secrets = call.fields.flag("all"), call.fields.flag("secrets")
     call.fields.finish()
-    if secrets and call.is_login:  # or whoever stole a login would have a key, and no record of it
+    if secrets and call.is_login:  # or whoever stole a login would have a key that outlasts it
         raise ForbiddenError(Fault.UNAUTHORIZED, "A secret is shown here only when it is made.")
     if owner and everyones:
         raise invalid("Give either 'entity' or 'all'.")
@@ -42,6 +44,10 @@ async def _list(call: Call) -> dict[str, Any]:
     keys = [_key_json(key, None, secrets) for key in (() if owner else catalogue.keys)]
     for entity in entities:
         keys += [_key_json(key, entity, secrets) for key in entity.description.authorization_rules]
+    now_ms, trail = call.namespace.clock.now_ms(), call.namespace.administration.trail
+    async for key in paced(keys if secrets else ()):
+        about = {"entity": key["entity"], "key": key["name"]}
+        trail.add(new_record(now_ms, call.actor, "key.shown", about))
     return {"keys": keys}
 
 
