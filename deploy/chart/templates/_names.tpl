@@ -2,6 +2,7 @@
 {{- define "trunkline.name" -}}
 {{- $name := contains "trunkline" .Release.Name | ternary .Release.Name (print .Release.Name "-trunkline") -}}
 {{- if gt (len $name) 52 }}{{ fail "The release's name is too long: 42 characters fit." }}{{ end -}}
+{{- if not (regexMatch "^[a-z][^.]*$" $name) }}{{ fail "The release's name must begin with a letter and have no dot, as a Service's does." }}{{ end -}}
 {{- $name -}}
 {{- end }}
 

@@ -182,6 +182,12 @@ def test_a_mistake_is_named(values, reason):
     assert done.returncode and reason in done.stderr
 
 
+@pytest.mark.parametrize("release", ["1bus", "my.bus"])
+def test_a_name_that_only_helm_would_take_is_refused(release):
+    done = helm("template", release, "deploy/chart", values={"image": {"name": "i"}})
+    assert done.returncode and "as a Service's does" in done.stderr
+
+
 def test_one_server_starts_and_keeps_its_messages(shown, tmp_path):
     own = CertificateAuthority.create(["bus.example.com"]).private_pem.decode()
     secrets = {"root": {"key": KEY}, "tls": {"tls.crt": own, "tls.key": own}}

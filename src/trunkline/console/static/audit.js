@@ -85,7 +85,7 @@ export function auditPage({ fields, signal }) {
 }
 
 function subjectOf(record) {
-  const parts = ["rule", "key", "connection", "resource"].filter((name) => name in record);
+  const parts = ["rule", "key", "link", "connection", "resource"].filter((name) => name in record);
   return shown(
     [record.entity ?? [], parts.map((name) => `${name} ${record[name]}`)].flat().join(", "),
   );
