@@ -10,8 +10,8 @@ from aiohttp import web
 from trunkline.gateway.http.operations.calls import Api, Call, ForbiddenError
 from trunkline.model.admin.draft import Draft
 from trunkline.model.admin.entity_checks import invalid
-from trunkline.model.admin.versions import require_version, version_of
 from trunkline.model.admin.pacing import paced
+from trunkline.model.admin.versions import require_version, version_of
 from trunkline.model.audit.records import new_record
 from trunkline.model.catalogue import Entity
 from trunkline.servicebus.entities import AuthorizationRule, Kind, Right
