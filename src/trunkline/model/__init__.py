@@ -9,6 +9,8 @@ messages/     a message's bytes on the way in and on the way out; `large_bodies`
 matching      whether a message is one that an operator asked for
 records       what a store holds; `store` is what a database must provide
 leases        what a cluster needs of a database besides
+mirrors       which entities are mirrored; `feeds` has the commands, `identities` names copies on
+              every side, and `bands` keeps the sides' sequence numbers apart
 lanes         how stored messages are addressed; `tokens` makes lock tokens
 refusals      the errors that routing and brokers both give
 clock         the time; `timings` is a histogram of durations
@@ -40,6 +42,9 @@ position     an era and a number, which together name one message of one source
 watermark    the number below which a source has finished every message
 checkpoint   what a target remembers of the positions that it has had from one source
 origin       the name of a message in the namespace where it was first published
+side         one namespace's copy of a mirrored queue or topic
+feed         the ordered changes of one partition, which a side keeps until another has them
+identity     the name of one copy on every side of a mirror
 part         one of the messages into which a federation task has split a message
 hold         a name that its holders keep alive at a broker, for as long as they use something
 actor        who asked for a change or an operation, from where, and by which protocol

@@ -7,7 +7,7 @@ which wraps Microsoft's SDK instead.
     connection         AMQP. Start here: it makes the next three
     sender, receiver   links, which share `links`
     operations         `$management`: peek, renew, settle, session state
-    catalogue_items    the catalogue of a mirror's side
+    mirror             `$mirror`: the feeds of a mirror's side; `catalogue_items` is its catalogue
     requests, tokens   request and reply over two links, and `$cbs` on top of that
     administration     HTTP: entities and rules. `operator` adds Trunkline's own routes
     topology           all of a namespace's entities, and plans; on Azure by `topology_steps`

@@ -15,6 +15,7 @@ scan             search, count, purge and redrive, which go on from a `scan_curs
 gauges           the levels of many entities, for metrics and the console
 nodes            asks every node for what only its own memory holds
 holders          who holds the locks that belong to no link
+mirroring        one side of a mirror, as its runner sees it
 mirrored_catalogue  writes the entities and keys that a mirror's runner has merged
 cleanup          runs `auto_delete` (idle entities) and `sweeper` (unused large bodies), which
                  both measure `served_time`

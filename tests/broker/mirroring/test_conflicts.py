@@ -81,6 +81,19 @@ async def test_the_other_sides_expiry_leaves_a_locked_copy(eu, us, queues, dead_
         assert await bus.holds("q" + DEAD) == ["released"] * dead_letters
 
 
+async def test_a_standbys_expiry_gives_way_to_a_deferral(eu, us, queues):
+    link = await queues(one_way=True, default_ttl_ms=10_000, dead_letter_on_expiry=True)
+    await eu.send("q", "m")
+    await link.sync()
+    await eu.finish("q", 1, Verdict.DEFER)
+    await us.advance(11)
+    await us.until("q", active=0)
+    assert await us.holds("q" + DEAD) == ["m"]
+    await link.sync()
+    assert await us.holds("q" + DEAD) == []
+    assert await us.holds("q") == ["m"]
+
+
 async def test_either_number_fetches_what_both_sides_deferred(eu, us, queues):
     link = await queues()
     await eu.send("q", "m")

@@ -97,7 +97,7 @@ async def test_a_full_feed_stops_no_send_and_the_sides_are_compared(eu, us, queu
     link = await queues(max_size_mb=1)
     await eu.send("q", "old")
     await link.sync()
-    monkeypatch.setattr(writing, "FEED_BYTES_MAX", 1 << 20)
+    monkeypatch.setattr(writing, "FEED_BYTES_MAX", 1000)
     for _ in range(12):
         await eu.send("q", "x" * 200_000)
         await eu.finish("q")

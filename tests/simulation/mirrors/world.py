@@ -53,7 +53,7 @@ class MirrorFaults(Faults):
 
     async def overflow(self, program):
         self._note("overflow", "feeds are small")
-        writing.FEED_BYTES_MAX = self._random.choice([0, 1500])
+        writing.FEED_BYTES_MAX = self._random.choice([0, 700])
         await self.partition(program)
         writing.FEED_BYTES_MAX = 1 << 30
 
@@ -99,7 +99,8 @@ class MirrorWorld(World):
         self.empty_store = sqlite3.connect(":memory:")
 
     def run(self):
-        with patch.object(writing, "FEED_BYTES_MAX", writing.FEED_BYTES_MAX):
+        limits = {"FEED_BYTES_MAX": 1 << 30, "CACHED_BYTES_MAX": [0, 1000, 1 << 20][self.seed % 3]}
+        with patch.multiple(writing, **limits):
             return super().run()
 
     def choose_side(self):

@@ -146,7 +146,7 @@ async def _copies(state: State, feed: Feed, member: Member, cursor: Any, count: 
         for copy in await with_bodies(state, page)
     ]
     state.budget.spent += len(copies) * _ITEM_WORK // 2
-    write_copies(state, [feed], member, copies, are_new=True)
+    write_copies(state, [feed], member, copies, are_new=True, needs_bodies=False)
     seal(state, feed)
     return last
 

@@ -1,7 +1,8 @@
 """What a broker keeps of its mirrored partitions, and of each one's end of a link.
 
 A feed's rows are copies in the partition's shadow (`lanes.shadow_of`), so that they count against
-no quota. A row's `first_sequence` is its token, and its `ready_ms` the feed's count of messages.
+no quota. A row's `first_sequence` is its token, its `ready_ms` the feed's count of messages, and
+its `deliveries` the number of its entries. Without its bodies, `expires_ms` is its full size.
 """
 
 from collections import deque
@@ -17,6 +18,7 @@ from trunkline.broker.state import State
 from trunkline.model import identities, lanes
 from trunkline.model.catalogue import Entity
 from trunkline.model.commands import FeedCommand
+from trunkline.model.records import Copy
 from trunkline.servicebus.errors import BusError, Fault
 from trunkline.servicebus.mirroring import NOWHERE, FeedPosition, Link, Mirror
 
@@ -64,7 +66,10 @@ class Feed:
         self.size = 0
         self.items = 0
         self.shared: dict[int, int] = {}  # places in `row.shared`, by body id
+        self.needs_bodies = False  # it must be stored with them
         self.is_awaited = True
+        self.read_ms = 0
+        self.cached: dict[int, Copy] = {}  # the latest rows by number, with their full data
         # A comparison:
         self.walk: deque[tuple[Phase, Member, Any]] = deque()  # with a cursor
         self.walked: dict[int, int] = {}  # by member: later copies are left to the walk
@@ -132,11 +137,18 @@ class Mirrors:
         self.stepped_ms = state.now_ms
         self.unsaved: dict[Member, None] = {}  # whose removals have changed
         self.unsealed: dict[Feed, None] = {}  # whose next row has something
+        self.caching: dict[Feed, None] = {}
+        self.cached_bytes = 0
         self.grown: dict[Feed, None] = {}
         self.trimming: dict[int, int] = {}  # by lane: the last row to delete
         self.ended: dict[int, None] = {}  # members whose records are yet to be cleared
         self.roots: tuple[int, dict[str, Entity]] = (-1, {})  # by group, at a catalogue version
         self.begin_run(state)
+
+    def uncache(self, feed: Feed) -> None:
+        self.cached_bytes -= sum([len(row.body or b"") for row in feed.cached.values()])
+        feed.cached = {}
+        self.caching.pop(feed, None)
 
     def begin_run(self, state: State) -> None:
         self.run = state.random.getrandbits(31) + 1

@@ -142,7 +142,7 @@ class Merger:
         is_same_state = theirs[:2] == ours[:2]
         if is_same_state and _keeps_number(entry.rank) and entry.sequence != mine.sequence:
             await self.add_aliases([(entry.sequence, *identity)], self._mirrored.outgoing())
-        if theirs < ours:
+        if theirs < ours and not self._expired_alone(entry, theirs, ours):
             await self._answer(identity, mine, is_same_state)
             return
         is_locked = mine.sequence in state.queue(lanes.queue_of(mine.lane)).locks
@@ -162,6 +162,11 @@ class Merger:
             mine.sequence = state.next_sequence(self._partition)
         mine.body = body.data if body is not None else None
         self._place(identity, entry, mine, is_new=False)
+
+    def _expired_alone(self, entry: Entry, theirs: Version, ours: Version) -> bool:
+        """A standby has dead-lettered what its primary keeps as deferred, and cannot tell it so."""
+        is_due = 0 < entry.expires_ms <= self._state.now_ms and not self._feed.link.sends
+        return is_due and entry.rank is Rank.DEFERRED and ours[:2] == (theirs[0], Rank.DEAD)
 
     async def _answer(self, identity: Identity, mine: Copy, is_same_state: bool) -> None:
         """The other side is behind. It may have passed this state over for a lock's sake."""

@@ -4,16 +4,19 @@ from typing import Final
 
 from trunkline.broker.budget import Postponed, first_within
 from trunkline.broker.mirroring import comparing
-from trunkline.broker.mirroring.memory import Feed, feed_for, mirrors_of
+from trunkline.broker.mirroring.memory import Feed, Mirrored, feed_for, mirrors_of
+from trunkline.broker.mirroring.rows import decode_row, encode
 from trunkline.broker.mirroring.writing import lose, seal
 from trunkline.broker.state import State
 from trunkline.model import lanes
 from trunkline.model.feeds import GrownFeeds, ReadFeed
+from trunkline.model.identities import Identity
 from trunkline.model.records import Copy
 from trunkline.servicebus.errors import BusError, Fault
 from trunkline.servicebus.mirroring import FeedPosition, FeedRow
 
 ROWS_MAX: Final = 1000
+_LOOK_UP_WORK: Final = 8  # for the body of one entry
 _TRIMMED_BYTES_MAX: Final = 16 << 20
 
 
@@ -26,35 +29,91 @@ async def read(state: State, command: ReadFeed) -> list[FeedRow] | None:
     after = await _number_at(state, feed, command.after)
     if after is None:
         return None
-    rows = await state.batch.copies(feed.lane, after, ROWS_MAX)
-    size = sum([row.size for row in rows])
+    feed.read_ms = state.now_ms
+    rows = await _rows_after(state, feed, after, command.size)
     # A comparison always gets some turn, or a busy feed would starve it.
-    if feed.walk and (state.progress is None or (size < command.size and len(rows) < ROWS_MAX)):
-        totals = state.batch.totals_of(feed.lane)
-        full = totals.size + max(command.size - size, 1)
-        while feed.walk and totals.size < full:
-            await comparing.advance(state, mirrored, feed)
-            if state.budget.is_spent():
-                if state.may_postpone:
-                    raise Postponed(True)
-                break
-        seal(state, feed)
-        rows = await state.batch.copies(feed.lane, after, ROWS_MAX)
+    if feed.walk and (state.progress is None or after + len(rows) == feed.head(state)):
+        await _compare_on(state, mirrored, feed, command.size - sum(map(_size_of, rows)))
+        rows = await _rows_after(state, feed, after, command.size)
     if feed.kept.is_lost:
         return None
-    rows = first_within(rows, command.size)
     last = rows[-1].sequence if rows else feed.head(state)
-    if last != after + len(rows) or not await state.batch.load_bodies(rows):
+    stored = [row for row in rows if row.body is None]
+    if last != after + len(rows) or not await state.batch.load_bodies(stored):
         lose(state, feed)  # a row is damaged, or the store was restored from a backup
         return None
+    await _add_bodies(state, mirrored, [row for row in stored if row.expires_ms])
     feed.is_awaited = last == feed.head(state) and not feed.walk
     return [FeedRow(r.first_sequence, r.sequence, r.deliveries, r.body or b"") for r in rows]
 
 
-async def _row_at(state: State, feed: Feed, position: FeedPosition) -> Copy | None:
-    token, number = position
-    rows = await state.batch.copies_at(feed.lane, [number]) if number > feed.kept.base else []
-    return rows[0] if rows and rows[0].first_sequence == token else None
+def _size_of(row: Copy) -> int:
+    return row.expires_ms or row.size
+
+
+async def _rows_after(state: State, feed: Feed, after: int, size: int) -> list[Copy]:
+    """As many as fit, and at least one. Only those that are cached have their data."""
+    is_cached = after + 1 in feed.cached or after >= feed.head(state)
+    stored = [] if is_cached else await state.batch.copies(feed.lane, after, ROWS_MAX)
+    by_number = {row.sequence: row for row in stored}
+    rows: list[Copy] = []
+    entries = max(state.budget.left() // _LOOK_UP_WORK, 1)
+    for number in range(after + 1, after + 1 + ROWS_MAX):
+        row = feed.cached.get(number) or by_number.get(number)
+        if row is None:
+            break
+        size -= _size_of(row)
+        entries -= row.deliveries if row.body is None else 0
+        if rows and (size < 0 or entries < 0):
+            break
+        rows.append(row)
+    return rows
+
+
+async def _compare_on(state: State, mirrored: Mirrored, feed: Feed, size: int) -> None:
+    """Until it has written about `size` more, in as many steps as that takes."""
+    while feed.walk:
+        head = feed.head(state)
+        await comparing.advance(state, mirrored, feed)
+        seal(state, feed)
+        size -= sum(map(_size_of, await _rows_after(state, feed, head, size)))
+        if size <= 0:
+            return
+        if state.budget.is_spent():
+            if state.may_postpone:
+                raise Postponed(True)
+            return
+
+
+async def _add_bodies(state: State, mirrored: Mirrored, rows: list[Copy]) -> None:
+    """To rows that were stored without them. An entry whose copy has gone does nothing."""
+    decoded = [decode_row(row.body or b"") for row in rows]
+    wanted: dict[str, list[Identity]] = {}
+    for row in decoded:
+        for name, section in row.sections.items():
+            wanted.setdefault(name, []).extend([(e.series, e.number) for e in section.entries])
+    held: dict[tuple[str, Identity], Copy] = {}
+    for name, member in [(name, mirrored.members.get(name)) for name in wanted]:
+        for identity, copy in await member.find(wanted[name]) if member else ():
+            held[name, identity] = copy
+    await state.batch.load_bodies(list(held.values()))
+    for stored, row in zip(rows, decoded, strict=True):
+        places: dict[int, int] = {}
+        for name, section in row.sections.items():
+            for entry in section.entries:
+                found = held.get((name, (entry.series, entry.number)))
+                entry.body = found.body if found else None
+                if found is not None and found.shared and found.body is not None:
+                    entry.body = places.setdefault(found.body_id, len(row.shared))
+                    row.shared += [found.body] * (entry.body == len(row.shared))
+        stored.body = encode(row)
+
+
+async def _row_at(state: State, feed: Feed, number: int) -> Copy | None:
+    if not feed.kept.base < number <= feed.head(state):
+        return None
+    cached = feed.cached.get(number)
+    return cached or next(iter(await state.batch.copies_at(feed.lane, [number])), None)
 
 
 async def _number_at(state: State, feed: Feed, position: FeedPosition) -> int | None:
@@ -63,19 +122,26 @@ async def _number_at(state: State, feed: Feed, position: FeedPosition) -> int | 
         return None
     if position == feed.kept.acknowledged:
         return feed.kept.base
-    return position[1] if await _row_at(state, feed, position) else None
+    row = await _row_at(state, feed, position[1])
+    return row.sequence if row is not None and row.first_sequence == position[0] else None
 
 
 async def _acknowledge(state: State, feed: Feed, position: FeedPosition) -> None:
-    row = await _row_at(state, feed, position)
-    if row is None:
+    row = await _row_at(state, feed, position[1])
+    if row is None or row.first_sequence != position[0]:
         return
-    kept = feed.kept
+    kept, mirrors = feed.kept, mirrors_of(state)
+    done = [cached for number, cached in feed.cached.items() if number <= row.sequence]
+    for cached in done:
+        del feed.cached[cached.sequence]
+        mirrors.cached_bytes -= len(cached.body or b"")
+        state.batch.delete(cached)
+    if len(done) < row.sequence - kept.base:
+        mirrors.trimming[feed.lane] = row.sequence
     kept.acknowledged, kept.base, kept.base_count = position, row.sequence, row.ready_ms
     if not kept.is_comparing:
-        following = await state.batch.copies(feed.lane, row.sequence, 1)
-        kept.since_ms = following[0].enqueued_ms if following else 0
-    mirrors_of(state).trimming[feed.lane] = row.sequence
+        following = await _row_at(state, feed, row.sequence + 1)
+        kept.since_ms = following.enqueued_ms if following else 0
     feed.save(state)
 
 

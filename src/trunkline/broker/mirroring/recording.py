@@ -17,7 +17,7 @@ from trunkline.broker.mirroring.writing import remove, remove_ranges, write_copi
 from trunkline.broker.state import State
 from trunkline.broker.write_batch import Before
 from trunkline.model import identities, lanes
-from trunkline.model.commands import AcceptTransfers, AckTransfers, Command, DeleteBatch
+from trunkline.model.commands import AcceptTransfers, AckTransfers, Command, DeleteBatch, Send
 from trunkline.model.feeds import DeleteSeen
 from trunkline.model.identities import Identity
 from trunkline.model.messages.edits import Edits
@@ -52,7 +52,7 @@ class Touched:
         if self.gone and (self._feeds or not isinstance(command, _PURGING)):
             await self._record_gone(successors, command)
         if self.born:
-            await self._record_born(isinstance(command, _DERIVING))
+            await self._record_born(isinstance(command, _DERIVING), isinstance(command, Send))
         for copy, before in self.changed:
             await self._record_change(copy, before)
         if member.accepted:
@@ -96,7 +96,7 @@ class Touched:
         successor.edits = edits.encode()
         self._state.batch.rewrite(successor)
 
-    async def _record_born(self, are_derived: bool) -> None:
+    async def _record_born(self, are_derived: bool, are_sent: bool) -> None:
         state, member = self._state, self._member
         series = member.naming.series_at(member.totals.first_in_era)
         is_topic = self._mirrored.partition.is_topic and member is self._mirrored.root
@@ -129,7 +129,7 @@ class Touched:
             await self._drop_repeats(derived)
             copies = [each for each in copies if each[1].row != ABSENT]
             await state.batch.load_bodies([copy for _, copy in copies])
-        write_copies(state, self._feeds, member, copies, are_new=True)
+        write_copies(state, self._feeds, member, copies, are_new=True, needs_bodies=not are_sent)
 
     async def _close_gap(self, identity: Identity) -> None:
         """For a copy that a topic fanned out at once. Earlier such messages passed it by."""

@@ -23,6 +23,9 @@ Session = Annotated[str, Meta(max_length=128, pattern=r"^[^\x00]*\Z")]
 IdKey = Annotated[str, Meta(max_length=4000, pattern=r"^i[ -~]*\Z")]
 
 
+LEFT_OUT: Final = b""  # in place of a body, in a row as it is stored
+
+
 class Rank(IntEnum):
     """The states of a copy. Within a generation it only rises, and the higher one wins."""
 

@@ -203,6 +203,7 @@ async def _follow_links(state: State, mirrored: Mirrored, mirror: Mirror) -> Non
         if not is_new:
             await _read_filled(state, feed, list(mirrored.members.values()))
     for feed in before.values():
+        mirrors.uncache(feed)
         mirrors.grown.pop(feed, None)
 
 
@@ -213,6 +214,7 @@ def _end(state: State, mirrored: Mirrored) -> None:
     mirrored.partition.totals.usage.is_mirrored = False
     for feed in mirrored.feeds.values():
         state.batch.set_checkpoint(feed.key, 0, None)
+        mirrors.uncache(feed)
         mirrors.grown.pop(feed, None)
     for member in mirrored.members.values():
         mirrors.ended[member.id] = None

@@ -2,6 +2,11 @@
 
 When a commit takes several rows, what entered comes before what left. So a side that has only the
 first of them may repeat work, and has lost none.
+
+A row that only brings newly sent messages, or a page of a comparison, is stored without their
+bodies. While the feed is being read it is kept whole in memory. Otherwise `reading` looks them up,
+and leaves out the messages that have gone. Any other row needs its bodies: what it brings may be
+all that is left of a message that the other side has.
 """
 
 import logging
@@ -11,6 +16,7 @@ from typing import Final
 from trunkline.broker.members import Member
 from trunkline.broker.mirroring.memory import RUN_BITS, Feed, mirrors_of
 from trunkline.broker.mirroring.rows import (
+    LEFT_OUT,
     RANKS,
     Destination,
     Entry,
@@ -33,6 +39,8 @@ _SCARCE_BYTES_MAX: Final = 32 << 20  # the same, while sends are refused for wan
 ROW_BYTES: Final = 1 << 20
 ROW_ITEMS: Final = 2000
 _ENTRY_BYTES: Final = 64
+CACHED_BYTES_MAX = 24 << 20  # of one broker
+_READING_MS: Final = 5000  # for how long a feed counts as being read
 
 _log = logging.getLogger(__name__)
 
@@ -57,6 +65,7 @@ def write_copies(
     copies: list[tuple[Identity, Copy]],
     *,
     are_new: bool,
+    needs_bodies: bool = True,
     destination: Destination | None = None,
 ) -> None:
     """Copies that `are_new` to the other side count as stranded until it has them."""
@@ -66,7 +75,7 @@ def write_copies(
         if member.id in feed.walked and destination is None:
             due = [each for each in copies if each[1].sequence <= feed.walked[member.id]]
         if due:
-            _write(state, feed, member, due, are_new, destination)
+            _write(state, feed, member, due, are_new, needs_bodies, destination)
 
 
 def _write(
@@ -75,12 +84,14 @@ def _write(
     member: Member,
     copies: list[tuple[Identity, Copy]],
     are_new: bool,
+    needs_bodies: bool,
     destination: Destination | None,
 ) -> None:
     counter = state.batch.totals_of(feed.count_lane)
     if are_new:
         state.batch.touch(counter)
     entries = section(state, feed, member, 0).entries
+    feed.needs_bodies |= needs_bodies
     for (series, number), copy in copies:
         counter.last_sequence += are_new
         if feed.kept.is_lost:
@@ -103,6 +114,7 @@ def _write(
         if feed.size >= ROW_BYTES or feed.items >= ROW_ITEMS:
             _seal_entries(state, feed)
             entries = section(state, feed, member, 0).entries
+            feed.needs_bodies = needs_bodies
 
 
 def _add_details(entry: Entry, copy: Copy, destination: Destination | None) -> None:
@@ -145,15 +157,15 @@ def write_sweep(state: State, feed: Feed, sweep: Sweep) -> None:
 
 def seal(state: State, feed: Feed) -> None:
     mirrors_of(state).unsealed.pop(feed, None)
-    row = feed.row
+    row, size, needs_bodies = feed.row, feed.size, feed.needs_bodies
     _clear(feed)
     if row.sections:
-        _append(state, feed, row)
+        _append(state, feed, row, 0 if needs_bodies else size)
 
 
 def _seal_entries(state: State, feed: Feed) -> None:
     """The rest waits for the commit's last row, but a member's beginning cannot."""
-    row = Row(shared=feed.row.shared)
+    row, size = Row(shared=feed.row.shared), feed.size
     for name, each in feed.row.sections.items():
         if each.entries or each.has_sessions is not None:
             row.sections[name] = Section(each.entries, has_sessions=each.has_sessions)
@@ -161,23 +173,33 @@ def _seal_entries(state: State, feed: Feed) -> None:
     feed.row.shared, feed.shared = [], {}
     feed.size = sum([len(w.state or b"") for s in feed.row.sections.values() for w in s.states])
     feed.items = 0
-    _append(state, feed, row)
+    _append(state, feed, row, 0 if feed.needs_bodies else size)
 
 
 def _clear(feed: Feed) -> None:
     feed.row, feed.shared, feed.size, feed.items = Row(), {}, 0, 0
+    feed.needs_bodies = False
 
 
-def _append(state: State, feed: Feed, row: Row) -> None:
+def _append(state: State, feed: Feed, row: Row, full_size: int = 0) -> None:
+    """With its `full_size`, it is stored without its bodies."""
     batch, mirrors = state.batch, mirrors_of(state)
     totals = batch.totals_of(feed.lane)
     row.now_ms = state.now_ms
-    data = encode(row)
+    count = sum([len(each.entries) for each in row.sections.values()])
+    full = encode(row) if _may_cache(state, feed) else None
+    if full_size and count:
+        data = encode(_without_bodies(row))
+    else:
+        data, full_size = full or encode(row), 0
     totals.last_sequence += 1
     copy = Copy(feed.lane, totals.last_sequence, batch.add_body(data), len(data), state.now_ms)
     copy.first_sequence = mirrors.run << RUN_BITS | state.random.getrandbits(RUN_BITS)
     copy.ready_ms = feed.count(state)
-    copy.deliveries = sum([len(each.entries) for each in row.sections.values()])
+    copy.deliveries, copy.expires_ms = count, full_size
+    if full is not None:
+        copy.body, feed.cached[copy.sequence], mirrors.caching[feed] = full, copy, None
+        mirrors.cached_bytes += len(full)
     if totals.last_sequence == feed.kept.base + 1 and not feed.kept.is_comparing:
         feed.kept.since_ms = state.now_ms
         feed.save(state)
@@ -188,6 +210,25 @@ def _append(state: State, feed: Feed, row: Row) -> None:
         feed.is_awaited = False
         mirrors.grown[feed] = None
         state.events.append(FeedGrew(feed.partition))
+
+
+def _without_bodies(row: Row) -> Row:
+    row.shared = []
+    for each in row.sections.values():
+        for entry in each.entries:
+            entry.body = LEFT_OUT
+    return row
+
+
+def _may_cache(state: State, feed: Feed) -> bool:
+    def is_read(each: Feed) -> bool:
+        return each.is_awaited or state.now_ms - each.read_ms < _READING_MS
+
+    mirrors = mirrors_of(state)
+    if mirrors.cached_bytes >= CACHED_BYTES_MAX:
+        for other in [each for each in mirrors.caching if not is_read(each)]:
+            mirrors.uncache(other)
+    return mirrors.cached_bytes < CACHED_BYTES_MAX and is_read(feed)
 
 
 async def make_room(state: State) -> None:
@@ -217,6 +258,7 @@ def lose(state: State, feed: Feed) -> None:
     kept.is_lost, kept.is_comparing = True, False
     kept.since_ms = kept.since_ms or state.now_ms
     kept.base = mirrors_of(state).trimming[feed.lane] = feed.head(state)
+    mirrors_of(state).uncache(feed)
     feed.walk.clear()
     feed.walked.clear()
     _clear(feed)

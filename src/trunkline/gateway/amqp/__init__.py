@@ -12,6 +12,7 @@ attaching        decides what serves a new link, after `attach_checks` has refus
   nodes          request and reply links, for `cbs` and `management`; `request_decoding` and
                  `arguments` read a request, and `replies` encodes the answer
   catalogue_items  what `management` does for a mirror's catalogue
+  mirroring      the node `$mirror`, by which a runner pairs sides and carries their feeds
   migration      the operation of `management` that `trunkline migrate` uses
   transactions   the coordinator
 roster           answers who is connected and who holds a lock, in the words of `describing`

@@ -2,5 +2,6 @@
 
 An `editor` makes the drafts of one actor. `pacing` keeps a large change from holding up the server.
 `histories` records the changes of a mirrored catalogue, and `mirrored_items` reads its items.
+`pairing` records a mirror's links.
 `applying` puts a whole file into a draft. `versions` lets a stale edit be refused.
 """
