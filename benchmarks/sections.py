@@ -23,7 +23,9 @@ SECTIONS = {
         Plan(["throughput", "senders"], sync_delay_ms=2, warm_up=200_000), scale=0.5
     ),
     "topics": Section(Plan(["filters-10", "filters-2000", "subscribers"])),
-    "features": Section(Plan(["settle-second", "partitioned", "tls", "sessions"])),
+    "features": Section(
+        Plan(["settle-second", "partitioned", "keep-completed", "tls", "sessions"])
+    ),
     "scale": Section(Plan(["entities", "connections", "tls-connections", "scheduled"], rounds=1)),
     "backlog": Section(Plan(["start-up", "backlog"], rounds=1)),
     "isolation": Section(

@@ -26,6 +26,7 @@ WORKLOADS = {
     "filters-2000": Workload(topics.many_filters, 200_000),
     "subscribers": Workload(topics.subscribers, 4000),
     "partitioned": Workload(features.partitioned, 200_000),
+    "keep-completed": Workload(features.keep_completed, 200_000),
     "tls": Workload(features.tls, 100_000),
     "sessions": Workload(features.sessions, 100_000),
     "entities": Workload(scale.entities, 200_000),

@@ -3,7 +3,8 @@
 import uvloop
 
 from benchmarks.driver import driving
-from benchmarks.trial import QUEUE, Figures, Trial, Value, rates, side_by_side
+from benchmarks.trial import QUEUE, Figures, Trial, Value, rates, ratio, side_by_side
+from tests.support.operator import Operator
 
 
 def settle_second(trial: Trial) -> Figures:
@@ -27,6 +28,24 @@ def partitioned(trial: Trial) -> Figures:
         return {"msg/s": busy["msg_per_s"], "one in flight, p50 ms": lone["e2e_p50_ms"]}
 
     return _without_and_with(case(False), case(True))
+
+
+def keep_completed(trial: Trial) -> Figures:
+    """As throughput, with completed messages kept: while there is room, and at their size limit."""
+
+    def cpu_us(**settings: int) -> Value:
+        with trial.trunkline(QUEUE) as server:
+            Operator(server).call("PATCH", "entity", entity=QUEUE, settings=settings)
+            per_cpu_s: Value = trial.load(server, window=1000)["msg_per_broker_cpu_s"]
+        return ratio(1e6, per_cpu_s)
+
+    plain, day_ms = cpu_us(), 86_400_000
+    tenth_mb = trial.count * trial.generator.body_bytes // 10 >> 20
+    cases = {
+        "CPU µs a message": cpu_us(keep_completed_ms=day_ms),
+        "the same, at the limit": cpu_us(keep_completed_ms=day_ms, keep_completed_mb=tenth_mb + 1),
+    }
+    return _without_and_with(dict.fromkeys(cases, plain), cases)
 
 
 def tls(trial: Trial) -> Figures:

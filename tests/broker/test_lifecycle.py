@@ -41,6 +41,8 @@ def state_of(lane):
     partition = lanes.partition_of(lane)
     if not lanes.entity_of(partition):
         return "in transfer"
+    if lanes.is_kept(lane):
+        return "kept"
     if lane == lanes.publication_lane(partition):
         return "publication"
     if lane == lanes.set_aside_lane(partition):
@@ -135,6 +137,14 @@ async def test_messages_make_the_listed_transitions_and_no_others(bus, lives, mo
     await settle("rejected/$DeadLetterQueue", Verdict.COMPLETE)
 
     # Time passes for these.
+    await bus.queue("kept", keep_completed_ms=60_000)
+    await bus.send("kept", "")
+    await settle("kept", Verdict.COMPLETE)
+    await bus.send("kept", "")
+    await consume("kept")
+    await bus.send("kept", "")
+    await settle("kept", Verdict.DEFER)
+    await bus.at("kept").take_deferred([3], True, None)
     await queue_with("scheduled", message(at_ms=bus.clock.now_ms() + 60_000))
     await queue_with("retried", retry_delay_ms=60_000)
     await settle("retried", Verdict.ABANDON)
@@ -176,7 +186,7 @@ async def test_messages_make_the_listed_transitions_and_no_others(bus, lives, mo
         await bus.subscription("wide", f"s{number}")
     monkeypatch.setattr(loop, "STEP_WORK", 40)
     await bus.send("wide", "")
-    await eventually(lambda: ("publication", "gone") in lives.transitions)
+    await eventually(lambda: {("publication", "gone"), ("kept", "gone")} <= lives.transitions)
 
     listed = {(before, after) for before, after, _, _ in table() if before}
     assert lives.transitions - {("active", "set aside")} == {

@@ -54,7 +54,7 @@ async def go_through(bus, make, states=(MessageState.ACTIVE,), **selection):
         (20, {"p": "a" * 8000}, commands.Purge, {"sql": SLOW_FILTER}),
         (20, MANY_PROPERTIES, commands.Search, {}),
         (30, MANY_PROPERTIES, COUNT, {}),
-        (1000, {}, COUNT, {"text": "é"}),
+        (3000, {}, COUNT, {"text": "é"}),
         (2000, {}, commands.Purge, {}),
     ],
     ids=["slow search", "slow purge", "showing", "by reason", "text", "purge"],

@@ -74,6 +74,8 @@ _RECEIVED_FROM = {
     "forward_dead_letters_to": maybe_text,
     "retry_delay_ms": st.none() | durations,
     "retry_delay_max_ms": st.none() | durations,
+    "keep_completed_ms": st.none() | durations,
+    "keep_completed_mb": st.none() | st.integers(1, 10**8),
 }
 _FIELDS = {
     Kind.QUEUE: _MESSAGING | _SENT_TO | _RECEIVED_FROM,

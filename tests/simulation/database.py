@@ -131,6 +131,9 @@ class Connection:
     def __getattr__(self, name):
         return partial(self._statement, getattr(self._disk.store, name))
 
+    async def room_wanted(self):
+        return 0
+
     async def bodies(self, ids):
         stored = await self._statement(self._disk.store.bodies, ids)
         read = {body_id: self._database.spoil(body) for body_id, body in stored.items()}

@@ -69,6 +69,7 @@ class Site:
     def __init__(self, loop, random, name, node_count):
         store_count = random.choice([2, 3])
         self.name = name
+        self.random = random
         self.clustered = node_count > 1
         self.database = Database(loop, random, store_count, self.clustered)
         self.catalogue_store = MemoryCatalogueStore(Identity(name, store_count), KEYS)

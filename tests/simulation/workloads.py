@@ -35,6 +35,8 @@ class Route:
 async def _create(site, path, kind=Kind.QUEUE, rule=None, **settings):
     if kind is not Kind.TOPIC:
         settings = {"lock_duration_ms": LOCK_MS, "max_delivery_count": _OFTEN} | settings
+        if site.random.random() < 0.25:  # no client may notice, and it must all go in the end
+            settings["keep_completed_ms"] = 2000
     await site.administration.create(path, EntityDescription(kind, **settings), rule)
 
 

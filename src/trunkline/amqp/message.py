@@ -261,6 +261,16 @@ def section_at(data: bytes, offset: int) -> tuple[int, int, int]:
     return code, start, skip(data, start)
 
 
+def section_of(data: bytes, wanted: int) -> bytes:
+    """The encoded value of one section, or nothing. The message must have its sections in order."""
+    offset = 0
+    while offset < len(data):
+        code, start, offset = section_at(data, offset)
+        if code >= wanted:
+            return data[start:offset] if code == wanted else b""
+    return b""
+
+
 def data_body(*sections: bytes) -> bytes:
     """A body with one data section for each argument."""
     parts = []

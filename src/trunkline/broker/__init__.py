@@ -9,6 +9,7 @@ Memory       state, with queues and window; write_batch gathers one commit's cha
 Sending      send, quota, duplicates, scheduling, enqueueing
 Topics       topics (the fan-out), topic_rules (the rules that it uses), subscriptions (each copy)
 Receiving    receive, message_locks, settle, deferral, browsing (peeks and counts)
+Completing   keeping (deletes, or keeps for replay), kept_removal, kept_lanes (what is due)
 Selectors    selecting (the search), cursors (how far each has got)
 Sessions     session_locks, sessions (their state, and lists of them)
 Failing      expiry, dead_letters, set_aside

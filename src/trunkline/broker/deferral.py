@@ -5,6 +5,7 @@ A deferred copy has no timer (`lifecycle.place`), so only `take_deferred` finds 
 
 from trunkline.broker.dead_letters import dead_letter_for_delivery_count, is_delivered_too_often
 from trunkline.broker.expiry import expire, is_expired
+from trunkline.broker.keeping import complete
 from trunkline.broker.lifecycle import move
 from trunkline.broker.message_locks import lock
 from trunkline.broker.queues import Queue
@@ -48,11 +49,11 @@ async def take_deferred(state: State, command: TakeDeferred) -> list[ReceivedMes
     deliveries = render(state, queue, copies, until_ms)
     if command.sequences and not deliveries:
         raise deferred_not_found(command.sequences[0])
-    for copy in without_set_aside(copies):
+    copies = without_set_aside(copies)
+    for copy in copies:
         copy.body = None
-        if command.consume:
-            state.batch.delete(copy)
-            queue.partition.outgoing += 1
+    if command.consume:
+        complete(state, queue, copies, command.by)
     return deliveries
 
 

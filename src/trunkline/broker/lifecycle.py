@@ -12,11 +12,13 @@ Invariants:
 - A copy has one timer, `due_ms`. `place` sets it, and `timers.handle_due` acts on it.
 
 "Dead letter" is the active state of a dead-letter queue, where nothing expires or waits. A
-duplicate never gets a copy. tests/broker/test_lifecycle.py holds the code to this table.
+duplicate never gets a copy. A kept copy is never set aside, and no mirror knows of it.
+tests/broker/test_lifecycle.py holds the code to this table.
 
 From         To           When                                             Module
 -----------  -----------  -----------------------------------------------  -------------------------
 new          active       sent, transferred, activated or redriven         enqueueing
+                          a kept message is replayed, and stays kept       enqueueing
                           a topic's rules choose its subscription          subscriptions
                           received and deleted, but never put on the wire  receive
 new          scheduled    sent with a later time, or an action sets one    scheduling, subscriptions
@@ -29,6 +31,7 @@ active       locked       received in peek-lock mode                       recei
 active       in transfer  its queue forwards                               forwarding
 active       dead letter  it expires, or cannot be forwarded               expiry, forwarding
 active       gone         received and deleted, or it expires              receive, expiry
+active       kept         received and deleted, with `keep_completed`      keeping
 locked       active       abandoned or released, or its lock ends          message_locks
                           its session's lock ends                          session_locks
 locked       waiting      abandoned, with a retry delay and no sessions    message_locks
@@ -37,10 +40,12 @@ locked       dead letter  dead-lettered, delivered too often, or expired   settl
                           unlocked, if it was a dead letter                message_locks
 locked       gone         completed, or found expired when it is unlocked  settle, expiry
                           completed in a transaction that spans stores     spanning
+locked       kept         completed, with `keep_completed`                 keeping
 waiting      active       its retry delay ends                             timers
 deferred     locked       received by its sequence number                  deferral
 deferred     dead letter  found expired when it is asked for               expiry
 deferred     gone         received and deleted, or found expired           deferral, expiry
+deferred     kept         received and deleted, with `keep_completed`      keeping
 dead letter  locked       received in peek-lock mode                       receive, message_locks
 dead letter  in transfer  its entity forwards dead letters                 forwarding
 dead letter  gone         received and deleted                             receive
@@ -48,6 +53,8 @@ dead letter  gone         received and deleted                             recei
 in transfer  gone         the target has stored a new copy                 forwarding
 in transfer  dead letter  the target refuses it                            forwarding
 new          any          brought by a migration, in the state it had      migration
+kept         gone         its time is up, or its room is needed            kept_removal
+                          its receiver had left, so it is active again     keeping
 any          set aside    its body is damaged, or work on it raises        set_aside
 any          gone         purged by an operator                            operations.scanning
                           its entity is deleted                            reconciling, timers

@@ -15,6 +15,7 @@ from trunkline.broker import (
     forwarding,
     forwarding_target,
     holding,
+    kept_removal,
     large_bodies,
     message_locks,
     migration,
@@ -34,7 +35,7 @@ from trunkline.broker.budget import Postponed
 from trunkline.broker.inbox import Inbox, Pending
 from trunkline.broker.mirroring import recording, surveying
 from trunkline.broker.mirroring import steps as mirroring
-from trunkline.broker.operations import duplicate_ids, measuring, redriving, scanning
+from trunkline.broker.operations import duplicate_ids, measuring, redriving, replaying, scanning
 from trunkline.broker.state import State
 from trunkline.model import commands, holds, operations
 from trunkline.model import migration as migration_commands
@@ -108,6 +109,7 @@ HANDLERS: dict[type, Callable[[State, Any], Awaitable[Any]]] = {
     operations.CountMatches: scanning.count_matches,
     operations.Purge: scanning.purge,
     operations.Redrive: redriving.redrive,
+    operations.Replay: replaying.replay,
     operations.SetAsideDamaged: scanning.set_aside_damaged,
     operations.BreakLock: message_locks.break_lock,
     operations.BreakSessionLock: session_locks.break_session_lock,
@@ -166,6 +168,9 @@ async def step(state: State, now_ms: int, changed: list[Entity], inbox: Inbox, w
         await _record(state)
         budget.grant(work // 2)
         await mirroring.finish(state)
+    if state.kept.next_ms <= now_ms:
+        budget.grant(work // 2)
+        await kept_removal.remove_kept(state)
     if state.deleted_partitions:
         await reconciling.clear_deleted(state)
     if state.batch.eras_begun:

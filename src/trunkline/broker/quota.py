@@ -45,6 +45,16 @@ def _check_temporary_quota(state: State, partition: Partition, size: int) -> Non
         )
 
 
+def check_disk(state: State) -> None:
+    if not state.batch.store.low_on_space:
+        return
+    if state.kept.may_make_room(state.now_ms):  # something else has filled it, and quickly
+        raise BusError(Fault.BUSY, "The server is making room on its disk. Try again.")
+    raise BusError(
+        Fault.QUOTA, "The server's disk is nearly full. Receive or purge messages, or make room."
+    )
+
+
 def check_fewest_copies(state: State, partition: Partition, size: int) -> None:
     """`size` is of the messages as they were sent."""
     if partition.is_topic:

@@ -3,6 +3,7 @@
 from trunkline.broker.budget import first_within
 from trunkline.broker.eras import in_use, stamp
 from trunkline.broker.expiry import expire, is_expired
+from trunkline.broker.keeping import complete, take_back
 from trunkline.broker.lifecycle import place
 from trunkline.broker.message_locks import enter_term, lock, locks_left
 from trunkline.broker.queues import Queue, Session
@@ -49,17 +50,17 @@ async def consume(state: State, command: Consume) -> Offer[Copy]:
     # The gateway will render them, and by then they are deleted.
     render(state, queue, [copy for copy in copies if copy.edits is not None], 0)
     copies = without_set_aside(copies)
-    for copy in copies:
-        state.batch.delete(copy)
+    complete(state, queue, copies, command.by)
     if copies:
         queue.partition.lend_numbers(state.now_ms)  # see `restore`
-    queue.partition.outgoing += len(copies)
     return Offer(copies, more)
 
 
 async def restore(state: State, command: Restore) -> None:
     queue = state.queue(command.queue)
     taken = await in_use(state, queue.partition, [copy.sequence for copy in command.copies])
+    for sequence in await take_back(state, queue.partition.id, command.copies):
+        taken[sequence] = 0
     for copy in command.copies:
         if copy.sequence in taken:
             if taken[copy.sequence] == copy.body_id:

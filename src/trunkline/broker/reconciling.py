@@ -6,7 +6,7 @@ deleted one leaves behind is cleared in the background, also by a store that was
 
 from typing import Final
 
-from trunkline.broker import eras
+from trunkline.broker import eras, kept_removal
 from trunkline.broker.state import State, temporary_maker
 from trunkline.broker.topic_rules import FanOut
 from trunkline.model import lanes
@@ -18,7 +18,7 @@ _CLEAR_BYTES_MAX: Final = 8 << 20
 
 
 def reconcile_all(state: State) -> None:
-    for partition_id in {lanes.partition_of(lane) for lane in state.batch.totals}:
+    for partition_id in {lanes.owner_of(lane) for lane in state.batch.totals}:
         entity_id = lanes.entity_of(partition_id)
         if entity_id >= state.catalogue.next_entity_id:
             raise RuntimeError(f"The store has entity {entity_id}, which the catalogue never had.")
@@ -57,9 +57,12 @@ def _reconcile_partition(state: State, partition_id: int, entity: Entity | None)
                 for session in queue.sessions.values():
                     session.window.close()
         state.deleted_partitions[partition_id] = None
-        return
-    if partition := state.partitions.get(partition_id):
+    elif partition := state.partitions.get(partition_id):
         partition.update(entity)
+    if lanes.kept_lane(partition_id) in state.batch.totals:
+        kept_removal.follow(state, partition_id)
+    if entity is None:
+        return
     waiting = (lanes.publication_lane(partition_id), lanes.saved_rules_lane(partition_id))
     if entity.kind is Kind.TOPIC and any(map(state.batch.messages_in, waiting)):
         state.fan_outs.setdefault(partition_id, FanOut(state.partition(partition_id)))

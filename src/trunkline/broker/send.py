@@ -4,7 +4,12 @@ from trunkline.broker.duplicates import DuplicateHistory, check_repeated_ids
 from trunkline.broker.enqueueing import enqueue
 from trunkline.broker.forwarding import send_via
 from trunkline.broker.queues import Partition
-from trunkline.broker.quota import check_counted_copies, check_fewest_copies, check_quota
+from trunkline.broker.quota import (
+    check_counted_copies,
+    check_disk,
+    check_fewest_copies,
+    check_quota,
+)
 from trunkline.broker.scheduling import schedule_message
 from trunkline.broker.state import State
 from trunkline.broker.topics import prepare, publish
@@ -32,11 +37,7 @@ def check_send(state: State, command: Send) -> None:
 def check_room(state: State, partition_id: int, size: int, stays: bool = True) -> None:
     prepare(state, partition_id)
     admit(state, state.partition(partition_id), size, stays)
-    if state.batch.store.low_on_space:
-        raise BusError(
-            Fault.QUOTA,
-            "The server's disk is nearly full. Receive or purge messages, or make room.",
-        )
+    check_disk(state)
 
 
 def admit(state: State, partition: Partition, size: int, stays: bool = True) -> None:

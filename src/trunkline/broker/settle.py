@@ -7,6 +7,7 @@ from trunkline.amqp.encoder import encode
 from trunkline.broker.budget import Postponed
 from trunkline.broker.dead_letters import HEADER_TOO_LARGE, check_may_dead_letter, dead_letter
 from trunkline.broker.deferral import defer
+from trunkline.broker.keeping import complete
 from trunkline.broker.lifecycle import set_properties
 from trunkline.broker.message_locks import locked_by, locked_copies, requeue
 from trunkline.broker.queues import Queue
@@ -55,6 +56,7 @@ def apply_settle(state: State, command: Settle) -> list[bytes]:
     queue = state.queue(command.queue)
     state.note_use(queue.partition)
     completes = command.verdict is Verdict.COMPLETE
+    completed: list[Copy] = []
     lost = []
     state.budget.spent += len(command.tokens)
     for token in command.tokens:
@@ -64,14 +66,14 @@ def apply_settle(state: State, command: Settle) -> list[bytes]:
             continue
         queue.unlock(copy)
         if completes:
-            state.batch.delete(copy)
+            completed.append(copy)
             continue
         try:
             _apply_verdict(state, queue, copy, command)
         except Exception as error:
             set_aside_after(state, copy, error)
     if completes:
-        queue.partition.outgoing += len(command.tokens) - len(lost)
+        complete(state, queue, completed, command.by)
     return lost
 
 

@@ -13,6 +13,7 @@ import json
 from typing import Final
 
 from trunkline.broker.forwarding import send_admitted
+from trunkline.broker.keeping import complete
 from trunkline.broker.message_locks import PREPARED, lock, locked_copies, requeue
 from trunkline.broker.send import check_room
 from trunkline.broker.settle import check_settle
@@ -54,10 +55,11 @@ async def prepare(state: State, command: Prepare) -> None:
         state.budget.spent += 2 * len(copies)
         _pin(copies)
         sequences.setdefault(settle.queue, []).extend(copy.sequence for copy in copies)
-    row = json.dumps([command.home, list(sequences.items())]).encode()
+    by = {settle.queue: settle.by for settle in command.completions}
+    row = json.dumps([command.home, list(sequences.items()), list(by.items())]).encode()
     state.batch.set_checkpoint(_PREPARED_KEY, command.transaction, row)
     doubt_ms = state.now_ms + DOUBT_MS
-    state.prepared[command.transaction] = Prepared(command.home, sequences, doubt_ms)
+    state.prepared[command.transaction] = Prepared(command.home, sequences, by, doubt_ms)
     state.next_doubt_ms = min(state.next_doubt_ms, doubt_ms)
 
 
@@ -113,8 +115,7 @@ async def finish(state: State, command: Finish) -> None:
                 continue  # it was deleted meanwhile
             queue.unlock(copy)
             if command.committed:
-                state.batch.delete(copy)
-                queue.partition.outgoing += 1
+                complete(state, queue, [copy], prepared.by[queue_id])
             else:
                 requeue(state, queue, copy, counts=True)
 
@@ -163,8 +164,8 @@ async def _recover(state: State) -> None:
     for transaction, row in rows[_COMMITTED_KEY].items():
         state.committed[transaction] = Committed(json.loads(row), state.now_ms)
     for transaction, row in rows[_PREPARED_KEY].items():
-        home, listed = json.loads(row)
-        state.prepared[transaction] = Prepared(home, dict(listed), state.now_ms)
+        home, listed, by = json.loads(row)
+        state.prepared[transaction] = Prepared(home, dict(listed), dict(by), state.now_ms)
         for queue_id, sequences in listed:
             if queue := state.find_queue(queue_id):
                 for lane in (queue.lane(lanes.ACTIVE), queue.lane(lanes.DEFERRED)):

@@ -11,6 +11,7 @@ from typing import Any
 
 from trunkline.broker.cursors import Cursors
 from trunkline.broker.holds import HoldTable
+from trunkline.broker.kept_lanes import KeptLanes
 from trunkline.broker.queues import LockCount, Partition, Queue, Session
 from trunkline.broker.topic_rules import FanOut, TopicRules
 from trunkline.broker.window import Cache, Window
@@ -29,9 +30,12 @@ from trunkline.servicebus.task_entities import reading_task
 class Prepared:
     """This store's part of a transaction that another decides: see `spanning`."""
 
-    def __init__(self, home: int, sequences: dict[int, list[int]], doubt_ms: int) -> None:
+    def __init__(
+        self, home: int, sequences: dict[int, list[int]], by: dict[int, str], doubt_ms: int
+    ) -> None:
         self.home = home
         self.sequences = sequences  # to complete, by queue
+        self.by = by  # who completes them, likewise
         self.doubt_ms = doubt_ms  # when to announce `InDoubt`
 
 
@@ -72,6 +76,7 @@ class State:
         self.has_mirror_work = False
         self.cache = Cache()
         self.cursors = Cursors()
+        self.kept = KeptLanes()
         self.holds = HoldTable(now_ms)
         self.prepared: dict[int, Prepared] = {}  # by transaction
         self.committed: dict[int, Committed] = {}
@@ -191,7 +196,7 @@ class State:
             or any(map(self.can_fan_out, self.fan_outs.values()))
         ):
             return 0
-        timer_ms = self.timers[0][0] if self.timers else NEVER
+        timer_ms = min(self.timers[0][0] if self.timers else NEVER, self.kept.next_ms)
         return min(timer_ms, self.next_doubt_ms, self.batch.next_due_ms, self.batch.next_forget_ms)
 
     def _usage_of(self, lane: int) -> Usage:
@@ -200,7 +205,7 @@ class State:
             is_feed = lane != lanes.session_state_lane(partition_id)
             return self.feed_usage if is_feed else Usage()
         entity = self.catalogue.get(lanes.entity_of(partition_id))
-        if entity is None:
+        if entity is None or lanes.is_kept(lane):
             return Usage()
         if entity.topic_id is not None and reading_task(entity.name, entity.description):
             return Usage()  # outside the topic's quota, so that an absent runner stops no send

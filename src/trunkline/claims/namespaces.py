@@ -4,12 +4,13 @@ import json
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
 
+from trunkline.claims.claim import MEMBER
 from trunkline.claims.destinations import COPIED_TO, name_of
 from trunkline.remote.administration import RemoteAdministration
 from trunkline.remote.backoff import Backoff
 from trunkline.remote.connection import RemoteConnection
 from trunkline.remote.endpoint import Endpoint
-from trunkline.remote.operator import RemoteOperator
+from trunkline.remote.operator import Json, RemoteOperator
 from trunkline.servicebus.addresses import SubQueue, subscription_path
 from trunkline.servicebus.atom import EntityReport
 from trunkline.servicebus.entities import EntityCounts, Kind, Status
@@ -62,7 +63,7 @@ class NamespaceMessages:
                             where = f"{self._endpoint.address.netloc}/{entity.path}"
                             async for message in _read(admin, bus, entity):
                                 yield message
-                            async for message in _read_set_aside(operator, bus, entity):
+                            async for message in _read_hidden(operator, bus, entity):
                                 yield message
         except (BusError, NamespaceUnreadable) as error:
             raise NamespaceUnreadable(f"{where} cannot be read. {error}") from error
@@ -106,17 +107,21 @@ async def _read(
     raise NamespaceUnreadable(problem)
 
 
-async def _read_set_aside(
+async def _read_hidden(
     operator: RemoteOperator, bus: RemoteConnection, entity: _Entity
 ) -> AsyncIterator[bytes]:
-    """No peek or count shows these, and an operator may yet redrive them."""
+    """No peek or count shows what is set aside or kept, and an operator may yet return it."""
     if POSITIONS_CAPABILITY not in bus.offered_capabilities:
         return  # Neither Azure nor version 0.1 sets messages aside.
-    request = {"entity": entity.path, "states": ["set-aside"]}
+    searches: dict[str, Json] = {"set_aside": {"states": ["set-aside"]}}
+    if entity.report.description.keep_completed_ms:
+        searches["completed"] = {"states": ["completed"], "text": MEMBER, "limit": 1000}
     with ignoring(Fault.NOT_FOUND):  # It was deleted, with its messages.
-        if (await operator.levels(entity.path))["set_aside"]:  # A search would keep it from idling.
-            async for reply in operator.pages("search", request):
-                yield json.dumps(reply["messages"]).encode()
+        levels = await operator.levels(entity.path)
+        for level, request in searches.items():
+            if levels[level]:  # A search would keep it from idling.
+                async for reply in operator.pages("search", request | {"entity": entity.path}):
+                    yield json.dumps(reply["messages"]).encode()
 
 
 def _shortfall(seen: int, before: EntityCounts, after: EntityCounts) -> str | None:

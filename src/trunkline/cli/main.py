@@ -27,6 +27,7 @@ COMMANDS = {
     "peek": "trunkline.cli.commands.receive:peek",
     "search": "trunkline.cli.commands.operations:search",
     "redrive": "trunkline.cli.commands.operations:redrive",
+    "replay": "trunkline.cli.commands.operations:replay",
     "purge": "trunkline.cli.commands.operations:purge",
     "message": "trunkline.cli.commands.operations:message",
     "sessions": "trunkline.cli.commands.locks:sessions",

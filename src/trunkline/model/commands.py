@@ -90,6 +90,7 @@ class Consume(Command[Offer[Copy]]):
     count: int
     lock: SessionLock | None = None
     selector: str | None = None
+    by: str = ""  # as in `Settle`
 
 
 @dataclass
@@ -123,6 +124,7 @@ class TakeDeferred(Command[list[ReceivedMessage]]):
     sequences: list[int]
     consume: bool
     lock: SessionLock | None = None
+    by: str = ""  # as in `Settle`
 
 
 class Verdict(Enum):
@@ -142,6 +144,7 @@ class Settle(Command[list[bytes]]):
     verdict: Verdict
     properties: dict[str, Any] = field(default_factory=dict)
     awaited: bool = True  # False if the receiver has asked for no confirmation
+    by: str = ""  # who completes them: see `kept.completer_text`
 
 
 @dataclass

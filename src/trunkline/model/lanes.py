@@ -22,7 +22,9 @@ TRANSFER_DEAD: Final = 2
 LANES_PER_PARTITION: Final = 16
 SEQUENCE_BITS: Final = 48  # the partition's index is in the bits above
 NUMBER_MASK: Final = (1 << 48) - 1
-_SHADOW: Final = 512  # no partition has an index this high
+# Added to an index. No partition has one this high.
+_KEPT: Final = 256
+_SHADOW: Final = 512
 
 
 def partition_id(entity_id: int, index: int) -> int:
@@ -128,6 +130,20 @@ def is_shadow(partition: int) -> bool:
 def feed_lane(partition: int, side: int) -> int:
     """The rows of its change feed for the link on one side of it, 0 or 1."""
     return first_lane(shadow_of(partition)) + 4 + side
+
+
+def kept_lane(partition: int) -> int:
+    """Its completed messages, apart from all its other lanes. It is no first lane: those count."""
+    return first_lane(partition | _KEPT) + 4
+
+
+def is_kept(lane: int) -> bool:
+    return bool(partition_of(lane) & _KEPT)
+
+
+def owner_of(lane: int) -> int:
+    """As `partition_of`, but for a kept lane the partition in which its messages were completed."""
+    return partition_of(lane) & ~_KEPT
 
 
 def index_in_sequence(sequence: int) -> int:

@@ -2,22 +2,25 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import lru_cache
-from typing import Any
+from functools import cached_property, lru_cache
+from typing import Any, Protocol
 
 from trunkline.amqp import message as sections
+from trunkline.amqp.decoder import decode
 from trunkline.amqp.errors import DecodeError
 from trunkline.amqp.message import Message
 from trunkline.amqp.types import Described
 from trunkline.model import lanes
+from trunkline.model.kept import has_edits
 from trunkline.model.messages.edits import Edits
 from trunkline.model.messages.incoming import check_key
 from trunkline.model.messages.rendering import body_of, edited
 from trunkline.model.operations import Selection
 from trunkline.model.records import Copy
 from trunkline.rules.costing import filter_cost
-from trunkline.rules.facts import Facts
-from trunkline.rules.filters import compile_filter
+from trunkline.rules.expressions import Predicate
+from trunkline.rules.facts import Facts, View
+from trunkline.rules.filters import compile_sql
 from trunkline.rules.router import validate
 from trunkline.servicebus.annotations import DEAD_LETTER_REASON, DEAD_LETTER_SOURCE
 from trunkline.servicebus.rule_descriptions import Rule, SqlFilter
@@ -35,6 +38,10 @@ _UNESCAPINGS = 2  # envelopes often hold JSON as a string within JSON
 _ESCAPED_BYTES_MAX = 14  # of one character: a surrogate pair, escaped twice
 
 
+class Meter(Protocol):
+    spent: int  # work, in the units of a rule's cost
+
+
 class Needle:
     """Finds text in UTF-8, in any letter case, also where JSON or XML has escaped it."""
 
@@ -45,19 +52,16 @@ class Needle:
         self._spellings = list({folded, in_xml, *quoted})
         self._ascii = [each.encode() for each in self._spellings] if text.isascii() else None
         self.bytes_max = _ESCAPED_BYTES_MAX * max(map(len, self._spellings))
-
-    def work(self, data: bytes) -> int:
         searching = 2 * (len(self._spellings) + 1)
-        per_kb = searching + (20 if self._ascii is None else 0)
-        if b"\\" in data:
-            per_kb += _UNESCAPINGS * (40 + searching) // 2
-        return 2 * per_kb * len(data) // 1024 + min(len(data), _VALUE_BYTES_MAX) // 16
+        self._work_per_kb = searching + (20 if self._ascii is None else 0)
+        self._escaped_work_per_kb = self._work_per_kb + _UNESCAPINGS * (40 + searching) // 2
 
     def is_in(self, data: bytes) -> bool:
         if self._ascii is not None:
             lowered = data.lower()
-            if any(spelling in lowered for spelling in self._ascii):
-                return True
+            for spelling in self._ascii:
+                if spelling in lowered:
+                    return True
             if b"\\" not in data:
                 return False
         text = data.decode(errors="replace")
@@ -68,12 +72,20 @@ class Needle:
                 return True
         return False
 
-    def is_in_body_of(self, encoded: bytes) -> bool:
+    def is_in_body_of(self, copy: Copy, meter: Meter) -> bool:
         # Most messages are ruled out without being decoded. Text may span data sections, though,
         # and a byte of a length may pass for a backslash.
-        if b"\\" not in encoded and not self.is_in(encoded) and encoded.count(_DATA_SECTION) < 2:
+        encoded = body_of(copy)
+        is_escaped = b"\\" in encoded
+        per_kb = self._escaped_work_per_kb if is_escaped else self._work_per_kb
+        meter.spent += 1 + per_kb * len(encoded) // 1024
+        if not is_escaped and not self.is_in(encoded) and encoded.count(_DATA_SECTION) < 2:
             return False
-        return any(map(self.is_in, _texts_of_body(Message.decode(encoded).body)))
+        body = Message.decode(encoded).body
+        meter.spent += decoding_work(copy) + per_kb * len(body) // 1024
+        if not body.startswith(_DATA_SECTION):
+            meter.spent += min(len(body), _VALUE_BYTES_MAX) // 16
+        return any(map(self.is_in, _texts_of_body(body)))
 
     def _is_in_text(self, text: str) -> bool:
         folded = text.casefold()
@@ -88,42 +100,47 @@ def _unescaped(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # joins the pairs
 
 
+def check_selection(selection: Selection) -> None:
+    """Raises BusError if the filter or the session id is not valid."""
+    check_key("session id", selection.session)  # PostgreSQL cannot look for a null character
+    if selection.sql is not None:
+        _compiled(selection.sql)
+
+
 class Matcher:
-    def __init__(self, selection: Selection) -> None:
-        """Raises BusError if the filter or the session id is not valid."""
-        check_key("session id", selection.session)  # PostgreSQL cannot look for a null character
-        self._selection = selection
+    def __init__(
+        self, selection: Selection, meter: Meter, locked_until: Callable[[Copy], int]
+    ) -> None:
+        check_selection(selection)
+        self._meter = meter
+        self._locked_until = locked_until
+        self._session = selection.session
+        self._reason = selection.reason and selection.reason[:REASON_LENGTH_MAX]
         self._needle = None if selection.text is None else Needle(selection.text)
         self._filter = None if selection.sql is None else _compiled(selection.sql)
         self._filter_cost = filter_cost(SqlFilter(selection.sql or ""))
-
-    def work(self, copy: Copy) -> int:
-        """The most that `accepts` can take, in the units of a rule's cost."""
-        selection = self._selection
-        decodings = (selection.session is not None) + 2 * (selection.reason is not None)
-        work = 0
-        if self._needle is not None:
-            decodings += 1
-            work += self._needle.work(body_of(copy))
-        if self._filter is not None:
-            decodings += 1
-            work += self._filter_cost.at(copy.size + len(copy.edits or b""))
-        return work + decodings * decoding_work(copy)
 
     def is_undecided(self, copy: Copy) -> bool:
         """Whether `accepts` had to skip the text, because the body is in the payload store."""
         return self._needle is not None and copy.payload is not None
 
-    def accepts(self, copy: Copy, locked_until_ms: int = 0) -> bool:
+    def accepts(self, copy: Copy) -> bool:
         """The copy's body is loaded. Raises EvaluationError if the filter fails on it."""
-        selection, needle = self._selection, self._needle
-        if needle and copy.payload is None and not needle.is_in_body_of(body_of(copy)):
+        needle, meter = self._needle, self._meter
+        if needle and copy.payload is None and not needle.is_in_body_of(copy, meter):
             return False
-        if selection.session is not None and _session_of(copy) != selection.session:
-            return False
-        if selection.reason is not None and reason_of(copy) != selection.reason[:REASON_LENGTH_MAX]:
-            return False
-        return self._filter is None or self._filter(_facts(copy, locked_until_ms))
+        if self._session is not None:
+            meter.spent += decoding_work(copy)
+            if _session_of(copy) != self._session:
+                return False
+        if self._reason is not None:
+            meter.spent += 2 * decoding_work(copy)
+            if reason_of(copy) != self._reason:
+                return False
+        if self._filter is None:
+            return True
+        meter.spent += self._filter_cost.at(copy.size + len(copy.edits or b""))
+        return self._filter(_StoredView(copy, meter, self._locked_until)) is True
 
 
 def decoding_work(copy: Copy) -> int:
@@ -152,9 +169,9 @@ def reason_of(copy: Copy) -> str:
 
 
 @lru_cache(maxsize=32)
-def _compiled(sql: str) -> Callable[[Facts], bool]:
+def _compiled(sql: str) -> Predicate:
     validate(Rule("search", SqlFilter(sql)))
-    return compile_filter(SqlFilter(sql))
+    return compile_sql(SqlFilter(sql))[0]
 
 
 def _session_of(copy: Copy) -> str | None:
@@ -162,6 +179,35 @@ def _session_of(copy: Copy) -> str | None:
         return copy.session
     properties = edited(copy).properties
     return properties.group_id if properties else None
+
+
+class _StoredView(View):
+    """Most filters name only user properties, so the rest is decoded when it is asked for."""
+
+    def __init__(self, copy: Copy, meter: Meter, locked_until: Callable[[Copy], int]) -> None:
+        self._copy = copy
+        self._meter = meter
+        self._locked_until = locked_until
+        self._spellings: dict[str, str] | None = None
+        if has_edits(copy):
+            self.application = self.facts.message.application_properties
+        else:
+            encoded = sections.section_of(body_of(copy), sections.APPLICATION_PROPERTIES)
+            meter.spent += 2 + len(encoded) // 6
+            self.application = decode(encoded)[0] if encoded else {}
+
+    @cached_property
+    def facts(self) -> Facts:  # type: ignore[override]
+        self._meter.spent += decoding_work(self._copy)
+        return _facts(self._copy, self._locked_until(self._copy))
+
+    def spelling(self, name: str) -> str:
+        if name in self.application:
+            return name
+        if self._spellings is None:
+            names = reversed(self.application)  # so that the first one wins
+            self._spellings = {each.lower(): each for each in names if isinstance(each, str)}
+        return self._spellings.get(name.lower(), name)
 
 
 def _facts(copy: Copy, locked_until_ms: int) -> Facts:

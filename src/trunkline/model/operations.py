@@ -24,6 +24,11 @@ class MessageState(StrEnum):
     DEAD = "dead-lettered"
     TRANSFER_DEAD = "transfer-dead-lettered"
     SET_ASIDE = "set-aside"
+    COMPLETED = "completed"  # and kept
+
+
+# What "any state" means, unless a message is named by its number.
+UNFINISHED: Final = [each for each in MessageState if each is not MessageState.COMPLETED]
 
 
 @dataclass
@@ -37,12 +42,14 @@ class Selection:
     reason: str | None = None  # for which it was dead-lettered; empty if none was given
     sequences: list[int] | None = None
     locked: bool = False  # only those that a receiver has locked
-    since_ms: int | None = None  # enqueued then or later
-    until_ms: int | None = None  # enqueued before then
+    since_ms: int | None = None  # enqueued then or later; a kept one, completed
+    until_ms: int | None = None  # likewise, before then
+    completed_by: str | None = None  # see `kept.is_completer`
+    skip_replayed: bool = False
 
     def takes_all(self) -> bool:
-        """Whether it asks for nothing but states."""
-        return self == Selection(self.states)
+        """Whether it takes all that its states' lanes hold. Kept messages may be overdue there."""
+        return self == Selection(self.states) and MessageState.COMPLETED not in self.states
 
     def is_in_period(self, time_ms: int) -> bool:
         return (self.since_ms or 0) <= time_ms and (
@@ -77,6 +84,9 @@ class Found:
     set_aside_reason: str | None = None
     set_aside_ms: int = 0
     lock_token: bytes = b""  # to find its holder by. It must not reach a client
+    completed_ms: int = 0
+    completed_by: str = ""
+    replayed_ms: int = 0
 
 
 @dataclass
@@ -85,7 +95,7 @@ class ScanResult:
 
     last: int = 0  # the next chunk begins after this
     examined: int = 0
-    matched: int = 0  # and were shown, counted, deleted or redriven
+    matched: int = 0  # and were shown, counted, deleted, redriven or replayed
     found: list[Found] = field(default_factory=list)
     reasons: dict[str, int] = field(default_factory=dict)
     left: dict[str, int] = field(default_factory=dict)  # matches that were spared, by the cause
@@ -94,6 +104,7 @@ class ScanResult:
     failure: str | None = None  # the first of those failures
     # If set, message `last` matches provided that this large body holds the text.
     undecided: str | None = None
+    halt: str | None = None  # why it cannot go on past `last` now: the entity has no room
 
     def note_failure(self, sequence: int, description: str) -> None:
         self.failed += 1
@@ -155,6 +166,11 @@ class Amendment:
 class Redrive(Command[ScanResult]):
     chunk: ScanChunk
     amendment: Amendment | None
+
+
+@dataclass
+class Replay(Command[ScanResult]):
+    chunk: ScanChunk
 
 
 @dataclass
@@ -228,6 +244,9 @@ class Levels:
     transfer_dead_letter: int = 0
     set_aside: int = 0
     size_bytes: int = 0
+    completed: int = 0  # and kept. These are not in `size_bytes`
+    completed_bytes: int = 0
+    completed_lost_ms: int = 0  # the latest completion that should still be kept, and is not
     # Since its broker began:
     incoming: int = 0
     outgoing: int = 0

@@ -23,7 +23,7 @@ class Copy:
         self.shared = False  # other copies may have the same body
         self.expires_ms = 0
         self.due_ms = 0  # its timer: to expire it, to activate it, or to end its retry delay
-        self.ready_ms = 0  # the end of its retry delay; but see `fan_out_cursor`
+        self.ready_ms = 0  # the end of its retry delay; but see `fan_out_cursor`, and `kept`
         self.deliveries = 0  # those that failed
         self.first_sequence = 0  # its number at the topic, or where it was first sent
         self.session: str | None = None  # only in an entity that requires sessions
@@ -43,6 +43,16 @@ class Copy:
 
     def set_fan_out_cursor(self, cursor: int) -> None:
         self.ready_ms = cursor
+
+    def is_indexed(self) -> bool:
+        """Whether a store must find it by anything but its lane and sequence number."""
+        return (
+            self.shared
+            or self.due_ms != 0
+            or self.session is not None
+            or self.origin is not None
+            or self.payload is not None
+        )
 
     def is_plain(self) -> bool:
         """Whether the arguments of the constructor say everything that is stored."""

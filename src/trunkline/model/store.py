@@ -50,6 +50,9 @@ class Store(Protocol):
     def low_on_space(self) -> bool:
         """Whether sends should be refused, to leave room for receivers to work."""
 
+    async def room_wanted(self) -> int:
+        """The bytes that kept messages should give up, to stay well clear of `low_on_space`."""
+
     def gauges(self) -> StoreGauges:
         """From memory."""
 

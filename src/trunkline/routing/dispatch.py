@@ -76,6 +76,7 @@ class Dispatcher(Generic[Item]):
         self.sources = sources
         # A request that fails may have locked messages. With this set, no later ones pass them.
         self.keeps_order = False
+        self.completer = ""  # the one name of all its consumers, if they delete what is kept
         self.is_local: Callable[[BrokerPort], bool] | None = None  # None if all are alike
         self._local_rounds = 0
         self._on_empty = on_empty
@@ -90,6 +91,10 @@ class Dispatcher(Generic[Item]):
     @property
     def has_consumers(self) -> bool:
         return bool(self._consumers)
+
+    @property
+    def is_shared(self) -> bool:
+        return len(self._consumers) > 1
 
     def add(self, consumer: Consumer[Item]) -> None:
         self._consumers.add(consumer)

@@ -85,16 +85,23 @@ class Dispatchers:
         sub_queue: int,
         lock: SessionLock | None = None,
         selector: str | None = None,
+        by: str = "",
     ) -> Dispatcher[Copy]:
+        """A broker keeps a message before it is dealt, so then each receiver asks by itself."""
+
         def source(port: BrokerPort, queue: int) -> PartitionSource[Copy]:
             return PartitionSource(
                 port,
                 partial(_is_from, queue),
-                lambda count: Consume(queue, count, lock, selector),
+                lambda count: Consume(queue, count, lock, selector, dispatcher.completer),
                 lambda items: [Restore(queue, items)],
             )
 
-        return self._dispatcher(f"consuming {selector!r}", entity, sub_queue, lock, source)
+        name = by if entity.description.keep_completed_ms else ""
+        kind = f"consuming {selector!r} {name}"
+        dispatcher: Dispatcher[Copy] = self._dispatcher(kind, entity, sub_queue, lock, source)
+        dispatcher.completer = name
+        return dispatcher
 
     def browsing(
         self, entity: Entity, sub_queue: int, selector: str | None

@@ -127,19 +127,19 @@ class EntityRequests:
         return found
 
     async def take_deferred(
-        self, sequences: list[int], consume: bool, lock: SessionLock | None
+        self, sequences: list[int], consume: bool, lock: SessionLock | None, by: str = ""
     ) -> list[ReceivedMessage]:
         return await self._by_any_number(
-            lanes.DEFERRED, sequences, lambda own: self._take_deferred(own, consume, lock)
+            lanes.DEFERRED, sequences, lambda own: self._take_deferred(own, consume, lock, by)
         )
 
     async def _take_deferred(
-        self, sequences: list[int], consume: bool, lock: SessionLock | None
+        self, sequences: list[int], consume: bool, lock: SessionLock | None, by: str
     ) -> list[ReceivedMessage]:
         groups = self._by_partition(sequences, lanes.index_in_sequence, deferred_not_found)
         taken: list[ReceivedMessage] = []
         for index, group in groups.items():
-            command = TakeDeferred(self.queue(index), group, consume, lock)
+            command = TakeDeferred(self.queue(index), group, consume, lock, by)
             try:
                 if sum(len(each.data) for each in taken) > _DEFERRED_BYTES_MAX:
                     size = f"{_DEFERRED_BYTES_MAX >> 20} MiB"
@@ -151,10 +151,16 @@ class EntityRequests:
         return taken
 
     async def settle(
-        self, tokens: list[bytes], verdict: Verdict, properties: dict[str, Any] | None = None
+        self,
+        tokens: list[bytes],
+        verdict: Verdict,
+        properties: dict[str, Any] | None = None,
+        by: str = "",
     ) -> None:
         for group in self._by_token(tokens).values():
-            if await self._settler.settle(group, verdict, properties or {}, self._transaction):
+            if await self._settler.settle(
+                group, verdict, properties or {}, self._transaction, by=by
+            ):
                 raise self._settler.lock_lost()
 
     async def renew(self, tokens: list[bytes]) -> list[int]:

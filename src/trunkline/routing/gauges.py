@@ -11,7 +11,7 @@ from trunkline.routing.namespace import Namespace
 
 PARTITIONS_PER_ROUND = 128
 
-_SUMMED = [each.name for each in fields(Levels) if each.name != "oldest_ms"]
+_SUMMED = [each.name for each in fields(Levels) if not each.name.endswith("_ms")]
 _UNUSED = Levels()
 
 
@@ -35,6 +35,7 @@ def total(shares: Iterable[Levels]) -> Levels:
     used = [share for share in shares if share is not _UNUSED]
     summed = Levels(**{name: sum([getattr(share, name) for share in used]) for name in _SUMMED})
     summed.oldest_ms = min((share.oldest_ms for share in used if share.oldest_ms), default=0)
+    summed.completed_lost_ms = max((share.completed_lost_ms for share in used), default=0)
     return summed
 
 

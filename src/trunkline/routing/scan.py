@@ -15,7 +15,7 @@ from trunkline.model import lanes
 from trunkline.model.catalogue import Entity
 from trunkline.model.commands import REPLY_BYTES_MAX, Command
 from trunkline.model.large_bodies import DamagedBody
-from trunkline.model.matching import Matcher, Needle
+from trunkline.model.matching import Needle, check_selection
 from trunkline.model.operations import (
     UNREADABLE,
     ScanChunk,
@@ -30,6 +30,9 @@ from trunkline.routing.scan_cursor import ScanCursor
 ADVANCE_S = 0.5  # after which the client hears how far the scan has come
 REASONS_MAX = 1000
 SPAN_NUMBERS_MAX = 30_000  # packing them takes a few milliseconds
+# Rounds of the event loop between two chunks. In these a request that came during the first reaches
+# its broker, and so does not share a step with the second. A timer would take as long as a chunk.
+_RESTING_ROUNDS = 8
 _SECTION_HEAD_BYTES = 8  # of a large body: a descriptor, a type and a length
 
 MakeCommand = Callable[[ScanChunk], Command[ScanResult]]
@@ -40,10 +43,9 @@ class ChunkLimit:
     """How many messages a chunk may read. It ends sooner if they prove to be much work."""
 
     messages: int
-    rest_s: float = 0
 
 
-READING = ChunkLimit(50, rest_s=0.001)
+READING = ChunkLimit(250)
 REDRIVING = ChunkLimit(200)
 PURGING = ChunkLimit(500)
 LISTING = ChunkLimit(1000)
@@ -51,7 +53,7 @@ LISTING = ChunkLimit(1000)
 
 class Scan:
     def __init__(self, namespace: Namespace, entity: Entity, selection: Selection) -> None:
-        Matcher(selection)  # a wrong filter is refused even if there are no messages
+        check_selection(selection)  # a wrong filter is refused even if there are no messages
         self._namespace = namespace
         self._entity = entity
         self._selection = selection
@@ -107,10 +109,10 @@ class Scan:
                 or len(summed.reasons) >= REASONS_MAX
                 or len(summed.spans) >= SPAN_NUMBERS_MAX
             )
-            if is_full or time.monotonic() >= deadline_s:
+            if is_full or summed.halt is not None or time.monotonic() >= deadline_s:
                 break
-            if outcome.examined:
-                await asyncio.sleep(pace.rest_s)
+            for _ in range(_RESTING_ROUNDS if outcome.examined else 0):
+                await asyncio.sleep(0)
         return summed, cursor.next_spans()[0]
 
     async def _run(self, index: int, chunk: ScanChunk, make: MakeCommand) -> ScanResult:
@@ -126,6 +128,7 @@ class Scan:
             command = make(replace(chunk, selection=only))
             again = await self._namespace.submit(self._entity, index, command)
             _add(outcome, replace(again, examined=0))
+            outcome.last -= again.halt is not None
         return outcome
 
     async def _holds_text(self, payload: str) -> bool:
@@ -147,6 +150,7 @@ def _add(summed: ScanResult, outcome: ScanResult) -> None:
     summed.found += outcome.found
     summed.failed += outcome.failed
     summed.failure = summed.failure or outcome.failure
+    summed.halt = outcome.halt
     if outcome.spans:
         add_span(summed.spans, *outcome.spans[:2])
         summed.spans += outcome.spans[2:]

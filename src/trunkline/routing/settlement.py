@@ -42,6 +42,7 @@ class EntitySettler:
         properties: dict[str, Any],
         transaction: Transaction | None = None,
         awaited: bool = True,
+        by: str = "",
     ) -> asyncio.Future[Any]:
         """For tokens of one partition. The result is those whose locks were lost.
 
@@ -49,7 +50,9 @@ class EntitySettler:
         """
         index = index_in(tokens[0])
         queue = lanes.queue_id(lanes.partition_id(self._entity.id, index), self._sub_queue)
-        command = Settle(queue, tokens, verdict, properties, awaited=awaited)
+        command = Settle(
+            queue, tokens, verdict, properties, awaited, by if verdict is Verdict.COMPLETE else ""
+        )
         if transaction is None:
             return self._namespace.submit(self._entity, index, command)
         return transaction.add(self._entity, index, command)

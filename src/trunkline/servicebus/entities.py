@@ -15,6 +15,7 @@ from trunkline.servicebus.settings import NEVER_MS, Range, Section, Setting, Typ
 STANDARD_MESSAGE_KB = 256
 PREMIUM_MESSAGE_KB = 1024
 MESSAGE_KB_MAX = 102_400
+KEPT_MB_DEFAULT = 1024
 
 _SECOND = 1000
 _MINUTE = 60 * _SECOND
@@ -166,11 +167,25 @@ class EntityDescription:
         None, "MaxRetryDelay", _RECEIVED_FROM, Type.DURATION,
         "The retry delay doubles up to this.", Range(1, 7 * _DAY),
         own=True, form=(Section.DELIVERY, "Longest retry delay"), empty="1d")
+    keep_completed_ms: int | None = _row(
+        None, "KeepCompleted", _RECEIVED_FROM, Type.DURATION,
+        "A completed message is kept this long, for replay.", Range(_SECOND, 365 * _DAY),
+        own=True, form=(Section.EXPIRY, "Keep completed messages for"), empty="off")
+    keep_completed_mb: int | None = _row(
+        None, "KeepCompletedMegabytes", _RECEIVED_FROM, Type.NUMBER,
+        f"The most that each partition keeps of them; {KEPT_MB_DEFAULT} if not set.",
+        Range(1, 100_000_000),
+        own=True, form=(Section.EXPIRY, "Keep completed messages up to, in MB"),
+        empty=str(KEPT_MB_DEFAULT))
     # These two are no settings: the server gives them at creation, and every update keeps them.
     created_by: str | None = None  # the principal that made it by attaching a link, as JMS does
     hold: str | None = None  # of a temporary entity: the id of the hold that it lives by
     # JSON: see `gateway/resource_manager/view.py`. In an update, None keeps those that it had.
     spellings: str | None = None
+
+    @property
+    def kept_bytes_max(self) -> int:
+        return (self.keep_completed_mb or KEPT_MB_DEFAULT) << 20
 
     @property
     def targets(self) -> dict[str, str]:

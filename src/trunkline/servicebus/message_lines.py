@@ -30,6 +30,7 @@ FACTS = frozenset(
         *("sequence_number", "state", "size", "enqueued_time", "delivery_count", "expires_time"),
         *("locked_until", "holder", "retry_time", "dead_letter_source"),
         *("set_aside_time", "set_aside_reason"),
+        *("completed_time", "completed_by", "replayed_time"),
     }
 )
 

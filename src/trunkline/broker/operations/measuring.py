@@ -1,5 +1,7 @@
 """Reading a store's gauges. Being measured does not keep an entity from going idle."""
 
+from trunkline.broker.kept_lanes import kept_bytes
+from trunkline.broker.kept_removal import expired_ms
 from trunkline.broker.operations.scanning import lanes_of
 from trunkline.broker.queues import Partition
 from trunkline.broker.state import State
@@ -53,6 +55,11 @@ async def _levels(state: State, partition: Partition) -> Levels:
             levels.size_bytes += totals.size
             if name := _GAUGES.get(offset):
                 setattr(levels, name, getattr(levels, name) + totals.messages)
+    kept = state.batch.totals.get(lanes.kept_lane(partition.id))
+    if kept is not None:
+        levels.completed, levels.completed_bytes = kept.messages, kept_bytes(kept)
+        if kept.accessed_ms > expired_ms(state, partition):
+            levels.completed_lost_ms = kept.accessed_ms
     if partition.entity.topic_id is not None:
         # Its copies come from the topic one by one, each with a number.
         levels.incoming = partition.totals.last_sequence - partition.sequence_at_start

@@ -7,17 +7,22 @@ changes its state between two chunks is met at most once.
 from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache, partial
+from operator import attrgetter
 from typing import Final
 
 from trunkline.broker.budget import BYTES_PER_WORK, first_within
+from trunkline.broker.keeping import take_back
+from trunkline.broker.kept_removal import expired_ms
 from trunkline.broker.queues import Queue
-from trunkline.broker.set_aside import DAMAGED, set_aside, set_aside_after, with_bodies
+from trunkline.broker.set_aside import DAMAGED, set_aside, set_aside_after
 from trunkline.broker.state import State
-from trunkline.model import bands, lanes
+from trunkline.model import bands, kept, lanes
 from trunkline.model.matching import Matcher, decoding_work, reason_of
 from trunkline.model.messages.edits import Edits
 from trunkline.model.messages.rendering import ReceivedMessage, body_of, show
 from trunkline.model.operations import (
+    UNFINISHED,
     UNREADABLE,
     CountMatches,
     Extent,
@@ -37,7 +42,8 @@ from trunkline.rules.errors import EvaluationError
 
 CHUNK_BYTES_MAX: Final = 256 << 10
 CHUNK_WORK: Final = 8000  # after which it takes no further message
-_COPY_WORK: Final = 4  # beyond what the write batch charges
+_READING_WORK: Final = 5000  # the same for a search or count, which others should hardly notice
+_MATCH_WORK: Final = 4  # beyond what the write batch charges
 LOCKED: Final = "locked by a receiver"
 
 _LANES: Final = {
@@ -56,18 +62,28 @@ _STATES: Final = {place: named for named, places in _LANES.items() for place in 
 Action = Callable[[Copy, ScanResult], str | None]
 
 
+class Halt(Exception):
+    """An action cannot be done now, and no later message may go first. It has changed nothing."""
+
+
 def lanes_of(partition: int, *states: MessageState) -> list[int]:
     found = [
         lanes.lane_id(lanes.queue_id(partition, sub_queue), message_state)
         for named in dict.fromkeys(states)
         for sub_queue, message_state in _LANES.get(named, ())
     ]
-    return [*found, lanes.set_aside_lane(partition)] if MessageState.SET_ASIDE in states else found
+    if MessageState.SET_ASIDE in states:
+        found.append(lanes.set_aside_lane(partition))
+    if MessageState.COMPLETED in states:
+        found.append(lanes.kept_lane(partition))
+    return found
 
 
 def queue_of(state: State, lane: int) -> Queue | None:
-    """None for what was set aside."""
-    return None if lanes.is_set_aside(lane) else state.queue(lanes.queue_of(lane))
+    """None for what was set aside or is kept."""
+    if lanes.is_set_aside(lane) or lanes.is_kept(lane):
+        return None
+    return state.queue(lanes.queue_of(lane))
 
 
 async def survey(state: State, command: Survey) -> Extent:
@@ -90,16 +106,19 @@ def _place_among_others(state: State, partition: int, states: list[MessageState]
 
 
 def _other_lanes(partition: int, states: list[MessageState]) -> list[int]:
-    return lanes_of(partition, *(each for each in MessageState if each not in states))
+    """Those from which a message may yet come into `states`."""
+    return lanes_of(partition, *(each for each in UNFINISHED if each not in states))
 
 
 async def search(state: State, command: Search) -> ScanResult:
     def describe(copy: Copy, outcome: ScanResult) -> None:
         state.budget.spent += 3 * decoding_work(copy)
-        queue = queue_of(state, copy.lane)
-        outcome.found.append(_found_aside(copy) if queue is None else _found(state, queue, copy))
+        if queue := queue_of(state, copy.lane):
+            outcome.found.append(_found(state, queue, copy))
+        else:
+            outcome.found.append((_found_kept if lanes.is_kept(copy.lane) else _found_aside)(copy))
 
-    return await scan(state, command.chunk, describe, True)
+    return await scan(state, command.chunk, describe, True, work=_READING_WORK)
 
 
 async def count_matches(state: State, command: CountMatches) -> ScanResult:
@@ -117,7 +136,7 @@ async def count_matches(state: State, command: CountMatches) -> ScanResult:
             first = max(outcome.last, floor) + 1 if copy.sequence < gaps_end else copy.sequence
             add_span(outcome.spans, first, copy.sequence)
 
-    return await scan(state, chunk, count, command.by_reason)
+    return await scan(state, chunk, count, command.by_reason, work=_READING_WORK)
 
 
 async def _first_unseen(state: State, chunk: ScanChunk) -> int:
@@ -160,6 +179,7 @@ async def purge(state: State, command: Purge) -> ScanResult:
 async def set_aside_damaged(state: State, command: SetAsideDamaged) -> None:
     state.partition(command.partition)
     if consumed := command.consumed:
+        await take_back(state, command.partition, [consumed])
         consumed.body_id, consumed.shared = state.batch.add_body(body_of(consumed)), False
         set_aside(state, consumed, DAMAGED)
     for lane in _other_lanes(command.partition, [MessageState.SET_ASIDE]):
@@ -168,40 +188,47 @@ async def set_aside_damaged(state: State, command: SetAsideDamaged) -> None:
 
 
 async def scan(
-    state: State, chunk: ScanChunk, act: Action, needs_bodies: bool, damaged: set[int] | None = None
+    state: State,
+    chunk: ScanChunk,
+    act: Action,
+    needs_bodies: bool,
+    damaged: set[int] | None = None,
+    work: int = CHUNK_WORK,
 ) -> ScanResult:
     """`act` must do all that can raise before it removes the copy.
 
     A copy that is set aside gets what remains of a damaged body, whose id is added to `damaged`.
+    A kept one gets none.
     """
-    matcher = Matcher(chunk.selection)
-    if mirror := state.catalogue.root_of(state.partition(chunk.partition).entity).mirror:
+    budget, partition = state.budget, state.partition(chunk.partition)
+    matcher: Matcher | None = None
+    if chunk.selection.reads_content():
+        matcher = Matcher(chunk.selection, budget, lambda copy: _lock_of(state, copy)[1])
+    if mirror := state.catalogue.root_of(partition.entity).mirror:
         chunk = bands.scan_part(chunk, mirror.place)
-    budget = state.budget
-    budget.grant(min(budget.left(), CHUNK_WORK))
-    state.note_use(state.partition(chunk.partition))  # as a peek does
+    budget.grant(min(budget.left(), work))
+    state.note_use(partition)  # as a peek does
     copies, is_all = await _next_copies(state, chunk)
-    reads_content = chunk.selection.reads_content()
+    admitted = _admitted(state, chunk, copies)
     outcome = ScanResult(last=chunk.after)
-    if needs_bodies or reads_content:
-        fitting = first_within(copies, CHUNK_BYTES_MAX)
-        is_all = is_all and len(fitting) == len(copies)
-        copies = await with_bodies(state, [each for each in fitting if queue_of(state, each.lane)])
-        if MessageState.SET_ASIDE in chunk.selection.states:
-            copies = fitting
-            await _load_remains(state, copies, set() if damaged is None else damaged)
-        else:
-            for copy in fitting:
-                if copy.body is None:
-                    outcome.note_failure(copy.sequence, UNREADABLE)
+    if needs_bodies or matcher:
+        fitting = first_within(admitted, CHUNK_BYTES_MAX)
+        if len(fitting) < len(admitted):
+            copies, is_all = copies[: copies.index(admitted[len(fitting)])], False
+        admitted = fitting
+        if not await state.batch.load_bodies(admitted):
+            admitted = await _meet_damage(state, chunk.selection, admitted, outcome, damaged)
 
+    wanted = set(admitted)
     for copy in copies:
         if outcome.examined and budget.is_spent():
             return outcome
+        budget.spent += 1
+        if copy in wanted:
+            _examine(state, copy, matcher, act, outcome)
+            if outcome.halt is not None:
+                return outcome
         outcome.examined += 1
-        budget.spent += _COPY_WORK
-        if _is_within(chunk.spans, copy.sequence) and _is_admitted(state, chunk.selection, copy):
-            _examine(state, copy, matcher if reads_content else None, act, outcome)
         outcome.last = copy.sequence
         if outcome.undecided is not None or outcome.matched == chunk.match_max:
             return outcome
@@ -215,38 +242,78 @@ def _examine(
 ) -> None:
     try:
         if matcher is not None:
-            state.budget.spent += matcher.work(copy)
-            if not matcher.accepts(copy, _lock_of(state, copy)[1]):
+            if not matcher.accepts(copy):
                 return
             if matcher.is_undecided(copy):
                 outcome.undecided = copy.payload
                 return
+        state.budget.spent += _MATCH_WORK
         if cause := act(copy, outcome):
             outcome.left[cause] = outcome.left.get(cause, 0) + 1
         else:
             outcome.matched += 1
+    except Halt as halt:
+        outcome.halt = str(halt)
     except EvaluationError as error:
         outcome.note_failure(copy.sequence, str(error))
     except Exception as error:
-        outcome.note_failure(copy.sequence, UNREADABLE)
+        outcome.note_failure(copy.sequence, DAMAGED if lanes.is_kept(copy.lane) else UNREADABLE)
         if queue_of(state, copy.lane) is not None:
             set_aside_after(state, copy, error)
 
 
-async def _load_remains(state: State, copies: list[Copy], damaged: set[int]) -> None:
-    await state.batch.load_bodies(copies)
+async def _meet_damage(
+    state: State,
+    selection: Selection,
+    copies: list[Copy],
+    outcome: ScanResult,
+    damaged: set[int] | None,
+) -> list[Copy]:
+    """Some have no body. Returns the copies that are still in the selected states."""
+    selected = []
     for copy in copies:
-        if copy.body is None:
-            store = await state.batch.flush()
-            copy.body = await store.remains(copy.body_id) or b""
+        if copy.body is None and not lanes.is_kept(copy.lane):
+            if not lanes.is_set_aside(copy.lane):
+                set_aside(state, copy, DAMAGED)
+            if MessageState.SET_ASIDE not in selection.states:
+                outcome.note_failure(copy.sequence, UNREADABLE)
+                continue
+            copy.body = await (await state.batch.flush()).remains(copy.body_id) or b""
             state.budget.spent += len(copy.body) // BYTES_PER_WORK
-            damaged.add(copy.body_id)
+            if damaged is not None:
+                damaged.add(copy.body_id)
+        selected.append(copy)
+    return selected
 
 
-def _is_admitted(state: State, selection: Selection, copy: Copy) -> bool:
-    """By what is known of it without its body."""
-    is_excluded = selection.locked and not _lock_of(state, copy)[0]
-    return not is_excluded and selection.is_in_period(copy.enqueued_ms)
+def _admitted(state: State, chunk: ScanChunk, copies: list[Copy]) -> list[Copy]:
+    """By what is known of them without their bodies."""
+    selection = chunk.selection
+    if chunk.spans is not None:
+        copies = [copy for copy in copies if _is_within(chunk.spans, copy.sequence)]
+    if selection.locked:
+        copies = [copy for copy in copies if _lock_of(state, copy)[0]]
+    if MessageState.COMPLETED not in selection.states:
+        if (selection.since_ms, selection.until_ms) == (None, None):
+            return copies
+        return [copy for copy in copies if selection.is_in_period(copy.enqueued_ms)]
+
+    lane = lanes.kept_lane(chunk.partition)
+    end_ms = expired_ms(state, state.partition(chunk.partition))
+    is_completer = cache(partial(kept.is_completer, name=selection.completed_by or ""))
+
+    def is_admitted(copy: Copy) -> bool:
+        if copy.lane != lane:
+            return selection.is_in_period(copy.enqueued_ms)
+        return (
+            kept.completed_ms(copy) > end_ms
+            and selection.is_in_period(kept.completed_ms(copy))
+            and not (selection.skip_replayed and kept.replayed_ms(copy))
+            and (selection.completed_by is None or is_completer(kept.completed_by(copy)))
+        )
+
+    state.budget.spent += len(copies)
+    return list(filter(is_admitted, copies))
 
 
 def _lock_of(state: State, copy: Copy) -> tuple[bytes, int]:
@@ -268,9 +335,7 @@ def _locked_in(state: State, lane: int, chunk: ScanChunk) -> list[int]:
     return sorted(numbers)[: chunk.examine_max]
 
 
-def _is_within(spans: list[int] | None, sequence: int) -> bool:
-    if spans is None:
-        return True
+def _is_within(spans: list[int], sequence: int) -> bool:
     position = bisect_left(spans, sequence)
     return position % 2 == 1 or (position < len(spans) and spans[position] == sequence)
 
@@ -292,7 +357,7 @@ async def _next_copies(state: State, chunk: ScanChunk) -> tuple[list[Copy], bool
             session = selection.session if queue and queue.has_sessions else None
             copies += await state.batch.copies(lane, chunk.after, count, session)
     copies = [copy for copy in copies if copy.sequence <= chunk.through]
-    copies.sort(key=lambda copy: copy.sequence)
+    copies.sort(key=attrgetter("sequence"))
     return copies[:count], len(copies) < count
 
 
@@ -307,6 +372,13 @@ def _found(state: State, queue: Queue, copy: Copy) -> Found:
         copy.ready_ms if queue.is_main and copy.ready_ms > state.now_ms else 0,
         lock_token=token,
     )
+
+
+def _found_kept(copy: Copy) -> Found:
+    found = Found(show(copy), MessageState.COMPLETED, copy.size, 0, 0, 0)
+    found.completed_ms, found.replayed_ms = kept.completed_ms(copy), kept.replayed_ms(copy)
+    found.completed_by = kept.completed_by(copy)
+    return found
 
 
 def _found_aside(copy: Copy) -> Found:

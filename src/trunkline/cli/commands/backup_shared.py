@@ -80,4 +80,5 @@ def working() -> Iterator[Progress]:
 def summary(totals: Totals) -> str:
     entities = f"{totals.entities:,} {'entity' if totals.entities == 1 else 'entities'}"
     set_aside = f" ({totals.set_aside:,} set aside)" if totals.set_aside else ""
-    return f"{entities} and {counted(totals.messages, 'message')}{set_aside}"
+    completed = f", with {totals.completed:,} kept as completed" if totals.completed else ""
+    return f"{entities} and {counted(totals.messages, 'message')}{set_aside}{completed}"

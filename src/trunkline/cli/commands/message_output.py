@@ -45,11 +45,16 @@ def _bare_body(message: Received, separator: bytes) -> bytes:
 
 
 class SearchView:
-    def __init__(self, as_json: bool, as_csv: bool, locked: bool = False) -> None:
+    def __init__(
+        self, as_json: bool, as_csv: bool, locked: bool = False, completed: bool = False
+    ) -> None:
         self._as_json = as_json
         self._needs_heading = as_csv
         self._locked = locked
-        why = ("LOCKED_UNTIL", "HOLDER") if locked else ("REASON",)
+        why: tuple[str, ...] = ("LOCKED_UNTIL", "HOLDER") if locked else ("REASON",)
+        self._completed = completed and not locked
+        if self._completed:
+            why = ("COMPLETED", "BY")
         self._table = Table("SEQUENCE", "STATE", "ENQUEUED", "ID", "SESSION", *why, "BODY")
 
     def render(self, reply: dict[str, Any]) -> str:
@@ -59,7 +64,7 @@ class SearchView:
             return printable_lines(text.replace("\r\n", "\n")) if sys.stdout.isatty() else text
         if self._as_json:
             return json_lines(reply["messages"])
-        rows = [_search_row(record, self._locked) for record in reply["messages"]]
+        rows = [_search_row(record, self._locked, self._completed) for record in reply["messages"]]
         return self._table.lines(rows) if rows else ""
 
 
@@ -74,7 +79,15 @@ def holder_text(record: dict[str, Any]) -> str | None:
     return f"{text}, client {holder['client_id']}, connection {holder['connection']}{ended}"
 
 
-def _search_row(record: dict[str, Any], locked: bool) -> list[object]:
+def _completer_text(record: dict[str, Any]) -> str | None:
+    """None if the key may not be told."""
+    if not (by := record.get("completed_by")):
+        return "unknown" if "completed_by" in record else None
+    how = f", client {by['client_id']}" if by["connection"] else " over HTTP"
+    return f"{by['who']} at {by['address']}{how}"
+
+
+def _search_row(record: dict[str, Any], locked: bool, completed: bool) -> list[object]:
     body = f"({record['size']:,} bytes)"
     if "body_omitted" not in record:
         key, body = body_of(record)
@@ -83,14 +96,16 @@ def _search_row(record: dict[str, Any], locked: bool) -> list[object]:
     reason = record.get("set_aside_reason") or record.get("properties", {}).get(DEAD_LETTER_REASON)
     holder = holder_text(record)
     held = "locked" if "locked_until" in record else "retrying" if "retry_time" in record else ""
+    held = "replayed" if "replayed_time" in record else held
+    why = [reason or (holder and f"held by {holder}")]
+    if locked:
+        why = [record.get("locked_until"), holder]
+    elif completed:
+        why = [record.get("completed_time"), _completer_text(record)]
     return [
         record["sequence_number"],
         f"{record['state']},{held}".removesuffix(","),
         *map(record.get, ("enqueued_time", "message_id", "session_id")),
-        *(
-            [record.get("locked_until"), holder]
-            if locked
-            else [reason or (holder and f"held by {holder}")]
-        ),
+        *why,
         body,
     ]

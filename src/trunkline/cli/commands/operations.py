@@ -1,4 +1,4 @@
-"""`trunkline search`, `redrive`, `purge` and `message`."""
+"""`trunkline search`, `redrive`, `replay`, `purge` and `message`."""
 
 import base64
 import sys
@@ -20,6 +20,7 @@ from trunkline.remote.operator import Json, RemoteOperator
 from trunkline.server.errors import UserError
 from trunkline.servicebus.addresses import SubQueue, parse_address
 from trunkline.servicebus.errors import BusError
+from trunkline.servicebus.message_json import time_text
 
 _PAGE = 500
 _PREVIEW = 200
@@ -33,7 +34,10 @@ class InState(StrEnum):
     DEAD = "dead-lettered"
     TRANSFER_DEAD = "transfer-dead-lettered"
     SET_ASIDE = "set-aside"
+    COMPLETED = "completed"
 
+
+_UNFINISHED: list[InState] = [each for each in InState if each is not InState.COMPLETED]
 
 Text = str | None
 StatesOption = Annotated[
@@ -43,6 +47,16 @@ StatesOption = Annotated[
 DeadOption = Annotated[bool, typer.Option("--dead-letter", help="Like --state dead-lettered.")]
 TextOption = Annotated[Text, typer.Option("--text", help="Text in the body, in any letter case.")]
 ReasonOption = Annotated[Text, typer.Option("--reason", help="The exact dead-letter reason.")]
+CompleterOption = Annotated[
+    Text,
+    typer.Option(
+        "--completed-by", metavar="WHO", help="A key, address, client id or connection id."
+    ),
+]
+SequencesOption = Annotated[
+    list[int] | None,
+    typer.Option("--sequence", metavar="N", min=0, help="One message. Repeat for more."),
+]
 Number = Annotated[int, typer.Argument(metavar="SEQUENCE_NUMBER", min=0, max=2**63 - 1)]
 
 message = typer.Typer(help="Export or delete one message, by its sequence number.")
@@ -58,6 +72,8 @@ def search(
     reason: ReasonOption = None,
     since: options.SinceOption = None,
     until: options.UntilOption = None,
+    completed: Annotated[bool, typer.Option("--completed", help="Like --state completed.")] = False,
+    completed_by: CompleterOption = None,
     locked: Annotated[
         bool, typer.Option("--locked", help="Only those that are locked, each with its holder.")
     ] = False,
@@ -82,8 +98,11 @@ def search(
         raise UserError("--csv lists messages. It does not go with --json, --total or --by-reason.")
     if exact and (as_csv or total or by_reason):
         raise UserError("--export does not go with --csv, --total or --by-reason.")
-    default = [InState.DEAD] if by_reason or reason is not None else list(InState)
+    default = [InState.DEAD] if by_reason or reason is not None else _UNFINISHED
+    if completed or completed_by is not None:
+        states = [*(states or ()), InState.COMPLETED]
     request = _request(entity, states, dead_letter, default)
+    request["completed_by"] = completed_by
     request |= {"text": text, "sql": sql, "session": session, "reason": reason}
     request |= period(since, until)
     request["locked"] = locked
@@ -94,7 +113,7 @@ def search(
         _print_count(tally, by_reason, as_json)
         return
     limit = count or (None if everything or exact else 50)
-    view = SearchView(as_json, as_csv, locked)
+    view = SearchView(as_json, as_csv, locked, InState.COMPLETED in request["states"])
     request |= {"csv": as_csv, "lines": exact}
     request["preview"] = None if as_json or as_csv or exact else _PREVIEW
 
@@ -159,10 +178,7 @@ def redrive(
     reason: ReasonOption = None,
     since: options.SinceOption = None,
     until: options.UntilOption = None,
-    sequences: Annotated[
-        list[int] | None,
-        typer.Option("--sequence", metavar="N", min=0, help="One message. Repeat for more."),
-    ] = None,
+    sequences: SequencesOption = None,
     set_aside: Annotated[
         bool, typer.Option("--set-aside", help="Those that were set aside, not the dead letters.")
     ] = False,
@@ -215,6 +231,75 @@ def redrive(
         return await _change(operator, "redrive", edited, tally, "Redriving")
 
     _report("Redrove", "redriven", find_target(data, ca_file).operate(run), as_json)
+
+
+def replay(
+    entity: options.EntityArgument,
+    text: TextOption = None,
+    sql: options.SqlOption = None,
+    session: options.SessionOption = None,
+    reason: ReasonOption = None,
+    since: options.SinceOption = None,
+    until: options.UntilOption = None,
+    completed_by: CompleterOption = None,
+    sequences: SequencesOption = None,
+    again: Annotated[
+        bool, typer.Option("--again", help="Also those that have been replayed before.")
+    ] = False,
+    yes: options.YesOption = False,
+    as_json: options.JsonOption = False,
+    data: options.DataOption = None,
+    ca_file: options.CaFileOption = None,
+) -> None:
+    """Send completed messages again, into that queue or subscription alone.
+
+    It needs --keep-completed on the entity. --since and --until are times of completion.
+    """
+    request = _request(entity, [InState.COMPLETED], False, [])
+    request |= {"text": text, "sql": sql, "session": session, "reason": reason}
+    request |= period(since, until) | {"completed_by": completed_by}
+    request |= {"sequence_numbers": sequences or None, "skip_replayed": not again}
+    advice: list[str] = []  # once it has begun
+
+    async def run(operator: RemoteOperator) -> Json:
+        tally = await _count(operator, request)
+        matched = tally["matched"]
+        if matched < len(set(sequences or ())):
+            hint = "" if again else " One that has been replayed needs --again."
+            raise UserError(
+                f"Not every --sequence is a kept message of {entity} that matches.{hint}"
+            )
+        lost_ms = (await operator.levels(request["entity"]))["completed_lost_ms"]
+        if lost_ms and lost_ms >= (request["since_ms"] or 0) and not sequences:
+            display.tell(f"For want of room, not all completed up to {time_text(lost_ms)} is kept.")
+        if matched:
+            what = display.counted(matched, "completed message")
+            display.confirm(f"Replay {what} into {request['entity']}?", yes, "replayed")
+        elif not again:
+            everything = request | {"skip_replayed": False, "count_only": True}
+            if before := (await _count(operator, everything))["matched"]:
+                what = display.counted(before, "message")
+                display.tell(f"Passed over {what}, replayed before. --again takes those too.")
+        advice.append(_how_to_go_on(request, tally["now_ms"], again))
+        asked = request | {"again": again}
+        return await _change(operator, "replay", asked, tally, "Replaying", advice[0])
+
+    try:
+        result = find_target(data, ca_file).operate(run)
+    except KeyboardInterrupt:
+        for each in advice:
+            display.tell(each)
+        raise
+    _report("Replayed", "replayed", result, as_json)
+
+
+def _how_to_go_on(request: Json, now_ms: int, again: bool) -> str:
+    """Its own messages are soon completed too, and a period that reached them would repeat them."""
+    since = f"--since {time_text(request['since_ms'])} " if request["since_ms"] else ""
+    until = f"--until {time_text(min(request['until_ms'] or now_ms, now_ms))}"
+    if again:
+        return f"Running it again with {since}{until} repeats those too."
+    return f"For the rest, run it again with {since}{until}."
 
 
 @message.command()
@@ -305,11 +390,16 @@ async def _count(operator: RemoteOperator, request: Json) -> Json:
             matched += reply["matched"]
             reasons.update(reply.get("reasons"))
     failures.report(matched)
-    return {"matched": matched, "reasons": dict(reasons.most_common()), "start": reply.get("start")}
+    return reply | {"matched": matched, "reasons": dict(reasons.most_common())}
 
 
 async def _change(
-    operator: RemoteOperator, operation: str, request: Json, tally: Json, doing: str
+    operator: RemoteOperator,
+    operation: str,
+    request: Json,
+    tally: Json,
+    doing: str,
+    advice: str = "Run it again.",
 ) -> Json:
     """It touches only the messages that were counted."""
     done, left = 0, Counter[str]()
@@ -324,7 +414,7 @@ async def _change(
         if not (done or error.fault.retryable):
             raise
         so_far = display.counted(done, "message")
-        raise UserError(f"{error} It stopped after at least {so_far}. Run it again.") from None
+        raise UserError(f"{error} It stopped after at least {so_far}. {advice}") from None
     return {"done": done, "left": dict(left)}
 
 

@@ -7,6 +7,7 @@ import { counted, failureText, number, time, visible } from "./format.js";
 import { ask, button, facts, modal, save, toast } from "./widgets.js";
 
 const CSV_ROWS_MAX = 100_000;
+const DOING = { purge: "Deleting", redrive: "Redriving", replay: "Replaying" };
 
 export async function purge(selection) {
   const tally = await count(selection);
@@ -36,6 +37,30 @@ export async function redrive(selection) {
   const title = `Redrive ${counted(tally.matched, "dead letter")}?`;
   const agreed = await ask(title, content, "Redrive", () => (edit = edits.read()));
   return agreed && change("redrive", "Redrove", { ...selection, edit }, tally);
+}
+
+export async function replay(selection) {
+  let request = { ...selection, skip_replayed: true };
+  let tally = await count(request, { quiet: true });
+  if (tally?.matched === 0) {
+    request = { ...selection, again: true };
+    tally = await count(selection);
+  }
+  if (!tally) return false;
+  const title = `Replay ${counted(tally.matched, "message")}${request.again ? " again" : ""}?`;
+  const content = [
+    summary(selection),
+    warning(tally),
+    h("p", "They go to the end of this entity alone, and will be processed once more."),
+    request.again
+      ? h("p.notice.warn", "Each of them has been replayed before.")
+      : h("p.muted", "Any that have been replayed before are passed over."),
+  ];
+  const agreed = await ask(title, content, "Replay", () => {});
+  // Its own messages are soon completed too, and a period that reached them would repeat them.
+  const until = time(Math.min(selection.until_ms ?? Infinity, tally.now_ms));
+  const advice = request.again ? "" : ` For the rest, replay again with Until at ${until}.`;
+  return agreed && change("replay", "Replayed", request, tally, advice);
 }
 
 export function exportCsv(selection) {
@@ -83,11 +108,13 @@ function summary({
   reason,
   session,
   locked,
+  completed_by: by,
   since_ms: since,
   until_ms: until,
 }) {
   const when = (ms) => (ms === undefined ? null : time(ms));
   const quoted = (value) => (value === undefined ? null : h("code", visible(value) || "(none)"));
+  const moment = states.includes("completed") ? "Completed" : "Enqueued";
   return facts([
     ["Entity", entity],
     ["State", states.join(", ")],
@@ -95,21 +122,24 @@ function summary({
     ["Body has", quoted(text)],
     ["Filter", quoted(sql)],
     ["Session", quoted(session)],
-    ["Enqueued since", when(since)],
-    ["Enqueued before", when(until)],
+    ["Completed by", quoted(by)],
+    [`${moment} since`, when(since)],
+    [`${moment} before`, when(until)],
     ["Only", locked && "locked messages"],
   ]);
 }
 
-async function count(selection) {
+/** Null if it was stopped, or found nothing. With `quiet`, finding nothing is a tally too. */
+async function count(selection, { quiet = false } = {}) {
   const tally = { matched: 0 };
   const ended = await walk("Counting", "count", selection, (leg) => {
     tally.matched += leg.matched;
-    tally.start = leg.start;
+    [tally.start, tally.now_ms] = [leg.start, leg.now_ms];
     Object.assign(tally, failures(tally, leg));
   });
-  if (ended && !tally.matched) toast(failureText(tally) ?? "No message matches.", "warn");
-  return ended && tally.matched > 0 && tally;
+  if (ended && (tally.matched > 0 || quiet)) return tally;
+  if (ended) toast(failureText(tally) ?? "No message matches.", "warn");
+  return null;
 }
 
 function warning(tally) {
@@ -117,7 +147,7 @@ function warning(tally) {
 }
 
 /** Only the messages that the count found. */
-async function change(operation, verb, request, tally) {
+async function change(operation, verb, request, tally, advice = "") {
   const left = new Map();
   let done = 0;
   const note = (leg) => {
@@ -125,13 +155,14 @@ async function change(operation, verb, request, tally) {
     for (const [cause, n] of Object.entries(leg.left)) left.set(cause, (left.get(cause) ?? 0) + n);
   };
   try {
-    const doing = operation === "purge" ? "Deleting" : "Redriving";
-    await walk(doing, operation, { ...request, cursor: tally.start }, note, tally.matched);
+    const asked = { ...request, cursor: tally.start };
+    const ended = await walk(DOING[operation], operation, asked, note, tally.matched);
     const spared = [...left].map(([cause, n]) => ` Left ${number(n)} ${cause}.`).join("");
-    toast(`${verb} ${counted(done, "message")}.${spared}`, spared ? "warn" : "good");
+    const more = spared + (ended ? "" : advice);
+    toast(`${verb} ${counted(done, "message")}.${more}`, more ? "warn" : "good");
   } catch (error) {
     const cause = error.reason ?? error.message;
-    toast(`${cause} It stopped after at least ${counted(done, "message")}.`, "bad");
+    toast(`${cause} It stopped after at least ${counted(done, "message")}.${advice}`, "bad");
   }
   return true;
 }

@@ -3,6 +3,7 @@
 import { get } from "./api.js";
 import { charts } from "./charts.js";
 import { sendDialog } from "./compose.js";
+import { completedTab } from "./completed.js";
 import { deadLettersTab } from "./dead-letters.js";
 import { h, patch } from "./dom.js";
 import { badges, entityList } from "./entities.js";
@@ -29,6 +30,7 @@ const TABS = {
     (e) => e.levels.active,
   ],
   dead: ["Dead letters", "Listen", (e) => !isTopic(e), deadLettersTab, (e) => e.levels.dead_letter],
+  completed: ["Completed", "Listen", (e) => e.keep_completed_ms, completedTab],
   sessions: ["Sessions", "Listen", (e) => e.requires_session, sessionsTab],
   rules: ["Rules", "Listen", (e) => e.kind === "subscription", rulesTab, (e) => e.rules.length],
   partitions: ["Partitions", "Listen", always, partitionsTab],
@@ -40,8 +42,9 @@ export async function entityPage({ fields, signal, user }) {
   const load = () => get("entity", { entity: fields.path }, signal);
   const entity = await load();
   const may = (right) => entity.rights.includes(right);
-  const offered = Object.entries(TABS).filter(([, [, right, has]]) => may(right) && has(entity));
-  const [current, tab] = offered.find(([name]) => name === fields.tab) ?? offered[0] ?? [];
+  const offered = () =>
+    Object.entries(TABS).filter(([, [, right, has]]) => may(right) && has(entity));
+  const [current, tab] = offered().find(([name]) => name === fields.tab) ?? offered()[0] ?? [];
 
   const watchers = [];
   const watch = (watcher) => {
@@ -63,7 +66,7 @@ export async function entityPage({ fields, signal, user }) {
     patch(marks, kindLine(entity), badges(entity));
     patch(
       tabs,
-      offered.map(([name, each]) => tabLink(entity, name, each, name === current)),
+      offered().map(([name, each]) => tabLink(entity, name, each, name === current)),
     );
   });
   const content = tab

@@ -9,7 +9,7 @@ import { bytes, duration, shown, time } from "./format.js";
 import { propertyFacts } from "./properties.js";
 import { ask, badge, button, facts, save, toast } from "./widgets.js";
 
-const TONES = { active: "good", scheduled: "info", deferred: "info" };
+const TONES = { active: "good", scheduled: "info", deferred: "info", completed: "" };
 const FIELDS = [
   ["Message id", "message_id"],
   ["Subject", "subject"],
@@ -24,6 +24,8 @@ const FIELDS = [
   ["Enqueued", "enqueued_time", time],
   ["Scheduled for", "scheduled_enqueue_time", time],
   ["Set aside", "set_aside_time", time],
+  ["Completed", "completed_time", time],
+  ["Replayed", "replayed_time", time],
   ["Locked until", "locked_until", time],
   ["Next try", "retry_time", time],
   ["Expires", "expires_time", time],
@@ -41,6 +43,7 @@ export function systemFacts(message) {
 export function stateBadge(message) {
   if (message.locked_until) return badge("locked", "warn");
   if (message.retry_time) return badge("retrying", "warn");
+  if (message.replayed_time) return badge("replayed", "info");
   return badge(message.state, TONES[message.state] ?? "bad");
 }
 
@@ -72,6 +75,8 @@ export async function messagePanel(page, listed, { close, changed }) {
       ),
     h(".actions", actions(page, one, { ...message, properties: own }, changed)),
     section("Held by", "holder" in message ? [["Receiver", holderOf(message, page)]] : []),
+    message.completed_by !== undefined &&
+      facts([["Completed by", holderOf({ holder: message.completed_by }, page)]]),
     bodyView(message),
     section("Properties", propertyFacts(own, message.property_types)),
     section("System properties", systemFacts(message)),
@@ -94,6 +99,13 @@ function actions(page, one, message, changed) {
   const redrive = async () => {
     await act("redrive");
     await then(true, `Message ${number} is redriven.`);
+  };
+  const replay = async () => {
+    const again = Boolean(message.replayed_time);
+    const text = h("p", `It goes to the end of ${entity} alone, and will be processed once more.`);
+    const title = `Replay message ${number}${again ? " again" : ""}?`;
+    const done = await ask(title, text, "Replay", () => act("replay", { again }));
+    await then(done, `Message ${number} is replayed.`);
   };
   const edit = async () => {
     const edits = editFields(message);
@@ -127,6 +139,7 @@ function actions(page, one, message, changed) {
         button("Edit and redrive", edit, { symbol: "edit" }),
       ],
     manages && message.state === "set-aside" && button("Redrive", redrive, { symbol: "redrive" }),
+    manages && message.state === "completed" && button("Replay", replay, { symbol: "redrive" }),
     manages &&
       message.locked_until &&
       button("Break the lock", async () => (await breakLock(entity, held)) && changed(), {

@@ -2,7 +2,7 @@
 
 import { failures, legs } from "./api.js";
 import { snippet } from "./bodies.js";
-import { exportCsv, exportLines, purge, redrive } from "./bulk.js";
+import { exportCsv, exportLines, purge, redrive, replay } from "./bulk.js";
 import { holderOf } from "./connections.js";
 import { h, patch, put } from "./dom.js";
 import { counted, failureText, number, recent, shown } from "./format.js";
@@ -21,6 +21,7 @@ const STATES = {
   "transfer-dead-lettered": ["Dead in transfer", "transfer_dead_letter"],
   "set-aside": ["Set aside", "set_aside"],
 };
+const LEVELS = { ...STATES, completed: ["Completed", "completed", "outgoing"] }; // it has its own tab
 const cut = (value) => shown(value ?? "").replace(/(?<=^.{200}).+/su, "…"); // as reasons are grouped
 const CHOICES = {
   ...Object.fromEntries(Object.entries(STATES).map(([state, [label]]) => [state, label])),
@@ -29,14 +30,17 @@ const CHOICES = {
 
 /**
  * With `dead` it shows dead letters only. `narrow(reason)` chooses among those.
+ * With `completed` it shows only the messages that the entity keeps.
  * `renewed` hears when the list is read again because its messages have changed.
  */
-export function messageBrowser(page, { dead = false, renewed = () => {} } = {}) {
+export function messageBrowser(page, { dead = false, completed = false, renewed = () => {} } = {}) {
   const { entity, fields } = page;
   const searchInput = (name, label, placeholder) =>
     w.input(fields[name], { name, type: "search", placeholder, "aria-label": label });
   const text = searchInput("text", "Text in the body", "Text in the body");
   const sql = searchInput("sql", "SQL filter", "SQL: total > 100");
+  const who = searchInput("completed_by", "Completed by", "Key, address or client");
+  const only = dead ? "dead-lettered" : completed && "completed";
   const usual = entity.kind === "topic" ? "scheduled" : "active";
   const state = w.select(CHOICES, fields.state ?? usual, {
     "aria-label": "State",
@@ -52,21 +56,22 @@ export function messageBrowser(page, { dead = false, renewed = () => {} } = {}) 
   let levelsSeen; // when the search began
 
   const levels = () =>
-    selection.states.flatMap((each) => STATES[each].slice(1).map((it) => entity.levels[it])).join();
+    selection.states.flatMap((each) => LEVELS[each].slice(1).map((it) => entity.levels[it])).join();
 
   function search() {
-    const chosen = dead ? "dead-lettered" : state.value;
+    const chosen = only || state.value;
     const choices = {
       text: text.value || undefined,
       sql: sql.value.trim() || undefined,
       reason,
+      completed_by: who.value.trim() || undefined,
       locked: locked.checked || undefined,
       ...period.read(),
     };
     const states = chosen === "any" ? Object.keys(STATES) : [chosen];
     selection = { entity: entity.path, states, session: fields.session, ...choices };
     if (page.signal.aborted) return;
-    w.remember({ ...choices, state: !dead && chosen !== usual && chosen });
+    w.remember({ ...choices, state: !only && chosen !== usual && chosen });
     w.unmarkFields(toolbar);
     found = [];
     begin();
@@ -150,8 +155,16 @@ export function messageBrowser(page, { dead = false, renewed = () => {} } = {}) 
         : dead
           ? ["Reason", cause, "name.third.wide"]
           : ["State", stateBadge, "fit"],
-      ["Enqueued", (message) => recent(message.enqueued_time), "fit.wide.spare"],
-      ["Subject", (message) => cut(message.subject), "name.shorter.wide.spare"],
+      completed
+        ? ["Completed", (message) => recent(message.completed_time), "fit.wide"]
+        : ["Enqueued", (message) => recent(message.enqueued_time), "fit.wide.spare"],
+      completed && page.may("Manage")
+        ? [
+            "By",
+            (message) => holderOf({ holder: message.completed_by }, page),
+            "name.third.wide.spare",
+          ]
+        : ["Subject", (message) => cut(message.subject), "name.shorter.wide.spare"],
       ["Body", (message) => h("code", snippet(message)), "clip"],
     ];
   }
@@ -220,8 +233,8 @@ export function messageBrowser(page, { dead = false, renewed = () => {} } = {}) 
   // What is typed but not yet searched for must narrow an action too.
   const bulk = (action) => async () => {
     if (!period.isWhole()) return;
-    if ((selection.text ?? "") !== text.value || (selection.sql ?? "") !== sql.value.trim())
-      search();
+    const typed = { text: text.value, sql: sql.value.trim(), completed_by: who.value.trim() };
+    if (Object.entries(typed).some(([name, value]) => (selection[name] ?? "") !== value)) search();
     if (await action(selection)) await afterChange();
   };
   const exporter = (format, action) =>
@@ -229,6 +242,7 @@ export function messageBrowser(page, { dead = false, renewed = () => {} } = {}) 
   const actions = h(
     ".actions",
     dead && page.may("Manage") && w.button("Redrive…", bulk(redrive), { symbol: "redrive" }),
+    completed && page.may("Manage") && w.button("Replay…", bulk(replay), { symbol: "redrive" }),
     page.may("Manage") && w.button("Purge…", bulk(purge), { symbol: "trash", look: "wary" }),
     exporter("JSON lines", exportLines),
     exporter("CSV", exportCsv),
@@ -237,8 +251,15 @@ export function messageBrowser(page, { dead = false, renewed = () => {} } = {}) 
     event.preventDefault();
     search();
   };
-  const controls = [text, sql, !dead && state, h("button", "Search"), actions];
-  const narrowing = h(".narrowing", period.element, w.field("Only locked", locked));
+  const controls = [
+    text,
+    sql,
+    !only && state,
+    completed && page.may("Manage") && who,
+    h("button", "Search"),
+    actions,
+  ];
+  const narrowing = h(".narrowing", period.element, !completed && w.field("Only locked", locked));
   const toolbar = h("form.toolbar", { role: "search", onsubmit }, controls, narrowing);
   const onkeydown = (event) => event.key === "Escape" && opened && close();
   const element = [
@@ -255,7 +276,7 @@ export function messageBrowser(page, { dead = false, renewed = () => {} } = {}) 
     h(".browser", { onkeydown }, h("section.card.found", results, status), detail),
   ];
   page.sent = (stored) => {
-    if (!dead && state.value !== "any" && entity.kind !== "topic") state.value = stored;
+    if (!only && state.value !== "any" && entity.kind !== "topic") state.value = stored;
     search();
   };
   search();

@@ -30,7 +30,8 @@ function stateFor(setting, value) {
 function inWords(setting, value) {
   if (setting.type === "flag") return value ? "on" : "off";
   if (setting.choices) return STATUSES[value];
-  if (value === null) return isDuration(setting) ? setting.empty : "nothing";
+  if (value === null)
+    return isDuration(setting) || setting.type === "number" ? setting.empty : "nothing";
   return shown(stateFor(setting, value));
 }
 

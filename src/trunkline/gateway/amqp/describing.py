@@ -4,35 +4,17 @@ from typing import Any
 
 from trunkline.amqp.link import Link
 from trunkline.amqp.sender import Sender
-from trunkline.amqp.termini import Coordinator, Source, Target
+from trunkline.amqp.termini import Coordinator
+from trunkline.gateway.amqp.holders import cut_text, holder_of, said
 from trunkline.gateway.amqp.outgoing_link import OutgoingLink
 from trunkline.gateway.amqp.peer import Peer
 from trunkline.model.commands import SessionLock
-from trunkline.routing.holders import TEXT_CHARS_MAX, Holder, sequence_numbers
+from trunkline.routing.holders import sequence_numbers
 from trunkline.servicebus.addresses import parse_address
 from trunkline.servicebus.management import CBS_NODE
 from trunkline.servicebus.message_json import time_text
 
 SEQUENCES_LISTED = 10  # of what a link holds
-
-# Where an application's identifier for a sender or receiver arrives. Java's SDK has these link
-# properties. Those below make it the address of their own end of the link. Python's, like JMS and
-# most plain AMQP clients, makes it the id of the connection's container.
-_IDENTIFIER_PROPERTIES = ("com.microsoft:client-identifier", "com.microsoft:receiver-name")
-_NAME_THEIR_END = ("azsdk-net-", "azsdk-js-")
-
-
-def holder_of(peer: Peer, link: Link | None = None) -> Holder:
-    hello = peer.connection.remote_open
-    product, version = (_said(peer, name) for name in ("product", "version"))
-    return {
-        "connection": peer.id,
-        "protocol": peer.protocol,
-        "address": peer.guard.address,
-        "who": ", ".join(peer.guard.principals) or None,
-        "sdk": " ".join(filter(None, (product, version))) or None,
-        "client_id": (link and _identifier(peer, link)) or _text(hello and hello.container_id),
-    }
 
 
 def entity_links(peer: Peer) -> list[Link]:
@@ -62,7 +44,7 @@ def connection_json(peer: Peer, links_max: int) -> dict[str, Any]:
         "id": facts.pop("connection"),
         **facts,
         "port": peer.port,
-        "user_agent": _said(peer, "user-agent"),
+        "user_agent": said(peer, "user-agent"),
         "opened_time": time_text(peer.opened_ms),
         "age_s": max(peer.namespace.clock.now_ms() - peer.opened_ms, 0) // 1000,
         "link_count": len(links),
@@ -79,7 +61,7 @@ def _link_json(peer: Peer, link: Link, tokens: list[bytes]) -> dict[str, Any]:
     shown: dict[str, Any] = {
         "entity": parse_address(link.address or "").node or None,  # JMS may name none
         "role": role,
-        "name": _text(link.name),
+        "name": cut_text(link.name),
         "client_id": holder_of(peer, link)["client_id"],
         "credit": link.credit,
     }
@@ -95,23 +77,3 @@ def _link_json(peer: Peer, link: Link, tokens: list[bytes]) -> dict[str, Any]:
 
 def _is_management(link: Link) -> bool:
     return parse_address(link.address or "").management
-
-
-def _identifier(peer: Peer, link: Link) -> str | None:
-    for name in _IDENTIFIER_PROPERTIES:
-        if stated := _text(link.remote.properties.get(name)):
-            return stated
-    own_end = link.remote.source if link.is_receiver else link.remote.target
-    names_it = any(mark in (_said(peer, "user-agent") or "") for mark in _NAME_THEIR_END)
-    return _text(own_end.address) if names_it and isinstance(own_end, Source | Target) else None
-
-
-def _said(peer: Peer, name: str) -> str | None:
-    hello = peer.connection.remote_open
-    return _text(hello.properties.get(name)) if hello else None
-
-
-def _text(value: object) -> str | None:
-    if isinstance(value, bytes):
-        value = value[:TEXT_CHARS_MAX].decode(errors="replace")
-    return str(value[:TEXT_CHARS_MAX]) or None if isinstance(value, str) else None

@@ -38,8 +38,15 @@ class _Enlisted:
 
 class Dispositions:
     def __init__(
-        self, peer: Peer, link: Sender, entity: Entity, sub_queue: int, default: Outcome | None
+        self,
+        peer: Peer,
+        link: Sender,
+        entity: Entity,
+        sub_queue: int,
+        default: Outcome | None,
+        by: str,
     ) -> None:
+        self._by = by
         self._peer = peer
         self._link = link
         self._settler = EntitySettler(peer.namespace, entity, sub_queue)
@@ -78,7 +85,7 @@ class Dispositions:
         try:
             verdict, properties, answer = self._verdict_of(state)
             tokens = [each.tag for each in group]
-            future = self._settler.settle(tokens, verdict, properties, awaited=not settled)
+            future = self._settler.settle(tokens, verdict, properties, None, not settled, self._by)
         except BusError as error:
             self._link.settle(waiting, rejected(error))
         else:
@@ -116,7 +123,9 @@ class Dispositions:
         try:
             transaction = self._peer.transactions.find(state.txn_id)
             verdict, properties, outcome = self._verdict_of(state.outcome)
-            checked = self._settler.settle(tokens, verdict, properties, transaction, not settled)
+            checked = self._settler.settle(
+                tokens, verdict, properties, transaction, not settled, self._by
+            )
         except BusError as error:
             self._peer.transactions.spoil(state, error)
             self._refuse(entries, error)
@@ -177,7 +186,7 @@ class Dispositions:
     def _apply_default(self, tokens: list[bytes], instead: Outcome | None = None) -> None:
         verdict, properties, _ = self._verdict_of(instead)
         for group in self._settler.split(tokens, lambda token: token):
-            future = self._settler.settle(group, verdict, properties, awaited=False)
+            future = self._settler.settle(group, verdict, properties, None, False, self._by)
             ignore_failure(future)
             self._note_returning(future)
 

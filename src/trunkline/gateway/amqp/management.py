@@ -9,7 +9,7 @@ from trunkline.amqp.types import Array, Int, Symbol, Timestamp
 from trunkline.gateway import refusals
 from trunkline.gateway.amqp import catalogue_items, migration
 from trunkline.gateway.amqp.arguments import Arguments
-from trunkline.gateway.amqp.describing import holder_of
+from trunkline.gateway.amqp.holders import holder_of
 from trunkline.gateway.amqp.outcomes import properties_of
 from trunkline.gateway.amqp.peer import Peer
 from trunkline.gateway.amqp.replies import LargeMessage, Reply, StoredBody
@@ -19,6 +19,7 @@ from trunkline.gateway.memory.limits import WORKING_BYTES_MAX
 from trunkline.gateway.send_rights import SendRights
 from trunkline.model.admin.editor import Editor
 from trunkline.model.commands import REPLY_BYTES_MAX, SessionLock, Verdict
+from trunkline.model.kept import completer_text
 from trunkline.model.large_bodies import INLINE_BYTES_MAX, READ_BYTES, DamagedBody
 from trunkline.model.messages.incoming import TIME_MS_MAX, Incoming, check_key, inspect
 from trunkline.model.messages.provenance import read_provenance
@@ -181,7 +182,8 @@ class _Call:
         await self._reply_room.grow(min(len(sequences) * each_max + READ_BYTES, WORKING_BYTES_MAX))
         if consume and message_bytes_max > INLINE_BYTES_MAX:
             await self._check_large_bodies(sequences)
-        deliveries = await self._requests.take_deferred(sequences, consume, self._lock_if_needed())
+        lock, by = self._lock_if_needed(), completer_text(holder_of(self._peer))
+        deliveries = await self._requests.take_deferred(sequences, consume, lock, by)
         items: list[dict[str, Any]] = [{"message": data} for data in await self._whole(deliveries)]
         if not consume:
             self._namespace.holders.note([each.token for each in deliveries], holder_of(self._peer))
@@ -202,7 +204,8 @@ class _Call:
                     DEAD_LETTER_DESCRIPTION: arguments.optional("deadletter-description", str),
                 }
             )
-        await self._requests.settle(arguments.lock_tokens(), verdict, properties)
+        by = completer_text(holder_of(self._peer))
+        await self._requests.settle(arguments.lock_tokens(), verdict, properties, by)
         return {}
 
     async def renew(self) -> Result:

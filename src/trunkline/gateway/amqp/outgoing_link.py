@@ -19,9 +19,11 @@ from trunkline.gateway.amqp.attach_checks import source_in_force
 from trunkline.gateway.amqp.dispositions import Dispositions
 from trunkline.gateway.amqp.download import Download
 from trunkline.gateway.amqp.errors import amqp_error
+from trunkline.gateway.amqp.holders import holder_of
 from trunkline.gateway.amqp.peer import Peer
 from trunkline.model.catalogue import Entity
 from trunkline.model.commands import SessionLock
+from trunkline.model.kept import completer_text
 from trunkline.model.messages.rendering import ReceivedMessage, deliver
 from trunkline.model.refusals import check_receiver, session_lock_lost
 from trunkline.routing.dispatch import Dispatcher
@@ -62,12 +64,13 @@ class OutgoingLink:
         if browses:
             self.source.distribution_mode = COPY
         default = None if self._consumes or browses else asked.default_outcome
-        self._dispositions = Dispositions(peer, link, entity, sub_queue, default)
+        self._by = completer_text(holder_of(peer, link))
+        self._dispositions = Dispositions(peer, link, entity, sub_queue, default, self._by)
         if default is not None or selector is not None:
             self._dispositions.on_returned = self._returned
         self._drain_timer: asyncio.TimerHandle | None = None
         self._dispatcher: Dispatcher[Any] | None = None
-        self._sources_bytes = 0
+        self._held_bytes = 0
         self._lock: SessionLock | None = None
         self._unwatch: Callable[[], object] | None = None
         self._download: Download | None = None
@@ -99,7 +102,7 @@ class OutgoingLink:
             stamped = False
             dispatcher = dispatchers.browsing(self.entity, self._sub_queue, selector)
         elif self._consumes:
-            dispatcher = dispatchers.consuming(self.entity, self._sub_queue, lock, selector)
+            dispatcher = self._consuming(namespace.catalogue.get(self.entity.id) or self.entity)
         elif lock is None and self._link.remote.properties.get(extensions.EXCLUSIVE):
             term = dispatchers.next_term(namespace.clock.now_ms())
             dispatcher = dispatchers.locking(
@@ -112,12 +115,7 @@ class OutgoingLink:
             )
         if stamped:
             properties = {Symbol(extensions.STAMPED): True} | (properties or {})
-        self._dispatcher = dispatcher
-        if not dispatcher.has_consumers:  # it was made for this link
-            self._sources_bytes = _SOURCE_BYTES * (len(dispatcher.sources) - 1)
-            self._sources_bytes += _SELECTOR_BYTES_PER_CHAR * len(selector or "")
-            self._peer.account.count(self._sources_bytes)
-        dispatcher.add(self)
+        self._join(dispatcher)
         self.source.filter = filters or {}
         self._link.accept(source=self.source, properties=self._origins() | (properties or {}))
 
@@ -131,6 +129,9 @@ class OutgoingLink:
             check_receiver(entity, self._sub_queue)
         except BusError as error:
             self.fail(error)
+        else:
+            if self._consumes and entity.description.keep_completed_ms:
+                self._name_dispatcher(entity)
 
     def credit(self) -> int:
         credit = self._link.sendable if self._download is None else 0
@@ -182,7 +183,7 @@ class OutgoingLink:
         peer = self._peer
         peer.unfollow(self.entity, self)
         peer.guard.release(self)
-        peer.account.count(-self._sources_bytes)
+        peer.account.count(-self._held_bytes)
         if self.on_end is not None:
             self.on_end()
         if self._download is not None:
@@ -199,6 +200,33 @@ class OutgoingLink:
 
     def release(self, lock: SessionLock) -> None:
         EntityRequests(self._peer.namespace, self.entity).release_session(lock)
+
+    def _consuming(self, entity: Entity) -> Dispatcher[Any]:
+        dispatchers = self._peer.namespace.dispatchers
+        return dispatchers.consuming(entity, self._sub_queue, self._lock, self._selector, self._by)
+
+    def _join(self, dispatcher: Dispatcher[Any]) -> None:
+        self._dispatcher = dispatcher
+        size = len(self._by)
+        if not dispatcher.has_consumers:  # it was made for this link
+            size += _SOURCE_BYTES * (len(dispatcher.sources) - 1)
+            size += _SELECTOR_BYTES_PER_CHAR * len(self._selector or "")
+        grown, self._held_bytes = size - self._held_bytes, size
+        self._peer.account.count(grown)
+        dispatcher.add(self)
+
+    def _name_dispatcher(self, entity: Entity) -> None:
+        """The entity has begun to keep messages. A lone receiver stays, and so keeps its order."""
+        dispatcher = self._dispatcher
+        if dispatcher is None or dispatcher.completer == self._by:
+            return
+        if not dispatcher.is_shared:
+            dispatcher.completer = self._by
+            return
+        dispatcher.forget(self._end_drain)
+        dispatcher.remove(self)
+        self._join(self._consuming(entity))
+        self.on_sendable(self._link)
 
     def _returned(self) -> None:
         self.on_sendable(self._link)

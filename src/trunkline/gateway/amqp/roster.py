@@ -10,9 +10,9 @@ from trunkline.amqp.protocol import AmqpProtocol
 from trunkline.gateway.amqp.describing import (
     connection_json,
     entity_links,
-    holder_of,
     session_lock_of,
 )
+from trunkline.gateway.amqp.holders import holder_of
 from trunkline.gateway.amqp.peer import Peer
 from trunkline.model.admin.pacing import paced
 from trunkline.routing import holders

@@ -81,6 +81,7 @@ def routes(gateway: AmqpGateway, node: "ClusterNode | None") -> list[web.RouteDe
 def _of_entities(readings: list[EntityGauges], now_ms: int) -> list[Family]:
     # A gauge that lacks a partition is left out: a low number would silence an alert.
     known = [(_labels(each), each.levels, each) for each in readings if each.complete]
+    keeping = [each[:2] for each in known if each[2].entity.description.keep_completed_ms]
 
     def gauge(value: Callable[[Levels], float]) -> Iterable[Sample]:
         return ((labels, value(levels)) for labels, levels, _ in known)
@@ -102,6 +103,16 @@ def _of_entities(readings: list[EntityGauges], now_ms: int) -> list[Family]:
         ),
         ("entity_locked_messages", "Messages that receivers hold.", gauge(lambda it: it.locked)),
         ("entity_size_bytes", "The size of all its messages.", gauge(lambda it: it.size_bytes)),
+        (
+            "entity_completed_messages",
+            "Completed messages that are kept, for an entity with keep_completed.",
+            ((labels, levels.completed) for labels, levels in keeping),
+        ),
+        (
+            "entity_completed_bytes",
+            "Their size, as their limit counts it.",
+            ((labels, levels.completed_bytes) for labels, levels in keeping),
+        ),
         (
             "entity_size_limit_bytes",
             "The size at which a queue, or a topic with its subscriptions, refuses sends.",

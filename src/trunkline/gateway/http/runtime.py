@@ -19,6 +19,7 @@ from trunkline.gateway.http.web import account_of, error_response, read_body, st
 from trunkline.gateway.key_rates import KeyRates
 from trunkline.model.catalogue import Entity
 from trunkline.model.commands import Verdict
+from trunkline.model.kept import completer_text
 from trunkline.model.large_bodies import DamagedBody
 from trunkline.model.messages.incoming import inspect
 from trunkline.model.messages.rendering import ReceivedMessage, deliver
@@ -150,7 +151,8 @@ class _Call:
 
     async def consume(self) -> web.StreamResponse:
         wait_ms = self._wait_ms()
-        dispatcher = self._namespace.dispatchers.consuming(self._entity, self._address.sub_queue)
+        dispatchers, by = self._namespace.dispatchers, completer_text(self._holder())
+        dispatcher = dispatchers.consuming(self._entity, self._address.sub_queue, by=by)
         copy = await self._wait(dispatcher, wait_ms)
         if copy is None:
             return web.Response(status=204)
@@ -169,7 +171,8 @@ class _Call:
                 dispatcher.give_back([copy])
 
     async def complete(self) -> web.Response:
-        await self._requests.settle([self._token()], Verdict.COMPLETE)
+        by = completer_text(self._holder())
+        await self._requests.settle([self._token()], Verdict.COMPLETE, by=by)
         self._namespace.holders.forget([self._token()])
         return web.Response()
 

@@ -93,7 +93,7 @@ class Contents:
                 continue
             if not is_identity(copy.origin) or lanes.state_of(copy.lane) == lanes.ACTIVE:
                 # Any other may have its number from a mirror's other side.
-                self._keep_number_used(lanes.partition_of(copy.lane), copy.sequence)
+                self._keep_number_used(lanes.owner_of(copy.lane), copy.sequence)
             whole = copy.body_id in bodies or copy.body_id not in wanted
             is_set_aside = lanes.is_set_aside(copy.lane)
             has_rest = copy.payload is None or await self._has_large_body(copy, is_set_aside)
@@ -151,6 +151,8 @@ class Contents:
             return (
                 f"of the {'rules' if entity.kind is Kind.TOPIC else 'sessions'} in '{entity.path}'"
             )
+        if lanes.is_kept(lane):
+            return f"completed in '{entity.path}'"
         if lanes.is_set_aside(lane):
             return f"set aside in '{entity.path}'"
         sub_queue = _SUB_QUEUES.get(lanes.sub_queue_of(lanes.queue_of(lane)), "")

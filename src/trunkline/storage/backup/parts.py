@@ -66,10 +66,15 @@ class Totals:
     messages: int = 0
     large_bodies: int = 0
     set_aside: int = 0  # among the messages
+    completed: int = 0  # not among them
 
     def count(self, part: Part) -> None:
         if isinstance(part, Portion):
-            self.messages += sum(holds_messages(copy.lane) for copy in part.changes.added)
+            completed = sum(lanes.is_kept(copy.lane) for copy in part.changes.added)
+            self.completed += completed
+            self.messages += (
+                sum(holds_messages(copy.lane) for copy in part.changes.added) - completed
+            )
             self.set_aside += sum(lanes.is_set_aside(copy.lane) for copy in part.changes.added)
         elif isinstance(part, LargeBody):
             self.large_bodies += 1

@@ -8,6 +8,7 @@ from collections import Counter
 
 # Sends stop here. The rest is for receivers, and for what other nodes write before they notice.
 SENDS_SHARE = 0.9
+KEEPING_SHARE = 0.8  # kept messages go above this
 
 
 class Room:
@@ -27,6 +28,12 @@ class Room:
     def is_near_limit(self) -> bool:
         limit = self.bytes_max
         return limit is not None and self.size + self.unmeasured >= SENDS_SHARE * limit
+
+    def wanted(self) -> int:
+        """Deleting rows shrinks nothing until `space` rewrites their tables, so all may go."""
+        if self.bytes_max is None:
+            return 0
+        return max(self.size + self.unmeasured - int(KEEPING_SHARE * self.bytes_max), 0)
 
     def is_low(self, store: int) -> bool:
         """Near the limit, a store may still fill its own tables again, since that adds nothing."""

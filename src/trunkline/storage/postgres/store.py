@@ -183,6 +183,9 @@ class PostgresStore:
     def low_on_space(self) -> bool:
         return self._db.room.is_low(self._index)
 
+    async def room_wanted(self) -> int:
+        return self._db.room.wanted()
+
     @property
     def disconnected(self) -> bool:
         return self._db.closed

@@ -78,6 +78,12 @@ class Connection:
         if is_small:
             self._small_commit_s += (took_s - self._small_commit_s) / 8
 
+    def room_wanted(self) -> int:
+        try:
+            return self._room.wanted()
+        except (sqlite3.Error, OSError) as error:
+            raise files.store_error(self._path, error) from error
+
     def tend(self) -> float:
         """For `Worker.repeat`. If it fails, so does the next write: a sync may have been lost."""
         try:

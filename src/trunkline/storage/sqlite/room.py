@@ -14,6 +14,8 @@ from trunkline.storage.sqlite.files import is_busy, is_full
 ROOM_BYTES_MIN = 256 << 20
 DISK_BYTES_MIN = 64 << 20
 LOOK_EVERY_S = 1.0
+# Kept messages go below this, which leaves the time to give their space to the other stores.
+KEEPING_BYTES_MIN = 2 * ROOM_BYTES_MIN
 
 _SPARE_BYTES_MIN = 256 << 10  # less is not worth the writing
 _SURPLUS_BYTES_MIN = 4 << 20  # a busy queue uses this much again at once
@@ -36,6 +38,7 @@ class Room:
         self._db = db
         self._size = 0
         self._spare = 0  # in the file
+        self._keeps_messages = False
         self._surplus_looks = 0
         self._is_giving_back = False
         self._round_pages = 8 * _SHRINK_PAGES_MIN
@@ -46,6 +49,12 @@ class Room:
         sizes = self._db.execute(_SIZES).fetchall()[0]
         self._size, self._spare = sizes[0], sizes[1]
         self.is_low = self.free < DISK_BYTES_MIN or self.free + self._spare < ROOM_BYTES_MIN
+
+    def wanted(self) -> int:
+        """Only a store with kept messages asks."""
+        self._keeps_messages = True
+        self.measure()
+        return max(KEEPING_BYTES_MIN - self.free - self._spare, 0)
 
     def make(self) -> None:
         """For a transaction that met a full disk."""
@@ -74,6 +83,8 @@ class Room:
         """Not while a backlog is being drained: that would move pages which are about to go."""
         if self.free < ROOM_BYTES_MIN:
             return self._spare >= _SPARE_BYTES_MIN
+        if self._keeps_messages and self.free < KEEPING_BYTES_MIN:
+            return self._spare >= _SURPLUS_BYTES_MIN
         is_surplus = self._spare >= max(_SURPLUS_BYTES_MIN, self._size // 4)
         is_settled = abs(self._spare - spare_before) < _SURPLUS_BYTES_MIN
         self._surplus_looks = self._surplus_looks + 1 if is_surplus and is_settled else 0

@@ -102,6 +102,9 @@ class SqliteStore:
     def low_on_space(self) -> bool:
         return self._room.is_low
 
+    async def room_wanted(self) -> int:
+        return await self._run(self._db.room_wanted)
+
     def gauges(self) -> StoreGauges:
         room, syncs = self._room, self._db.syncs.copy()
         return StoreGauges(self._commits.copy(), syncs, room.is_low, room.free, room.capacity)

@@ -85,7 +85,7 @@ def _add_copies(copies: list[Copy]) -> list[_Statement]:
     plain: list[Any] = []
     full: list[Any] = []
     for copy in copies:
-        values = plain if copy.is_plain() else full
+        values = full if copy.is_indexed() else plain
         values.append(copy.lane)
         values.append(copy.sequence)
         values.append(record_of(copy))

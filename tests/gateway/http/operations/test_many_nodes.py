@@ -10,10 +10,13 @@ from azure.servicebus.exceptions import ServiceBusError
 
 from tests.gateway.http.operations.test_access import status_of
 from tests.gateway.http.operations.test_connections import connections, holders, receive
+from tests.gateway.http.operations.test_replay import complete, completers
+from tests.gateway.http.operations.traffic import drain, texts
 from tests.support.cluster import Cluster
 from tests.support.operator import Operator
 from tests.support.postgres import Postgres
 from tests.support.server import Server
+from tests.support.waiting import wait_until
 from trunkline.servicebus.connection_string import ConnectionString
 
 pytestmark = pytest.mark.servers
@@ -88,3 +91,20 @@ def test_the_nodes_share_one_limit(doors, name):
     time.sleep(1.5)
     apis = [Operator(door, token) for door in doors] * 10
     assert {status_of(api, "POST", "send", {"entity": name}) for api in apis} == {503}
+
+
+def test_what_one_node_completed_another_shows_and_replays(doors, name):
+    apis, bodies = [Operator(door) for door in doors], list("abcdefgh")
+    doors[0].run("queue", "create", name, "--enable-partitioning", "--keep-completed", "1h")
+    with doors[0].client() as first, doors[1].client() as second:
+        for body in bodies:
+            apis[0].send(name, body, partition_key=body)
+        locked = complete(first, name, 4, client_identifier="locks")
+        deleted = texts(drain(second, name, 4, client_identifier="deletes"))
+        by = {body: each["client_id"] for body, each in completers(apis[1], name).items()}
+        assert by == dict.fromkeys(locked, "locks") | dict.fromkeys(deleted, "deletes")
+        replayed = doors[1].run("replay", name, "--since", "1h", "--yes").stdout
+        assert (replayed, apis[0].walk("replay", name)) == ("Replayed 8 messages.\n", 0)
+        assert sorted(complete(first, name, 8)) == bodies
+    apis[1].call("PATCH", "entity", entity=name, settings={"keep_completed_ms": None})
+    wait_until(lambda: not apis[0].levels(name)["completed"])

@@ -10,7 +10,7 @@ through `calls`, and reads its arguments with `fields`.
     rules        editing rules, and trying one out         entity_json, composing
     forwarding   what sends to an entity, and loops
     applying     `trunkline apply` and `export`
-    messages     search, purge, redrive and export         message_forms, composing, large_export
+    messages     search, purge, redrive, replay, export    message_forms, composing, large_export
     sending      sending, and telling of duplicates        composing
     locks        listing sessions, and breaking locks
     keys         the keys of the namespace and entities

@@ -16,6 +16,7 @@ CSV_COLUMNS = (
     *("sequence_number", "state", "enqueued_time", "delivery_count", "message_id", "session_id"),
     *("correlation_id", "subject", "content_type", "properties", "body_form", "body"),
 )
+_COMPLETION_COLUMNS = ("completed_time", "completed_by", "replayed_time")
 # A spreadsheet runs a cell that begins with one of these, also after spaces.
 _FORMULA_STARTS = "=+-@\uff1d\uff0b\uff0d\uff20"
 # A spreadsheet that splits at semicolons or tabs ignores our quotes, so a cell can begin there too.
@@ -30,6 +31,8 @@ def _facts(found: Found) -> dict[str, Any]:
         "locked_until": found.locked_until_ms,
         "retry_time": found.retry_ms,
         "set_aside_time": found.set_aside_ms,
+        "completed_time": found.completed_ms,
+        "replayed_time": found.replayed_ms,
     }
     facts: dict[str, Any] = {
         "sequence_number": found.delivery.sequence,
@@ -72,14 +75,12 @@ def preview_json(found: Found, preview: int | None) -> dict[str, Any]:
     return shown
 
 
-def csv_parts(records: Sequence[dict[str, Any]]) -> dict[str, str]:
+def csv_parts(records: Sequence[dict[str, Any]], has_completed: bool) -> dict[str, str]:
     """The heading is separate, so that a client can join pages."""
-    return {"heading": _lines([CSV_COLUMNS]), "rows": _lines(map(_csv_row, records))}
-
-
-def _csv_row(shown: dict[str, Any]) -> list[str]:
-    form, body = _body_cell(shown)
-    return [*(_cell(shown.get(column)) for column in CSV_COLUMNS[:-2]), form, body]
+    more = _COMPLETION_COLUMNS if has_completed else ()
+    columns = (*CSV_COLUMNS[:-2], *more)
+    rows = ([*(_cell(each.get(name)) for name in columns), *_body_cell(each)] for each in records)
+    return {"heading": _lines([(*columns, *CSV_COLUMNS[-2:])]), "rows": _lines(rows)}
 
 
 def _body_cell(shown: dict[str, Any]) -> tuple[str, str]:

@@ -1,4 +1,4 @@
-"""The operations on stored messages: search, count, purge, redrive, and export."""
+"""The operations on stored messages: search, count, purge, redrive, replay and export."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,12 +17,13 @@ from trunkline.model import operations as commands
 from trunkline.model.admin.entity_checks import invalid
 from trunkline.model.admin.pacing import paced
 from trunkline.model.catalogue import Entity
-from trunkline.model.operations import MessageState, ScanResult, Selection
+from trunkline.model.kept import completer_json
+from trunkline.model.operations import UNFINISHED, MessageState, ScanResult, Selection
 from trunkline.routing import scan
 from trunkline.routing.scan import Scan
 from trunkline.routing.scan_cursor import CURSOR_CHARS_MAX, ScanCursor
 from trunkline.servicebus.addresses import SubQueue
-from trunkline.servicebus.entities import Right
+from trunkline.servicebus.entities import Kind, Right
 from trunkline.servicebus.errors import BusError, Fault
 from trunkline.servicebus.field_errors import blaming
 from trunkline.servicebus.message_json import bare_body, time_text
@@ -41,6 +42,7 @@ def routes(api: Api) -> list[web.RouteDef]:
         api.route("POST", "count", _count),
         api.route("POST", "purge", _purge),
         api.route("POST", "redrive", _redrive),
+        api.route("POST", "replay", _replay),
         api.route("POST", "export", _export),
         *sending.routes(api),
     ]
@@ -67,7 +69,12 @@ class _Job:
             raise invalid(f"'{address.node}' has only {implied[0]} messages.")
         for state in selection.states:
             call.require(address.path + _SUB_QUEUES.get(state, SubQueue.MAIN).suffix, right)
-        return _Job(call, await call.find(address.path), selection)
+        if selection.completed_by is not None:
+            call.require(address.path, Right.MANAGE)  # as for being told
+        entity = await call.find(address.path)
+        if selection.states == [MessageState.COMPLETED]:
+            entity = await _keeping(call, entity)
+        return _Job(call, entity, selection)
 
     async def cursor(self) -> ScanCursor:
         self.call.fields.finish()
@@ -88,11 +95,25 @@ class _Job:
         ) as recorded:
             outcome, cursor = await self.scan.advance(cursor, make, pace, limit)
             recorded |= {"count": outcome.matched, "left": outcome.left}
+            if outcome.halt is not None and not outcome.matched:  # or else the next request is told
+                raise BusError(Fault.QUOTA, outcome.halt)
         return _progress(outcome, cursor) | {"left": outcome.left}
 
 
+async def _keeping(call: Call, entity: Entity) -> Entity:
+    """An empty answer would say that nothing was completed."""
+    if entity.description.keep_completed_ms is None:
+        await call.namespace.refresh()
+        entity = call.namespace.find(entity.path)
+    if entity.description.keep_completed_ms is None:
+        where = "its subscriptions" if entity.kind is Kind.TOPIC else "it"
+        text = f"'{entity.path}' keeps no completed messages. Set keep_completed on {where}."
+        raise BusError(Fault.NOT_ALLOWED, text)
+    return entity
+
+
 async def _search(call: Call) -> dict[str, Any]:
-    job = await _Job.read(call, Right.LISTEN, list(MessageState))
+    job = await _Job.read(call, Right.LISTEN, UNFINISHED)
     limit = call.fields.number("limit", 1, PAGE_MAX) or PAGE_DEFAULT
     preview, as_csv = call.fields.number("preview", 1), call.fields.flag("csv")
     as_lines = call.fields.flag("lines")
@@ -106,13 +127,19 @@ async def _search(call: Call) -> dict[str, Any]:
         return _progress(outcome, cursor) | {"lines": lines}
     records = [message_forms.preview_json(found, preview) for found in outcome.found]
     await add_holders(call, job.entity, records, [found.lock_token for found in outcome.found])
-    shown = {"csv": message_forms.csv_parts(records)} if as_csv else {"messages": records}
-    return _progress(outcome, cursor) | shown
+    has_completed = MessageState.COMPLETED in job.selection.states
+    if has_completed and call.grant.allows(job.entity.path, Right.MANAGE):  # as for a holder
+        for record, found in zip(records, outcome.found, strict=True):
+            if found.completed_ms:
+                record["completed_by"] = completer_json(found.completed_by)
+    if as_csv:
+        return _progress(outcome, cursor) | {"csv": message_forms.csv_parts(records, has_completed)}
+    return _progress(outcome, cursor) | {"messages": records}
 
 
 async def _count(call: Call) -> dict[str, Any]:
-    """`start` lets a purge or a redrive take what this count has found, and nothing else."""
-    job = await _Job.read(call, Right.LISTEN, list(MessageState))
+    """`start` lets a change take what this count has found, and nothing else."""
+    job = await _Job.read(call, Right.LISTEN, UNFINISHED)
     by_reason, count_only = call.fields.flag("by_reason"), call.fields.flag("count_only")
     cursor = await job.cursor()
     reads_content = by_reason or job.selection.reads_content()
@@ -127,6 +154,8 @@ async def _count(call: Call) -> dict[str, Any]:
         outcome, cursor = await job.scan.advance(replace(cursor, pages=None), make, pace, LONG_MAX)
         cursor = cursor if count_only else replace(cursor, pages=noted).noting(outcome.spans)
     counted = _progress(outcome, cursor) | {"reasons": outcome.reasons}
+    if MessageState.COMPLETED in job.selection.states:
+        counted["now_ms"] = call.namespace.clock.now_ms()  # what a replay sends is completed later
     return counted if count_only else counted | {"start": str(replace(cursor, after=0))}
 
 
@@ -152,6 +181,15 @@ async def _redrive(call: Call) -> dict[str, Any]:
     # Only which parts: what is put into a message stays out of the audit trail.
     edits = [part for part, new in vars(edit).items() if new not in (None, {}, [])] if edit else []
     return await job.change("redrive", make, scan.REDRIVING, edits=edits)
+
+
+async def _replay(call: Call) -> dict[str, Any]:
+    job = await _Job.read(call, Right.MANAGE, [MessageState.COMPLETED])
+    if job.selection.states != [MessageState.COMPLETED]:
+        raise invalid("Only completed messages can be replayed. Dead letters are redriven.")
+    again = call.fields.flag("again")
+    job.selection.skip_replayed |= not again
+    return await job.change("replay", commands.Replay, scan.REDRIVING)
 
 
 async def _export(call: Call) -> web.StreamResponse:
@@ -197,10 +235,16 @@ def _selection(fields: Fields, default: Sequence[MessageState]) -> Selection:
         locked=fields.flag("locked"),
         since_ms=fields.number("since_ms"),
         until_ms=fields.number("until_ms"),
+        completed_by=fields.text("completed_by", TEXT_LENGTH_MAX),
+        skip_replayed=fields.flag("skip_replayed"),
     )
+    if selection.completed_by is not None and selection.states != [MessageState.COMPLETED]:
+        raise fields.refusal("completed_by", "goes only with the state completed.")
     # It may come from a shell variable that was not set, and must not select every message.
     if selection.text == "" or selection.sql == "":
         raise invalid("The text or filter to look for is empty.")
+    if selection.completed_by == "":
+        raise fields.refusal("completed_by", "is empty.")
     return selection
 
 
@@ -213,6 +257,8 @@ def _selection_json(selection: Selection) -> dict[str, Any]:
         "sequence_numbers": selection.sequences,
         "text_length": selection.text and len(selection.text),
         "locked": selection.locked or None,
+        "completed_by": selection.completed_by,
+        "skip_replayed": selection.skip_replayed or None,
     }
     return {name: value for name, value in shown.items() if value is not None}
 

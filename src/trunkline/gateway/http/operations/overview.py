@@ -163,6 +163,7 @@ class Views:
                 "partition_count": len(entity.stores),
                 "subscriptions": len(call.namespace.catalogue.subscriptions(entity.id)),
                 "forward_to": description.forward_to,
+                "keep_completed_ms": description.keep_completed_ms,
             }
         return row
 
