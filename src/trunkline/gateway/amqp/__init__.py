@@ -15,6 +15,6 @@ attaching        decides what serves a new link, after `attach_checks` has refus
   mirroring      the node `$mirror`, by which a runner pairs sides and carries their feeds
   migration      the operation of `management` that `trunkline migrate` uses
   transactions   the coordinator
-roster           answers who is connected and who holds a lock, in the words of `describing`
+roster           answers who is connected and who holds a lock, by `describing` and `holders`
 errors           a BusError in AMQP's terms, and the outcome that answers a transfer
 """
