@@ -72,9 +72,10 @@ class AmqpProtocol(asyncio.Protocol):
             self.on_connected(self._transport)
         self._flush()
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | bytearray) -> None:
+        """Windows' standard event loop gives a bytearray."""
         self._turn_ends_s = perf_counter() + TURN_S
-        self.connection.receive(data, self._loop.time())
+        self.connection.receive(bytes(data), self._loop.time())
         # uvloop reads many times in one turn, and replies must not pile up unseen meanwhile.
         if self.connection.output.size >= _EARLY_FLUSH_BYTES:
             self._flush()

@@ -33,16 +33,19 @@ def call_when_asked_to_stop(stop: Callable[[], object]) -> None:
     import asyncio
     import logging
 
-    def heard(number: signal.Signals) -> None:
-        for each in signals:
-            loop.remove_signal_handler(each)
+    def heard(number: int, frame: FrameType | None) -> None:
         _yield_to_a_second_signal()
-        logging.getLogger(__name__).info("process.signalled", extra={"signal": number.name})
+        with suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(obey, signal.Signals(number).name)
+
+    def obey(name: str) -> None:
+        logging.getLogger(__name__).info("process.signalled", extra={"signal": name})
         stop()
 
-    loop, signals = asyncio.get_running_loop(), _heeded(signal.SIGINT, signal.SIGTERM)
-    for each in signals:
-        loop.add_signal_handler(each, heard, each)
+    loop = asyncio.get_running_loop()
+    # Not the loop's add_signal_handler: on Windows that hears only Ctrl-C.
+    for each in _heeded(signal.SIGINT, signal.SIGTERM):
+        signal.signal(each, heard)
 
 
 def leave_signals_to_parent(stop: Callable[[], object]) -> None:
