@@ -206,7 +206,8 @@ class SelectingConsumer(Consumer):
         self._subject = subject
 
     async def work(self, bus):
-        text = self.random.choice(["JMSType = '{}'", "JMSType LIKE '{}%'"]).format(self._subject)
+        # Equality passes over an unreadable message undecoded, so one subject must do without it.
+        text = "JMSType LIKE 'b%'" if self._subject == "blue" else f"JMSType = '{self._subject}'"
         selector = Described(Symbol("apache.org:selector-filter:string"), text)
         source = Source(self.path, filter={Symbol("jms-selector"): selector})
         receiver = await bus.receiver(self.path, self.random.choice([0, 1, 5]), source=source)

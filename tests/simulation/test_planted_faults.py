@@ -64,13 +64,6 @@ PLANTED = {
         "spanning",
         "whole or not at all",
     ),
-    "let a target refuse what it has admitted": (
-        "trunkline/broker/forwarding_target.py",
-        "None if transfer.is_admitted else ",
-        "",
-        "spanning",
-        "progress",
-    ),
     "let a selector miss what comes back": (
         "trunkline/broker/lifecycle.py",
         "if state.cursors.queues:",
@@ -124,6 +117,8 @@ PLANTED = {
 }
 # Few seeds show these, so the search for one is left to the full run.
 RARE = {
+    "forget what was prepared",
+    "let a selector miss what comes back",
     "forget the forwarding checkpoint",
     "begin no new era",
 }

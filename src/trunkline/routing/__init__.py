@@ -6,6 +6,7 @@ locality         keeps keyless sends on this node, as long as the partitions sta
 settlement       every complete, abandon, defer and dead-letter
 transaction      holds a transaction's commands until its commit
 spanning         the same for one over several stores, which commits in two phases
+transfers        keeps the messages of one client's such transactions in order
 dispatch         gives receivers' credit to partitions; `dispatchers` tells it which are ready
 browsing         a browser's place in a partition
 temporaries      temporary entities, which live by the `holds` that this node renews
