@@ -16,12 +16,14 @@ from tests.support.actor import TESTER
 from tests.support.azure_front import AzureFront
 from tests.support.node import ThreadedNode
 from tests.support.operator import ApiError, Operator
+from tests.templates.support import by_tier
 from trunkline.cli.commands import apply as command
 from trunkline.cli.main import build_app
 from trunkline.gateway.http.operations import applying
 from trunkline.server.errors import UserError
 from trunkline.servicebus.entities import EntityDescription, Kind
 from trunkline.servicebus.errors import BusError
+from trunkline.servicebus.mirroring import Link, Mirror
 
 EXAMPLE = (Path(__file__).parents[2] / "examples/trunkline.toml").read_text()
 SUB = "topics.t.subscriptions.s"
@@ -267,6 +269,52 @@ def test_a_templates_keys_keep_their_secrets_and_never_show_them(bus):
     for old, new in zip(before, keys(), strict=True):
         assert (len(new.rights), new.primary_key) == (3, old.primary_key)
         assert old.primary_key not in shown and old.secondary_key not in shown
+
+
+def test_a_template_spares_what_exists_and_what_it_cannot_declare(bus):
+    bus.apply(f"queues.old = {{}}\nhybrid_connections.till = {{}}\n{SUB} = {{}}", "--yes")
+    file = template(("topics/subscriptions", "T/s", {}), ("queues", "q", {}))
+    file["resources"][0]["existing"] = True
+    bus.apply(file, "--yes", "--prune", name="t.json")
+    assert bus.paths() == ["q", "t", "t/Subscriptions/s", "till"]
+    bus.apply("[queues]", "--prune", "--yes")
+    assert bus.paths() == []
+
+
+def test_what_a_task_mirrors_is_spared_unless_the_file_has_its_topic(bus, running):
+    def pair(*links):
+        mirror = Mirror("group", 0, False, links)
+        editor = running.node.namespace.administration.by(TESTER)
+        edit = editor.edit(lambda draft: draft.set_mirror(draft.require("t"), mirror))
+        asyncio.run_coroutine_threadsafe(edit, running._loop).result()
+
+    bus.apply(f"{SUB} = {{}}", "--yes")
+    pair(Link("task", 1, "peer", True, True))
+    assert "which federation mirrors" in bus.apply("[queues]", "--prune", "--plan").stderr
+    assert "- subscription" in bus.apply("[topics.t]", "--prune", "--plan", status=3).stdout
+    assert "topics.t" in bus.run("export").stdout
+    pair()
+    bus.apply("[queues]", "--prune", "--yes")
+    assert bus.paths() == []
+
+
+def test_a_template_reads_the_tier_of_the_namespace(bus, running, monkeypatch):
+    for is_premium, size in (False, 256), (True, 2048):
+        monkeypatch.setattr(running.node.namespace.administration, "premium", is_premium)
+        bus.apply({"resources": [by_tier()]}, "--yes", name="t.json")
+        assert bus.catalogue.find("q").description.max_message_size_kb == size
+
+
+@pytest.mark.parametrize(
+    "limit", [("networkRuleSets", "default", {"ipRules": [{}]}), ("IPFilterRules", "office", {})]
+)
+def test_network_rules_are_refused_unless_skipped(bus, limit):
+    file = template(("queues", "q", {}), limit)
+    for option in "--plan", "--yes":
+        with pytest.raises(UserError, match="limits who can connect"):
+            bus.apply(file, option, name="t.json")
+    assert "not enforced" in bus.apply(file, "-y", "--skip-network-rules", name="t.json").stderr
+    assert bus.paths() == ["q"]
 
 
 def test_parameters_come_from_files_and_options_in_order(bus, tmp_path):

@@ -60,7 +60,7 @@ def test_strings_that_are_not_expressions():
         ("copyIndex()", "not in a loop"),
         ("range(0, 2)[2]", "has no index 2"),
         ("range(0, 2)[-1]", "has no index -1"),
-        ("resourceGroup().tags", "no property 'tags'"),
+        ("resourceGroup().owner", "no property 'owner'"),
         ("div(1, 0)", "cannot work with these values"),
         ("reference('elsewhere')", "only Azure knows"),
         ("string(createArray(listKeys('x', 'y')))", "only Azure can answer"),

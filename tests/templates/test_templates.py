@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.templates.support import TYPE, module, queue
+from tests.templates.support import TYPE, by_tier, module, queue
 from tests.topology.test_round_trips import entities
 from trunkline.servicebus.entities import Right, new_description
 from trunkline.servicebus.errors import BusError
@@ -210,6 +210,7 @@ def test_limits_on_modules_and_resources(monkeypatch):
         ({"stage": 1}, "expected a string"),
         ({"stage": "test", "count": 0}, "minValue is 1"),
         ({"stag": "test"}, "no such parameter. It has stage, count"),
+        (parameters.from_file({"stage": {"vaule": "prod"}}), "parameters.stage: .*no `value`"),
         (parameters.from_file({"stage": {"reference": {}}}), "parameters.stage: .*Key Vault"),
     ],
 )
@@ -249,3 +250,88 @@ def test_every_setting_goes_to_resource_manager_and_back(entity):
 def test_rules_go_to_resource_manager_and_back(wanted):
     for each in Rule("r", wanted), Rule("r", wanted, SqlAction("SET b = 1")):
         assert resources.read_rule("r", resources.rule_json(each), []) == each
+
+
+@pytest.mark.parametrize(("sku", "size"), [({"name": "Premium"}, 2048), (None, None)])
+def test_a_module_reads_the_tier_that_another_states(sku, size):
+    namespace = module({"resources": [{"type": TYPE, "name": "NS", "sku": sku}]}, "first")
+    assert stated(read(by_tier(), namespace))["q"].get("max_message_size_kb") == size
+
+
+def test_a_tier_is_not_assumed_of_a_namespace_that_comes_later():
+    is_premium = f"[equals(reference(resourceId('{TYPE}', 'ns'), 'v', 'full').sku.name, 'Premium')]"
+    early = module({"resources": [queue(condition=is_premium)]})
+    template = {"resources": [early, {"type": TYPE, "name": "ns", "sku": {"name": "Premium"}}]}
+    with pytest.raises(BusError, match="put it before"):
+        read_template(template, {}, {}, tier=lambda: "Standard")
+
+
+def test_a_module_with_a_secure_output_gives_its_others():
+    outputs = {"name": {"value": "ns"}, "key": {"value": "[listKeys('k', 'v').primaryKey]"}}
+    name = "[concat(listOutputsWithSecureValues('m', 'v').name, '/q')]"
+    assert list(stated(read(module({"resources": [], "outputs": outputs}), queue(name)))) == ["q"]
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        "equals(resourceGroup().name, 'shop-prod')",
+        "equals(last(split(toUpper(resourceGroup().name), '-')), 'PROD')",
+        "endsWith(resourceGroup().id, 'prod')",
+        "coalesce(tryGet(createObject('shop-prod', true()), resourceGroup().name), false())",
+    ],
+)
+def test_a_condition_is_never_decided_by_a_made_up_value(test):
+    """Or --prune would delete what only production has."""
+    given = queue(), queue("ns/audit", condition=f"[{test}]")
+    with pytest.raises(BusError, match="--resource-group"):
+        read(*given)
+    known = {"resource_group": "shop-prod", "subscription_id": "s"}
+    assert list(stated(read(*given, known=known))) == ["audit", "q"]
+
+
+def test_a_groups_tags_are_not_taken_for_absent():
+    with pytest.raises(BusError, match="only Azure knows"):
+        read(queue(condition="[empty(tryGet(resourceGroup(), 'tags'))]"))
+
+
+def test_one_place_is_no_geo_replication_and_a_lock_is_no_protection():
+    def remarks(*places):
+        properties = {"geoDataReplication": {"locations": [{"locationName": n} for n in places]}}
+        return read({"type": TYPE, "name": "ns", "properties": properties}).remarks
+
+    assert not remarks("a") and "geoDataReplication" in remarks("a", "b")[0]
+    assert "No lock" in read(queue(), {"type": "Microsoft.Authorization/locks"}).remarks[0]
+
+
+def many(each):
+    return queue(properties={"copy": [{"name": "a", "count": 800, "input": each}]})
+
+
+LOOP = {"copy": {"name": "c", "count": 100}}
+
+
+@pytest.mark.parametrize(
+    ("given", "limit"),
+    [
+        (many("[[" + "x" * 1000 + "]"), "steps"),
+        (many({"k" * 1000: 1}), "steps"),
+        (many("[no()]"), "steps"),
+        (queue(resources=[{"type": "a.b/c"}] * 300, **LOOP), "steps"),
+        (queue(properties={"a": 1, "b": 1, "c": 1}, **LOOP), "steps"),
+        ({"type": "a.b/" + "c" * 1000}, "1,000 characters"),
+        (module({"resources": [{"type": "a.b/" + "c" * 1000}]}), "1,000 characters"),
+        (queue("ns/" + "q" * 1000), "1,000 characters"),
+    ],
+    ids=range(8),
+)
+def test_all_that_a_loop_can_multiply_is_paid_for(monkeypatch, given, limit):
+    monkeypatch.setattr("trunkline.templates.values.WORK_MAX", 20_000)
+    with pytest.raises(BusError, match=limit):
+        read(given)
+
+
+def test_slow_steps_meet_a_limit_of_time(monkeypatch):
+    monkeypatch.setattr("trunkline.templates.values.CPU_S_MAX", -1)
+    with pytest.raises(BusError, match="seconds to evaluate"):
+        read(many(1))

@@ -153,3 +153,14 @@ def test_a_value_may_name_its_type(written, value):
     file = f"topics.t.subscriptions.s.rules.r.correlation.properties.a = {written}"
     (rule,) = FORMATS["toml"][1](file).declarations[-1].rules
     assert repr(rule.filter.properties["a"]) == repr(value)
+
+
+@pytest.mark.parametrize("form", FORMATS)
+def test_an_empty_text_is_no_drift(form):
+    write, read = FORMATS[form]
+    empty, unset = (
+        Topology(by_path([Definition("q", EntityDescription(Kind.QUEUE, user_metadata=each))]))
+        for each in ("", None)
+    )
+    assert write(empty) == write(unset)
+    assert make_plan(read(write(empty)), empty).is_empty

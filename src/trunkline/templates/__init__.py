@@ -1,4 +1,4 @@
-"""Azure Resource Manager's templates, and its form of entities. No I/O and no clock.
+"""Azure Resource Manager's templates, and its form of entities. No I/O.
 
 manifests   a template's Service Bus resources as a manifest for `trunkline.topology`. Start here
 resources   one resource's JSON to an entity, rule or key, and back

@@ -16,19 +16,23 @@ from functools import cached_property, partial
 from typing import Any
 
 from trunkline.templates import functions, hashes, parameters, syntax
-from trunkline.templates.scopes import Context, Run, Scope, attempt
+from trunkline.templates.scopes import Context, Run, Scope
 from trunkline.templates.values import (
     MODULE_DEPTH_MAX,
     RESOURCES_MAX,
+    Budget,
     Failed,
     LimitError,
     at,
     expect,
     member,
+    short,
+    usable,
 )
 from trunkline.topology.declarations import mistake
 
 PROVIDER = "Microsoft.ServiceBus"
+NAMESPACE = f"{PROVIDER.lower()}/namespaces"
 
 _MODULE = "microsoft.resources/deployments"
 _SYMBOL = re.compile(r"(.+?)(?:\[(\d{1,9})\])?", re.DOTALL)
@@ -40,6 +44,7 @@ _WHOLE_TIMES = {
     "o": "yyyy-MM-ddTHH:mm:ss.0000000Z",
     "d": "MM/dd/yyyy",
 }
+_UNKNOWN = Failed(mistake("only Azure knows this resource's state."))
 _NO_ID = "00000000-0000-0000-0000-000000000000"
 
 
@@ -53,6 +58,9 @@ class Environment:
     tenant_id: str = _NO_ID
     name: str = "trunkline"
     now: datetime = datetime(2000, 1, 1, tzinfo=UTC)
+    group_tags: Mapping[str, str] | None = None  # None: not known
+    # The tier of a namespace that the template reads and does not deploy, if it is known.
+    tier: Callable[[], str | None] = lambda: None
     # For `reference` and the `list` functions. It is given the function's name in lower case and a
     # resource's id, and returns None if it cannot answer.
     look_up: Callable[[str, str], Any] = lambda function, resource_id: None
@@ -79,7 +87,7 @@ class Resource:
     def names(self) -> tuple[str, ...]:
         """One for each segment of the type: the namespace's, the topic's, and so on."""
         with at(f"{self.where}.name"):
-            names = tuple(expect(self.value("name"), str).split("/"))
+            names = tuple(short(self.value("name")).split("/"))
             if self._parent and self._source.is_relative:
                 names = self._parent.names + names
             if len(names) != (count := self.type.count("/")) or not all(names):
@@ -103,6 +111,10 @@ class Resource:
         for step in steps:
             value = None if value is None else budget.member(expect(value, dict), step, None)
         return value
+
+    @property
+    def _path(self) -> str:
+        return _path_in(_split_id(self.type, *self.names)[1])
 
     @cached_property
     def _is_deployed(self) -> bool:
@@ -144,12 +156,20 @@ class Deployment:
         template: Any,
         given: Mapping[str, Any] | None = None,
         environment: Environment | None = None,
+        watched: str = "",
     ) -> None:
-        """`given` has parameters' values. Any mistake in the template raises BusError."""
+        """`given` has parameters' values. Any mistake in the template raises BusError.
+
+        `has_tested_watched` tells whether a text with the character `watched` was compared.
+        """
+        self.existing: list[Resource] = []  # of Service Bus: named, and not deployed
         self.skipped: dict[str, None] = {}  # the types of other services' resources
         self.linked: dict[str, None] = {}  # the places of templates that are elsewhere
         self.asked: set[str] = set()  # the functions that have read the environment
-        self._run = Run()
+        self._run = Run(watched=watched)
+        self._unindexed: list[Resource] = []
+        self._by_path: dict[str, Resource] = {}
+        self._assumed: set[str] = set()  # the paths of namespaces that were taken to exist
         self._count = self._guids = 0
         self._holding: dict[int, bool] = {}  # by id(): whether a module may hold ours
         if not isinstance(template, dict) or member(template, "resources") is None:
@@ -163,11 +183,36 @@ class Deployment:
         chosen = environment or Environment()
         self._root = _Template(self, template, partial(member, values), lambda: chosen)
 
+    @property
+    def budget(self) -> Budget:
+        return self._run.budget
+
+    @property
+    def has_tested_watched(self) -> bool:
+        return self._run.has_tested_watched
+
     def resources(self) -> list[Resource]:
         """Service Bus's, in the template's order, which may put a child before its parent."""
-        self._count = 0
+        return self._resources
+
+    @cached_property
+    def _resources(self) -> list[Resource]:
+        found = []
         with at("the template"):
-            return list(self._root.deployed())
+            for resource in self._root.deployed():
+                found.append(resource)
+                self._unindexed.append(resource)
+        for early in filter(None, map(self._deploying, tuple(self._assumed))):
+            raise mistake(f"{early.where}: put it before the module whose condition reads it.")
+        return found
+
+    def _deploying(self, path: str) -> Resource | None:
+        """In any module, of those that have been found so far."""
+        while self._unindexed:
+            resource = self._unindexed.pop()
+            if isinstance(own := self.budget.attempt(partial(getattr, resource, "_path"), ""), str):
+                self._by_path[own] = resource
+        return self._by_path.get(path)
 
     def outputs(self) -> dict[str, Any]:
         """As Resource Manager reports them: each with its `type` and `value`."""
@@ -176,10 +221,19 @@ class Deployment:
         return outputs
 
     def each_output(self) -> Iterator[tuple[str, dict[str, Any] | Failed]]:
-        """The same, for a caller that can do without some."""
+        """For a caller that can do without some. A secure one has no value."""
+        template = self._root._json
+
+        def shown(name: str) -> dict[str, Any]:
+            definition = expect(member(template, "outputs")[name], dict)
+            kind = parameters.output_type(definition, template, self.budget)
+            if kind.startswith("secure"):
+                return {"type": kind}
+            return {**self.budget.whole(self._root.outputs[name]), "type": kind}
+
         with at("outputs"):
-            for name, output in self._root.outputs.items():
-                yield name, attempt(partial(self._run.budget.whole, output), name)
+            for name in self._root.outputs:
+                yield name, self.budget.attempt(partial(shown, name), name)
 
 
 class _Template:
@@ -214,11 +268,14 @@ class _Template:
     def outputs(self) -> dict[str, Any]:
         declared = expect(member(self._json, "outputs") or {}, dict)
         return {
-            name: attempt(partial(self._output, each, f"{self._where}outputs.{name}"), name)
+            name: self._budget.attempt(
+                partial(self._output, each, f"{self._where}outputs.{name[:100]}"), name
+            )
             for name, each in declared.items()
         }
 
     def _output(self, given: Any, where: str) -> dict[str, Any]:
+        self._budget.spend(4)
         kind, loop = member(expect(given, dict), "type"), member(given, "copy")
         if self._context.evaluate(member(given, "condition", True), where) is False:
             return {"type": kind, "value": None}
@@ -236,13 +293,14 @@ class _Template:
         with at(f"{where}resources"):
             given = expect(member(holder, "resources") or [], list, dict)
         for key, json in given.items() if isinstance(given, dict) else enumerate(given):
-            self._budget.spend(4)
+            self._budget.spend(4 + len(where) // 16)
             place = f"{where}resources" + (f"[{key}]" if isinstance(key, int) else f".{key[:100]}")
             with at(place):
                 written = self._context.evaluate(member(expect(json, dict), "type"), place)
-                kind = expect(written, str).partition("@")[0].strip("/")
-            is_relative = parent is not None and "." not in kind.partition("/")[0]
-            full = f"{parent.type}/{kind}" if parent and is_relative else kind
+                kind = short(written).partition("@")[0].strip("/")
+                is_relative = parent is not None and "." not in kind.partition("/")[0]
+                full = short(f"{parent.type}/{kind}") if parent and is_relative else kind
+            self._budget.touch(full)
             source = sources[str(key)] = _Source(json, full, is_relative, place)
             source.children = list(self._read(json, source, f"{place}.").values())
         return sources
@@ -256,6 +314,8 @@ class _Template:
                 raise LimitError(f"there are more than {RESOURCES_MAX:,} resources.")
             if source.is_ours and resource._is_deployed:
                 yield resource
+            elif source.is_ours and member(source.json, "existing"):
+                self._deployment.existing.append(resource)
             elif source.is_module and resource._is_deployed:
                 if source.inner_template is None:
                     self._deployment.linked[source.where] = None
@@ -266,6 +326,7 @@ class _Template:
 
     def _matters(self, source: _Source, depth: int) -> bool:
         """Whether it may hold a resource of ours. Notes those of other services meanwhile."""
+        self._budget.spend(1)
         matters = source.is_ours
         if source.is_module:
             matters = self._may_hold_ours(source.inner_template, depth + 1)
@@ -293,7 +354,7 @@ class _Template:
                 yield True
                 continue
             kind = kind if "." in kind.partition("/")[0] or not parent else f"{parent}/{kind}"
-            yield self._matters(_Source(json, kind, False, ""), depth)
+            yield self._matters(_Source(json, short(kind), False, ""), depth)
             yield from self._written_types(json, kind, depth)
 
     def _copies_of(self, source: _Source, parent: Resource | None) -> list[Resource]:
@@ -305,7 +366,7 @@ class _Template:
                 copies = [make(where=source.where, _context=context)]
             else:
                 with at(f"{source.where}.copy"):
-                    name = str(member(expect(loop, dict), "name")).lower()
+                    name = short(str(member(expect(loop, dict), "name"))).lower()
                 copies = [
                     make(
                         where=f"{source.where}[{n}]",
@@ -313,7 +374,7 @@ class _Template:
                     )
                     for n in range(context.count(loop, source.where))
                 ]
-            self._budget.spend(8 * len(copies))
+            self._budget.spend((8 + len(source.where) // 16) * len(copies))
             self._copies[source, parent] = copies
         return self._copies[source, parent]
 
@@ -349,8 +410,9 @@ class _Template:
                 known.append(
                     replace(
                         around,
-                        resource_group=expect(group, str),
-                        subscription_id=expect(subscription, str),
+                        resource_group=short(group),
+                        subscription_id=short(subscription),
+                        group_tags=around.group_tags if group == around.resource_group else None,
                         name=resource.names[0],
                     )
                 )
@@ -367,16 +429,16 @@ class _Template:
         )
 
     def _function(self, name: str) -> Callable[..., Any] | None:
-        if name.startswith("list"):
-            return partial(self._ask_azure, name)
         function = _FUNCTIONS.get(name)
+        if function is None and name.startswith("list"):
+            return partial(self._ask_azure, name)
 
         def call(*arguments: Any) -> Any:
             assert function is not None
             functions.check_count(function, len(arguments))
             for each in arguments:
                 self._budget.touch(each)
-            self._budget.spend(8)
+            self._budget.spend(16)
             return function(self, *arguments)
 
         return call if function else None
@@ -400,6 +462,7 @@ class _Template:
             "name": here.resource_group,
             "type": "Microsoft.Resources/resourceGroups",
             "location": here.location,
+            "tags": _UNKNOWN if here.group_tags is None else here.group_tags,
         }
 
     def _tenant(self) -> dict[str, Any]:
@@ -441,13 +504,41 @@ class _Template:
         if resource is not None and resource._source.is_module:
             return {"outputs": self._module(resource).outputs}
         resource_id = self._id_of(resource) if resource else target
-        whole = self._environment().look_up("reference", resource_id)
-        if whole is None and resource is not None and resource._is_deployed:
-            whole = self._resource_info(target) | {"sku": resource._part("sku")}
-            whole["properties"] = resource._part("properties") or {}
+        whole = self._look_up("reference", resource_id)
         if whole is None:
-            raise mistake("only Azure knows this resource's state.")
-        return whole if str(full).lower() == "full" else whole["properties"]
+            if resource is None or not resource._is_deployed:
+                resource = self._deployment._deploying(_path_in(resource_id))
+            whole = self._as_stated(resource) if resource else self._assumed(resource_id)
+        return whole if str(full).lower() == "full" else usable(whole["properties"])
+
+    def _as_stated(self, resource: Resource) -> dict[str, Any]:
+        whole = self._info(resource) | {"properties": resource._part("properties") or {}}
+        whole["location"] = self._budget.attempt(partial(resource._part, "location"), "location")
+        if resource.type == NAMESPACE:
+            tier = resource._part("sku", "name") or "Standard"
+            whole["sku"] = {"name": tier, "tier": tier, **expect(resource._part("sku") or {}, dict)}
+        return whole
+
+    def _assumed(self, resource_id: str) -> dict[str, Any]:
+        """Azure's verified modules ask an existing namespace for its tier."""
+        path = _path_in(resource_id)
+        tier = self._environment().tier() if path.rpartition("/")[0] == NAMESPACE else None
+        if tier is None:
+            _UNKNOWN.fail()
+        self._deployment._assumed.add(path)
+        return {"id": resource_id, "sku": {"name": tier, "tier": tier}, "properties": _UNKNOWN}
+
+    def _secure_outputs(self, target: Any, version: Any = None) -> dict[str, Any]:
+        """How Bicep reads a module that has a secure output."""
+        resource = self._find(expect(target, str))
+        if resource is None or not resource._source.is_module:
+            raise mistake("this is not a module of the template.")
+        outputs = self._module(resource).outputs
+        self._budget.touch(outputs)
+        return {
+            name: each if isinstance(each, Failed) else each["value"]
+            for name, each in outputs.items()
+        }
 
     def _references(self, symbol: Any, full: Any = None) -> list[Any]:
         if (source := self._sources.get(expect(symbol, str))) is None:
@@ -459,12 +550,18 @@ class _Template:
     def _resource_info(self, symbol: Any) -> dict[str, Any]:
         if (resource := self._find(expect(symbol, str))) is None:
             raise mistake("this is not a Service Bus resource or a module of the template.")
-        kind = resource._source.type
-        return {"id": self._id_of(resource), "name": resource.names[-1], "type": kind}
+        return self._info(resource)
+
+    def _info(self, resource: Resource) -> dict[str, Any]:
+        self._budget.touch(resource_id := self._id_of(resource))
+        return {"id": resource_id, "name": resource.names[-1], "type": resource._source.type}
+
+    def _look_up(self, function: str, resource_id: str) -> Any:
+        return self._budget.whole(self._environment().look_up(function, resource_id))
 
     def _ask_azure(self, name: str, target: Any = None, *more: Any) -> Any:
         resource = self._find(expect(target, str))
-        answer = self._environment().look_up(name, self._id_of(resource) if resource else target)
+        answer = self._look_up(name, self._id_of(resource) if resource else target)
         if answer is None:
             raise mistake("only Azure can answer this.")
         return answer
@@ -481,7 +578,7 @@ class _Template:
                 return None
             copies, index = self._copies_of(source, None), int(symbol[2] or 0)
             return copies[index] if index < len(copies) else None
-        key = target.lower().rpartition("/providers/")[2]
+        key = _path_in(target)
         is_foreign = key != target.lower() and not key.startswith((_MODULE, PROVIDER.lower()))
         return None if is_foreign else self._named.get(key)
 
@@ -492,11 +589,10 @@ class _Template:
 
         def add(source: _Source, parent: Resource | None) -> None:
             for resource in self._copies_of(source, parent):
-                if not isinstance(
-                    names := attempt(partial(getattr, resource, "names"), ""), Failed
-                ):
-                    path = _split_id(source.type, *names)[1].lower().removeprefix("/providers/")
-                    for key in (path, "/".join(names).lower(), names[-1].lower()):
+                names = self._budget.attempt(partial(getattr, resource, "names"), "")
+                self._budget.touch(source.children)
+                if not isinstance(names, Failed):
+                    for key in (resource._path, "/".join(names).lower(), names[-1].lower()):
                         if key not in named or not named[key]._is_deployed:
                             named[key] = resource
                 for child in source.children:
@@ -505,8 +601,13 @@ class _Template:
 
         for source in self._sources.values():
             if source.is_ours or source.is_module:
-                attempt(partial(add, source, None), "")
+                self._budget.attempt(partial(add, source, None), "")
         return named
+
+
+def _path_in(resource_id: str) -> str:
+    """It tells resources apart, whatever their group."""
+    return resource_id.lower().rpartition("/providers/")[2]
 
 
 def _split_id(*parts: Any) -> tuple[list[str], str]:
@@ -537,5 +638,6 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "extensionresourceid": _Template._extension_resource_id,
     "reference": _Template._reference,
     "references": _Template._references,
+    "listoutputswithsecurevalues": _Template._secure_outputs,
     "resourceinfo": _Template._resource_info,
 }

@@ -1,8 +1,10 @@
 """A template's Service Bus resources, as a manifest."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from typing import Any, TypeVar
 
 from trunkline.servicebus.entities import AuthorizationRule, Kind
@@ -11,7 +13,7 @@ from trunkline.servicebus.rule_descriptions import Rule
 from trunkline.templates import resources
 from trunkline.templates.deployment import Deployment, Environment, Resource
 from trunkline.templates.resources import KEYS, KINDS, NAMESPACE, NETWORK_RULES, RULE, path_of
-from trunkline.templates.values import at
+from trunkline.templates.values import Budget, Failed, at
 from trunkline.topology.declarations import Declaration, Manifest, mistake
 
 Named = TypeVar("Named", Rule, AuthorizationRule)
@@ -23,6 +25,9 @@ _GUESSABLE = {
     "subscription_id": "--subscription",
 }
 _OTHER_ID = "11111111-1111-1111-1111-111111111111"
+_MADE_UP = "\N{SNOWMAN}"  # no name has it, so it marks all that is made of a made-up value
+_LOCKS = re.compile(r"(microsoft\.authorization|.*/providers)/locks", re.IGNORECASE)
+_REMARK_STEPS = 100
 _OTHER_TIME = timedelta(days=400, hours=1, minutes=1, seconds=1)
 
 
@@ -31,36 +36,35 @@ def read_template(
     given: Mapping[str, Any],
     known: Mapping[str, Any],
     namespace: str | None = None,
+    tier: Callable[[], str | None] = lambda: None,
 ) -> Manifest:
     """Away from Azure, where only the fields of Environment in `known` are.
 
     The rest are made up. That does no harm to a namespace's name, which is where templates use
-    them. If other values would give other entities, they are asked for instead.
+    them. If other values would give other entities, or one is compared, they are asked for instead.
     """
-    environment = Environment(**known)
+    environment = Environment(**known, tier=tier)
     deployment = Deployment(template, given, environment)
     manifest = manifest_of(deployment, namespace)
-    others: dict[str, Any] = dict.fromkeys(_GUESSABLE.keys() - known.keys(), _OTHER_ID)
+    others: dict[str, Any] = dict.fromkeys(_GUESSABLE.keys() - known.keys(), _MADE_UP * 36)
     options = ", ".join(option for name, option in _GUESSABLE.items() if name in others)
     if not deployment.asked - {"deployment"}:
         return manifest
     other = replace(environment, tenant_id=_OTHER_ID, now=environment.now + _OTHER_TIME, **others)
+    second = Deployment(template, given, other, _MADE_UP)
     try:
-        second = Deployment(template, given, other)
         place = _namespaces(deployment.resources()).index(manifest.name or "")
         again = manifest_of(second, _namespaces(second.resources())[place])
     except (BusError, IndexError):
         again = Manifest()
-    if (again.declarations, again.keys) != (manifest.declarations, manifest.keys):
+    is_same = (again.declarations, again.keys) == (manifest.declarations, manifest.keys)
+    if second.has_tested_watched or not is_same:
         asked = ", ".join(f"{name}()" for name in sorted(deployment.asked - {"deployment"}))
         raise mistake(
             f"its entities depend on {asked}, which only Azure knows. Give "
             + (f"{options}, or " if options else "")
             + "a value for the parameter that has such a default."
         )
-    if others and deployment.asked & {"resourceGroup", "subscription"}:
-        remark = f"Its place in Azure was made up. If a condition tests that, give {options}."
-        return replace(manifest, remarks=(*manifest.remarks, remark))
     return manifest
 
 
@@ -71,13 +75,13 @@ def manifest_of(deployment: Deployment, namespace: str | None = None) -> Manifes
         linked = "".join(f" {each} is linked: apply its file." for each in deployment.linked)
         raise mistake(f"the template deploys nothing of Service Bus.{linked}")
     name = _chosen(found, namespace)
-    gathered = _Gathered()
+    gathered = _Gathered(deployment.budget)
     for resource in found:
         if resource.names[0].lower() == name:
             gathered.add(resource)
     others = [each for each in _namespaces(found) if each != name]
     remarks = [
-        *(f"Skipped: {each}, which is another service's." for each in deployment.skipped),
+        *map(_skipped, deployment.skipped),
         *(f"Skipped: the namespace {each}." for each in others),
         *(f"Not read: {each}, which links to another template." for each in deployment.linked),
         *dict.fromkeys(gathered.remarks),
@@ -89,7 +93,23 @@ def manifest_of(deployment: Deployment, namespace: str | None = None) -> Manifes
         gathered.premium,
         tuple(remarks),
         tuple(f"The linked template at {each}" for each in deployment.linked),
+        existing=frozenset(_existing(deployment, name)),
+        kinds=frozenset(KINDS.values()),
+        network_limits=tuple(dict.fromkeys(gathered.network_limits)),
     )
+
+
+def _skipped(kind: str) -> str:
+    warning = " No lock protects anything here." if _LOCKS.fullmatch(kind) else ""
+    return f"Skipped: {kind}, which is another service's.{warning}"
+
+
+def _existing(deployment: Deployment, namespace: str) -> Iterator[str]:
+    for each in deployment.existing:
+        if each.type in KINDS:
+            names = deployment.budget.attempt(partial(getattr, each, "names"), each.where)
+            if not isinstance(names, Failed) and names[0].lower() == namespace:
+                yield path_of(names[1:]).lower()
 
 
 def _namespaces(found: Sequence[Resource]) -> list[str]:
@@ -112,7 +132,9 @@ def _chosen(found: Sequence[Resource], wanted: str | None) -> str:
 class _Gathered:
     """Resources come in any order, and a parent may not come at all: it exists already."""
 
-    def __init__(self) -> None:
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
+        self.network_limits: list[str] = []
         self.premium: bool | None = None
         self.remarks: list[str] = []
         self._entities: dict[str, Declaration] = {}
@@ -152,6 +174,7 @@ class _Gathered:
                 _put(self._keys.setdefault(path, {}), key)
             else:
                 self._namespace_part(resource)
+            self._budget.spend(8 + (_REMARK_STEPS + len(where) // 16) * len(remarks))
         self.remarks += [f"{where}: {each}" for each in remarks]
 
     def _namespace_part(self, resource: Resource) -> None:
@@ -162,6 +185,7 @@ class _Gathered:
         else:
             lacking = [resource.type.removeprefix(f"{NAMESPACE}/")]
         self.remarks += [f"Not applied, and not enforced: the namespace's {n}." for n in lacking]
+        self.network_limits += [n for n in lacking if n.lower() in resources.NETWORK_LIMITS]
 
     def _entity(
         self, where: str, names: Sequence[str], kind: Kind, stated: dict[str, Any] | None

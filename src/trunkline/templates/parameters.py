@@ -1,10 +1,10 @@
 """The values of a template's parameters: from a file, from the command line, and their checks."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
 from typing import Any
 
 from trunkline.templates.syntax import parse_json
-from trunkline.templates.values import DEPTH_MAX, Failed, expect, member
+from trunkline.templates.values import DEPTH_MAX, MISSING, Budget, Failed, expect, member
 from trunkline.topology.declarations import blaming, mistake
 
 _TYPES = {
@@ -36,7 +36,9 @@ def value_in(entry: Any) -> Any:
     """Of `{"value": ...}`."""
     if member(expect(entry, dict), "reference") is not None:
         return Failed(mistake("its value is in Key Vault, which only Azure can read."))
-    return member(entry, "value")
+    if (value := member(entry, "value", MISSING)) is MISSING and entry:
+        return Failed(mistake("it has no `value`. To take the default, leave it out."))
+    return None if value is MISSING else value
 
 
 def from_text(template: Any, name: str, text: str) -> Any:
@@ -57,11 +59,36 @@ def definition_of(template: Any, name: str) -> dict[str, Any]:
     return checked
 
 
-def is_nullable(definition: Mapping[str, Any], template: Any) -> bool:
+def is_nullable(definition: dict[str, Any], template: Any) -> bool:
     return any(member(each, "nullable") for each in _with_named_types(definition, template))
 
 
-def check(value: Any, definition: Mapping[str, Any], template: Any) -> None:
+def output_type(definition: dict[str, Any], template: Any, budget: Budget) -> str:
+    """In lower case. One with a secure member, at any depth, is a secure object."""
+    kind = _type_name(definition, template) or "object"
+    waiting, seen = [definition], set()
+    while waiting and not kind.startswith("secure"):
+        for each in _with_named_types(waiting.pop(), template):
+            budget.spend(1 + len(each))
+            if id(each) in seen:
+                continue
+            seen.add(id(each))
+            if str(member(each, "type")).lower().startswith("secure"):
+                return "secureobject"
+            waiting += (part for part in _member_types(each) if isinstance(part, dict))
+    return kind
+
+
+def _member_types(definition: dict[str, Any]) -> Iterator[Any]:
+    union = definition.get("discriminator")
+    mapping = union.get("mapping") if isinstance(union, dict) else None
+    for several in (definition.get("properties"), definition.get("prefixItems"), mapping):
+        if isinstance(several, dict | list):
+            yield from several.values() if isinstance(several, dict) else several
+    yield from (definition.get("items"), definition.get("additionalProperties"))
+
+
+def check(value: Any, definition: dict[str, Any], template: Any) -> None:
     """Its type and limits, but not those of its members."""
     if value is None:
         return
@@ -94,14 +121,18 @@ def _folded(value: Any) -> str | None:
     return str(value).lower() if isinstance(value, str | int) else None
 
 
-def _type_of(definition: Mapping[str, Any], template: Any) -> type | None:
+def _type_of(definition: dict[str, Any], template: Any) -> type | None:
+    return _TYPES.get(_type_name(definition, template))
+
+
+def _type_name(definition: dict[str, Any], template: Any) -> str:
     named = (member(each, "type") for each in _with_named_types(definition, template))
-    return _TYPES.get(str(next(filter(None, named), "")).lower())
+    return str(next(filter(None, named), ""))[:100].lower()
 
 
-def _with_named_types(definition: Mapping[str, Any], template: Any) -> list[dict[str, Any]]:
+def _with_named_types(definition: dict[str, Any], template: Any) -> list[dict[str, Any]]:
     """The definition, and those to which its `$ref` leads."""
-    chain = [dict(definition)]
+    chain = [definition]
     while isinstance(pointer := chain[-1].get("$ref"), str) and len(chain) < DEPTH_MAX:
         found = template
         for step in pointer.split("/", DEPTH_MAX)[1:]:

@@ -34,6 +34,7 @@ from trunkline.servicebus.rule_descriptions import (
 )
 from trunkline.servicebus.settings import Type
 from trunkline.servicebus.spelling import fold
+from trunkline.templates import deployment
 from trunkline.templates.values import LimitError
 from trunkline.topology import documents, fields
 from trunkline.topology.declarations import mistake
@@ -41,7 +42,7 @@ from trunkline.topology.documents import Document
 from trunkline.topology.leniency import Guard, LenientReader
 
 # Types, in lower case.
-NAMESPACE = "microsoft.servicebus/namespaces"
+NAMESPACE = deployment.NAMESPACE
 KINDS = {
     f"{NAMESPACE}/queues": Kind.QUEUE,
     f"{NAMESPACE}/topics": Kind.TOPIC,
@@ -62,6 +63,7 @@ class Safeguard(NamedTuple):
     advice: str
     harmless: tuple[str, ...] = ()  # in lower case: its values that ask for nothing
     path: tuple[str, ...] = ()  # unless it is the property of its name
+    harmless_items: int = 0  # of a list
 
 
 FIREWALL = "Limit who can connect with --host and a firewall."
@@ -72,7 +74,10 @@ UNENFORCED = {
         "disableLocalAuth": Safeguard("Keys always work, since tokens come from them.", ("false",)),
         "encryption": Safeguard("Encrypt the disk or the database."),
         "privateEndpointConnections": Safeguard(FIREWALL),
-        "geoDataReplication": Safeguard(MIRROR),
+        # Azure reports a namespace's own place there, so an exported template has it.
+        "geoDataReplication": Safeguard(
+            MIRROR, path=("properties", "geoDataReplication", "locations"), harmless_items=1
+        ),
         "alternateName": Safeguard(MIRROR),
         "minimumTlsVersion": Safeguard("TLS 1.2 is always taken.", ("1.0", "1.1", "1.2")),
         "zoneRedundant": Safeguard("Run a cluster over several sites.", ("false",)),
@@ -90,6 +95,8 @@ UNENFORCED = {
         "virtualNetworkRules": Safeguard(FIREWALL),
     },
 }
+# The settings, and the older types of resource, that keep some addresses from connecting.
+NETWORK_LIMITS = ("publicnetworkaccess", "iprules", "virtualnetworkrules", "ipfilterrules")
 
 # Resource Manager cannot state these, so a resource that omits them leaves them as they are.
 KEPT = frozenset({"status", "user_metadata", *(name for name in SETTINGS if SETTINGS[name].own)})
@@ -210,13 +217,15 @@ def unenforced(kind: str, value: Callable[..., Any]) -> list[str]:
     `value("properties", NAME)` gives one part. Only those that matter here are asked for.
     """
     found = []
-    for name, (_, allowed, path) in UNENFORCED[kind].items():
+    for name, (_, allowed, path, harmless_items) in UNENFORCED[kind].items():
         try:
             given = value(*path or ("properties", name))
         except LimitError:
             raise
         except BusError:  # it is stated, in terms that only Azure can evaluate
             given = True
+        if isinstance(given, list):
+            given = given[harmless_items:]
         if given and str(given).lower() not in allowed:
             found.append(name)
     return found

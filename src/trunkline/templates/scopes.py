@@ -30,6 +30,14 @@ from trunkline.topology.declarations import mistake
 
 Lazy = Callable[[], Any]
 
+# The functions by which a text decides something, and does not merely become part of another.
+_TESTS = frozenset(
+    {
+        *("equals", "contains", "startswith", "endswith", "indexof", "lastindexof", "tryget"),
+        *("less", "lessorequals", "greater", "greaterorequals"),
+    }
+)
+
 
 @dataclass
 class Run:
@@ -37,6 +45,8 @@ class Run:
 
     budget: Budget = field(default_factory=Budget)
     parsed: dict[str, Node] = field(default_factory=dict)
+    watched: str = ""  # a character
+    has_tested_watched: bool = False
 
 
 class Scope:
@@ -88,7 +98,8 @@ class Scope:
         key = (section, name.lower())
         if key not in self._known:
             self._known[key] = Failed(mistake(f"{section}('{name}') depends on itself."))
-            self._known[key] = attempt(find, f"{self.where}{section}.{name[:100]}")
+            where = f"{self.where}{section}.{name[:100]}"
+            self._known[key] = self.run.budget.attempt(find, where)
         return usable(self._known[key])
 
     def _parameter(self, name: str, definition: Any) -> Any:
@@ -118,7 +129,9 @@ class Context:
         budget = self.scope.run.budget
         budget.spend(1)
         if isinstance(given, str) and not syntax.is_expression(given):
-            return syntax.literal(given)
+            if (text := syntax.literal(given)) is not given:
+                budget.touch(text)
+            return text
         if not isinstance(given, str | list | dict):
             return given
         budget.depth += 1
@@ -153,25 +166,21 @@ class Context:
         ]
 
     def _object(self, given: dict[str, Any], where: str) -> dict[str, Any]:
-        made = {}
+        made, budget = {}, self.scope.run.budget
         for name, value in given.items():
+            budget.touch(name)
             if name.lower() == "copy" and isinstance(value, list):
                 for loop in value:
                     named = expect(member(expect(loop, dict), "name"), str)
                     place = f"{where}.{named[:100]}"
-                    made[named] = attempt(partial(self.repeated, loop, place), place)
+                    made[named] = budget.attempt(partial(self.repeated, loop, place), place)
             else:
                 key = expect(self.evaluate(name, where), str)
                 made[key] = self._member(value, f"{where}.{key[:100]}")
         return made
 
     def _member(self, given: Any, where: str) -> Any:
-        try:
-            return self.evaluate(given, where)
-        except LimitError:
-            raise
-        except BusError as error:
-            return Failed(error)
+        return self.scope.run.budget.attempt(partial(self.evaluate, given, where), where)
 
     def _parsed(self, text: str) -> Node:
         run = self.scope.run
@@ -206,7 +215,7 @@ class Context:
         raise mistake(f"there is no property{shown}, only {', '.join(list(container)[:20])}.")
 
     def _call(self, node: Call, where: str) -> Any:
-        name = node.name.lower()
+        name, run = node.name.lower(), self.scope.run
         if name in ("if", "and", "or", "coalesce"):
             return self._lazily(name, node.arguments, where)
         function: Callable[..., Any] | None = None
@@ -215,17 +224,20 @@ class Context:
         elif name in _OF_CONTEXT:
             function = partial(_checked, _OF_CONTEXT[name], self)
         elif name in functions.NAMES:
-            function = partial(_pure, name, self.scope.run.budget)
+            function = partial(_pure, name, run.budget)
         elif (function := self.scope.outside(name)) is None:
             raise mistake(f"the function '{node.name}' is not known.")
-        arguments = []
+        arguments: list[Any] = []
         for position, each in enumerate(node.arguments):
             if position >= functions.TAKING_LAMBDAS.get(name, len(node.arguments)):
                 arguments.append(self._lambda(each, where))
             elif name in functions.TAKING_FAILED:
-                arguments.append(attempt(partial(self._value, each, where), where))
+                arguments.append(run.budget.attempt(partial(self._value, each, where), where))
             else:
                 arguments.append(self._value(each, where))
+        if run.watched and name in _TESTS:
+            texts = (each for each in arguments if isinstance(each, str))
+            run.has_tested_watched |= any(run.watched in each for each in texts)
         try:
             return function(*arguments)
         except (PlacedError, LimitError):
@@ -296,18 +308,10 @@ _OF_CONTEXT: dict[str, Callable[..., Any]] = {
 }
 
 
-def attempt(find: Lazy, where: str) -> Any:
-    """Its value, or `Failed`."""
-    try:
-        return find()
-    except LimitError:
-        raise
-    except BusError as error:
-        return Failed(placed(error, where))
-
-
 def _checked(function: Callable[..., Any], context: Context, *arguments: Any) -> Any:
     functions.check_count(function, len(arguments))
+    for each in arguments:
+        context.scope.run.budget.touch(each)
     return function(context, *arguments)
 
 

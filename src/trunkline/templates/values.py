@@ -1,6 +1,7 @@
 """A template's values, which are JSON's, and the limits on what is done with them."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
@@ -14,9 +15,12 @@ COPIES_MAX = 800  # in one loop
 RANGE_MAX = 10_000
 RESOURCES_MAX = 20_000
 MODULE_DEPTH_MAX = 10
+NAME_CHARS_MAX = 1000  # of a resource's type, name or group
 DEPTH_MAX = 128  # of objects, expressions and references to one another, together
 TEXT_CHARS_MAX = 1024 * 1024
 WORK_MAX = 3_000_000  # values made or looked at. 16 characters of a text count as one
+CPU_S_MAX = 30  # steps bound memory, but some are far slower than others
+_SPENDS_UNTIMED = 64
 
 MISSING: Any = object()
 _TYPE_NAMES = {
@@ -52,22 +56,40 @@ class Failed:
     """
 
     def __init__(self, error: BusError) -> None:
-        self.error = error
+        # Not the error itself, whose traceback holds every frame.
+        self.description = error.description
+        self._kind = PlacedError if isinstance(error, PlacedError) else BusError
 
     def fail(self) -> NoReturn:
-        kind = PlacedError if isinstance(self.error, PlacedError) else BusError
-        raise kind(Fault.ARGUMENT, self.error.description)
+        raise self._kind(Fault.ARGUMENT, self.description)
 
 
 class Budget:
+    """For one evaluation, on one thread."""
+
     def __init__(self) -> None:
-        self._work = 0
+        self._work = self._spends = 0
+        self._began_s = time.thread_time()
         self.depth = 0
 
     def spend(self, work: int) -> None:
         self._work += work
         if self._work > WORK_MAX:
             raise LimitError(f"the template takes more than {WORK_MAX:,} steps to evaluate.")
+        self._spends += 1
+        if self._spends % _SPENDS_UNTIMED == 0 and time.thread_time() - self._began_s > CPU_S_MAX:
+            raise LimitError(f"the template takes more than {CPU_S_MAX} seconds to evaluate.")
+
+    def attempt(self, find: Callable[[], Any], where: str) -> Any:
+        """Its value, or `Failed`."""
+        try:
+            return find()
+        except LimitError:
+            raise
+        except BusError as error:
+            failed = Failed(placed(error, where))
+        self.spend(32 + len(failed.description) // 16)
+        return failed
 
     def touch(self, value: object) -> None:
         """Pays for going over a value, but not into its members."""
@@ -144,6 +166,13 @@ def expect(value: Any, *kinds: type) -> Any:
 def check_length(chars: int) -> None:
     if chars > TEXT_CHARS_MAX:
         raise LimitError(f"a string has more than {TEXT_CHARS_MAX:,} characters.")
+
+
+def short(name: Any) -> str:
+    """A type, name or group, which many ids and places repeat."""
+    if len(expect(name, str)) > NAME_CHARS_MAX:
+        raise LimitError(f"a type or name has more than {NAME_CHARS_MAX:,} characters.")
+    return str(name)
 
 
 def too_deep() -> LimitError:

@@ -33,6 +33,9 @@ class Manifest:
     remarks: tuple[str, ...] = ()  # what was passed over, for the user
     unread: tuple[str, ...] = ()  # parts that may declare more entities, so nothing may be pruned
     respell: Callable[[str], str] = str  # puts Azure's names for fields in the file's spelling
+    existing: frozenset[str] = frozenset()  # paths in lower case, which it uses without declaring
+    kinds: frozenset[Kind] = frozenset(Kind)  # those that its format can declare
+    network_limits: tuple[str, ...] = ()  # its settings that say who may connect
 
 
 def mistake(description: str) -> BusError:

@@ -21,6 +21,7 @@ class Definition:
     description: EntityDescription
     rules: tuple[Rule, ...] = ()
     maker: str | None = None  # see `maker_of`
+    is_mirrored: bool = False  # by a task of its own, and not with the whole namespace
 
     @property
     def kind(self) -> Kind:

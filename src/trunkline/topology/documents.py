@@ -24,8 +24,9 @@ Document = dict[str, Any]
 
 
 def value_of(description: EntityDescription, setting: Setting) -> Any:
-    """A target is given by its path, however it was written."""
-    value = getattr(description, setting.field)
+    """A target is given by its path, however it was written. An empty text is none, as in files."""
+    if (value := getattr(description, setting.field)) == "":
+        return None
     return resource_path(value) if value and setting.type is Type.TARGET else value
 
 
@@ -42,7 +43,7 @@ def unusual_settings(description: EntityDescription, **defaults: Any) -> list[Se
     return [
         each
         for each in settings_of(kind)
-        if getattr(description, each.field) != getattr(usual, each.field)
+        if value_of(description, each) != getattr(usual, each.field)
     ]
 
 

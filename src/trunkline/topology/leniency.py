@@ -18,6 +18,7 @@ from trunkline.servicebus.validation import Location, dotted
 from trunkline.topology.declarations import mistake
 from trunkline.topology.fields import ConfigTable, Correlation, M, validate
 
+_HINTS_MAX = 100  # each is slow to find
 _COMMENT = re.compile(r"[_/#$].*|comments?|description", re.IGNORECASE | re.DOTALL)
 _ABOUT_RULES = re.compile(r"(?<!authorization)rule|filter|sqlexpression")
 _HARMLESS = ("requirespreprocessing", "compatibilitylevel")
@@ -92,7 +93,8 @@ class LenientReader:
         if fold(written) in self.unremarkable:
             return
         known = _fields_of(model)
-        close = difflib.get_close_matches(fold(written)[:100], known, n=1, cutoff=0.8)
+        guesses = known if len(self.remarks) < _HINTS_MAX else ()
+        close = difflib.get_close_matches(fold(written)[:100], guesses, n=1, cutoff=0.8)
         hint = "".join(f" Did you mean {self.spell(known[each])}?" for each in close)
         inner = _table_in(model, "properties") if "properties" in known else None
         if inner and fold(written) in _fields_of(inner):

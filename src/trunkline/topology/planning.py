@@ -76,8 +76,8 @@ def make_plan(manifest: Manifest, present: Topology, prune: bool = False) -> Pla
         if new is not old:
             puts.append(Difference(old, new, each.where))
     remarks: list[str] = []
-    deletions = _pruned(present, declared, remarks) if prune else ()
-    keys = tuple(key for key in with_keys(present.keys, manifest.keys) if key not in present.keys)
+    deletions = _pruned(manifest, present, declared, remarks) if prune else ()
+    keys = changed_keys(present.keys, manifest.keys)
     if keys and present.traits.is_azure:
         names = ", ".join(key.name for key in keys)
         remarks.append(
@@ -144,6 +144,13 @@ def with_keys(
     return tuple(keys.values())
 
 
+def changed_keys(
+    old: tuple[AuthorizationRule, ...], declared: tuple[AuthorizationRule, ...]
+) -> tuple[AuthorizationRule, ...]:
+    same = set(old)
+    return tuple(key for key in with_keys(old, declared) if key not in same)
+
+
 def _description(
     declaration: Declaration, old: EntityDescription | None, traits: Traits, premium: bool | None
 ) -> EntityDescription:
@@ -167,9 +174,10 @@ def _description(
         if old is None:
             continue
         former = getattr(old, name)
-        if (name in declaration.kept and name not in stated) or (
-            setting.type is Type.TARGET and _path(value) == _path(former)
-        ):
+        is_same = (setting.type is Type.TARGET and _path(value) == _path(former)) or (
+            setting.type is Type.TEXT and not (value or former)
+        )
+        if is_same or (name in declaration.kept and name not in stated):
             values[name] = former
     return replace(old or new, **values)
 
@@ -191,15 +199,25 @@ def _rules(declaration: Declaration, old: Definition | None, prune: bool) -> tup
 
 
 def _pruned(
-    present: Topology, declared: dict[str, Definition], remarks: list[str]
+    manifest: Manifest, present: Topology, declared: dict[str, Definition], remarks: list[str]
 ) -> tuple[Difference, ...]:
-    """All that is not declared, unless another made it, or something that stays needs it."""
+    """All that is not declared, unless it is not this file's, or something that stays needs it."""
     doomed = {path: each for path, each in present.entities.items() if path not in declared}
     staying = list(declared.values())
     for path, each in list(doomed.items()):
+        root = present.find(each.topic or "") or each
         if each.maker:
-            remarks.append(f"Spared: {each.kind} {each.path}, which {each.maker} created.")
-            staying.append(doomed.pop(path))
+            reason = f"{each.maker} created"
+        elif root.is_mirrored and root.path.lower() not in declared:
+            reason = "federation mirrors"  # it may be another namespace's, which would lose it too
+        elif path in manifest.existing:
+            reason = "the file says exists"
+        elif each.kind not in manifest.kinds:
+            reason = "such a file cannot declare"
+        else:
+            continue
+        remarks.append(f"Spared: {each.kind} {each.path}, which {reason}.")
+        staying.append(doomed.pop(path))
     for each in staying:  # it grows meanwhile
         for needed in (each.topic, *each.description.targets.values()):
             if spared := doomed.pop(_path(needed), None):

@@ -34,6 +34,7 @@ class _Entity(fields.ConfigTable):
     rules: dict[str, Any] = Field(default_factory=dict)
     keys: list[_Key] = Field(default_factory=list)
     maker: str | None = None
+    mirrored: bool = False
     id: int | None = None  # tells it from an earlier one of its name
 
 
@@ -63,6 +64,7 @@ def entity_document(entity: Definition) -> Document:
             for key in description.authorization_rules
         ],
         "maker": entity.maker,
+        "mirrored": entity.is_mirrored,
     }
     return {name: value for name, value in document.items() if value}
 
@@ -79,7 +81,8 @@ def read_entity(document: object) -> Definition:
         fields.validate(fields.RuleFields, rule, locate).named(name)
         for name, rule in entity.rules.items()
     )
-    return Definition(entity.path, new_description(entity.kind, stated), rules, entity.maker)
+    description = new_description(entity.kind, stated)
+    return Definition(entity.path, description, rules, entity.maker, entity.mirrored)
 
 
 def key_document(key: AuthorizationRule) -> Document:

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from tests.support.resource_manager import BUS, DEPLOYMENTS, GROUP, SUBSCRIPTION, Refused
+from tests.templates.support import by_tier
 from trunkline.gateway.resource_manager import inventory
 from trunkline.gateway.resource_manager.ids import DEPLOYMENT, ResourceId
 from trunkline.model.admin.draft import Draft
@@ -135,6 +136,44 @@ def test_a_reference_reads_what_is_deployed_as_it_will_be(manager):
         resource("queues", "changed", maxDeliveryCount=4),
     )
     assert [manager.properties(f"queues/{name}")["maxDeliveryCount"] for name in "ab"] == [2, 4]
+
+
+def test_modules_read_the_tier_as_it_will_be_and_the_groups_tags(bare):
+    bare.request("PUT", GROUP, {"location": "x", "tags": {"team": "shop"}})
+    for tier, size in ("Premium", 2048), ("Standard", 256):
+        own = namespace() | {"sku": {"name": tier}, "tags": "[resourceGroup().tags]"}
+        deploy(bare, by_tier("shop-bus"), own)
+        assert bare.properties("queues/q")["maxMessageSizeInKilobytes"] == size
+    assert bare.get(BUS)["tags"] == {"team": "shop"}
+
+
+def test_an_output_of_a_secure_named_type_is_not_kept(manager):
+    types = {
+        "secret": {"type": "secureString"},
+        "logins": {
+            "type": "array",
+            "items": {"properties": {"p": {"$ref": "#/definitions/secret"}}},
+        },
+        "tree": {"type": "array", "items": {"$ref": "#/definitions/tree"}},
+    }
+    values = {"secret": "hunter2", "logins": [{"p": "hunter2"}], "tree": [[]]}
+    outputs = {name: {"$ref": f"#/definitions/{name}", "value": values[name]} for name in types}
+    template = {"definitions": types, "resources": [namespace()], "outputs": outputs}
+    assert deploy(manager, template=template)["properties"]["outputs"] == {
+        "secret": {"type": "SecureString"},
+        "logins": {"type": "SecureObject"},
+        "tree": {"type": "Array", "value": [[]]},
+    }
+
+
+def test_a_change_to_a_rule_leaves_the_default(manager):
+    rules = "topics/t/subscriptions/s/rules"
+    manager.put("topics/t")
+    manager.put("topics/t/subscriptions/s")
+    for name, sql in ("r", "a = 1"), ("$Default", "1=1"), ("r", "a = 2"):
+        manager.put(f"{rules}/{name}", sqlFilter={"sqlExpression": sql})
+    assert manager.names(rules) == ["$Default", "r"]
+    assert manager.properties(f"{rules}/r")["sqlFilter"]["sqlExpression"] == "a = 2"
 
 
 def test_a_module_puts_the_namespace_in_its_own_group(bare):

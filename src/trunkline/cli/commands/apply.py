@@ -1,6 +1,7 @@
 """`trunkline apply` and `trunkline export`."""
 
 import asyncio
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,7 +12,8 @@ from trunkline.cli.display import confirm, printable, tell, write
 from trunkline.cli.target import Target, find_target
 from trunkline.remote.endpoint import Endpoint
 from trunkline.remote.topology import RemoteTopology
-from trunkline.server.config.file import reading
+from trunkline.server.config.file import EMULATOR_BYTES_MAX, reading
+from trunkline.server.errors import UserError
 from trunkline.servicebus.addresses import resource_path
 from trunkline.topology import diff, documents, emulator_json, toml
 from trunkline.topology.planning import Plan, make_plan
@@ -58,6 +60,13 @@ def apply(
     resource_group: Annotated[str | None, _for_templates("NAME", "resourceGroup().name.")] = None,
     location: Annotated[str | None, _for_templates("NAME", "resourceGroup().location.")] = None,
     subscription: Annotated[str | None, _for_templates("ID", "Azure's subscription.")] = None,
+    skip_network_rules: Annotated[
+        bool,
+        typer.Option(
+            "--skip-network-rules",
+            help="For a template: apply it without its IP and network rules.",
+        ),
+    ] = False,
     data: options.DataOption = None,
     ca_file: options.CaFileOption = None,
 ) -> None:
@@ -71,7 +80,18 @@ def apply(
         "subscription_id": subscription,
     }
     known = {name: value for name, value in given.items() if value}
-    manifest = read_manifest(file, parameters or (), known, namespace)
+
+    @cache
+    def tier() -> str:
+        is_premium = find_target(data, ca_file).call(_client, RemoteTopology.is_premium)
+        return "Premium" if is_premium else "Standard"
+
+    manifest = read_manifest(file, parameters or (), known, namespace, tier)
+    if manifest.network_limits and not skip_network_rules:
+        raise UserError(
+            f"{file}: it limits who can connect, by {', '.join(manifest.network_limits)}, and "
+            "applying it would not. Do that with a firewall, and then give --skip-network-rules."
+        )
     target = find_target(data, ca_file)
     present = target.call(_client, RemoteTopology.read)
     with reading(file):
@@ -109,7 +129,9 @@ def export(
 ) -> None:
     """Print a namespace's entities and rules as a file. It holds no key."""
     topology = find_target(data, ca_file).call(_client, RemoteTopology.read)
-    write((toml if file_format == "toml" else emulator_json).write(topology))
+    write(text := (toml if file_format == "toml" else emulator_json).write(topology))
+    if file_format == "emulator" and len(text.encode()) > EMULATOR_BYTES_MAX:
+        tell("This is larger than any Config.json that Trunkline reads. Export TOML instead.")
     chosen = documents.exported(topology)
     if left_out := len(topology.entities) - len(chosen):
         tell(f"Left out: {left_out:,} of the entities, which federation created.")

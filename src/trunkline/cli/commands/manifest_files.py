@@ -4,7 +4,7 @@ import json
 import re
 import shutil
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -29,7 +29,11 @@ _ERRORS_SHOWN = 5
 
 
 def read_manifest(
-    path: Path, given: Sequence[str], known: Mapping[str, str], namespace: str | None
+    path: Path,
+    given: Sequence[str],
+    known: Mapping[str, str],
+    namespace: str | None,
+    tier: Callable[[], str],
 ) -> Manifest:
     """All but `path` are for a template: `-p`'s values, and what is known of its environment."""
     with files.reading(path):
@@ -47,7 +51,7 @@ def read_manifest(
         for each in given:
             # A later value replaces an earlier one, in whatever case it was named.
             values = {name.lower(): v for name, v in (*values.items(), *_values(template, each))}
-        return read_template(template, values, {"name": path.stem, **known}, namespace)
+        return read_template(template, values, {"name": path.stem, **known}, namespace, tier)
 
 
 def _unless_template(path: Path, content: bytes) -> Manifest | None:

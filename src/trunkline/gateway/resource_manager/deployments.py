@@ -99,6 +99,7 @@ class _Templates:
         environment = Environment(
             call.id.subscription, group["name"], group["location"], call.tenant, call.id.name, now
         )
+        environment = replace(environment, group_tags=group["tags"])
         async with self._mutex:
             try:
                 evaluated = await self._run(call, partial(evaluate, content, environment))

@@ -17,7 +17,7 @@ from trunkline.servicebus.rule_descriptions import Rule
 from trunkline.templates import resources
 from trunkline.templates.resources import KINDS, RULE
 from trunkline.topology.declarations import Declaration, Manifest, mistake
-from trunkline.topology.documents import Document
+from trunkline.topology.documents import Document, same_rule
 
 
 def refuse_remarks(remarks: Sequence[str]) -> None:
@@ -87,10 +87,12 @@ async def _put_rule(call: Call) -> Document:
 
     async def edits(draft: Draft, view: View) -> Document:
         path, old = _require(view, call.id.parent).path, view.rule(call.id)
-        rules = (_with_unchanged_parts(rule, old) if old else rule,)
-        where = f"The subscription '{path}'"
-        declaration = Declaration(where, path, Kind.SUBSCRIPTION, None, rules, adds_rules=True)
-        await declare(draft, Manifest((declaration,)))
+        if old is None:  # only a new rule ends $Default
+            where = f"The subscription '{path}'"
+            added = Declaration(where, path, Kind.SUBSCRIPTION, None, (rule,), adds_rules=True)
+            await declare(draft, Manifest((added,)))
+        elif not same_rule(old, changed := _with_unchanged_parts(rule, old)):
+            draft.update_rule(path, changed)
         return view.require(call.id)
 
     return await call.edit(edits)

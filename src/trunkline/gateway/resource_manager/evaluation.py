@@ -98,12 +98,10 @@ def outputs_of(submission: Submission, look_up: LookUp) -> tuple[Document, list[
         deployment = Deployment(submission.template, submission.values, environment)
         for name, output in deployment.each_output():
             if isinstance(output, Failed):
-                remarks.append(f"The output '{name}' is left out. {output.error.description}")
+                remarks.append(f"The output '{name}' is left out. {output.description}")
                 continue
-            kind = str(output["type"] or "object").lower()
-            outputs[name] = {"type": _SECURE_TYPES.get(kind, kind.title())}
-            if kind not in _SECURE_TYPES:
-                outputs[name]["value"] = output["value"]
+            kind = output["type"]
+            outputs[name] = output | {"type": _SECURE_TYPES.get(kind, kind.title())}
         if len(json.dumps(outputs)) > OUTPUT_BYTES_MAX:
             raise mistake(f"They have more than {OUTPUT_BYTES_MAX:,} bytes.")
     except BusError as error:
@@ -146,14 +144,18 @@ def _evaluate(submission: Submission) -> Evaluated:
             )
     subscription = submission.environment.subscription_id
     ids = [ResourceId(subscription, each.group, each.type, each.names) for each in found]
-    settings = [
-        (resource, _settings(each))
+    # A loop may state one many times, and each would cost the event loop a turn.
+    settings = {
+        (resource.identity, kind == NAMESPACE and resource.group.lower()): (
+            resource,
+            _settings(each),
+        )
         for kind in (NAMESPACE, NETWORK_RULES)
         for resource, each in zip(ids, found, strict=True)
         if each.type == kind
-    ]
+    }
     has_outputs = bool(part(submission.template, "outputs"))
-    return Evaluated(submission, manifest_of(deployment), ids, settings, has_outputs)
+    return Evaluated(submission, manifest_of(deployment), ids, [*settings.values()], has_outputs)
 
 
 def _settings(resource: Resource) -> Document:

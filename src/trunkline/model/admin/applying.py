@@ -9,12 +9,13 @@ from trunkline.model.catalogue import Catalogue, Change, Entity, Identity
 from trunkline.servicebus.entities import Kind
 from trunkline.topology.declarations import Declaration, Manifest, blaming
 from trunkline.topology.definitions import Definition, Traits, maker_of
-from trunkline.topology.planning import Plan, wanted, with_keys, without_twins
+from trunkline.topology.planning import Plan, changed_keys, wanted, without_twins
 
 
 def definition_of(entity: Entity) -> Definition:
     maker = maker_of(entity.path, entity.description)
-    return Definition(entity.path, entity.description, entity.rules, maker)
+    is_mirrored = bool(entity.mirror and entity.mirror.links and not entity.mirror.whole)
+    return Definition(entity.path, entity.description, entity.rules, maker, is_mirrored)
 
 
 async def declare(
@@ -34,9 +35,8 @@ async def declare(
     async for each, entity in paced(declared):
         with blaming(each.where, manifest.respell):
             draft.check_targets(entity)
-    for key in with_keys(draft.keys, manifest.keys):
-        if key not in draft.keys:
-            draft.put_key(key)
+    if keys := changed_keys(draft.keys, manifest.keys):
+        draft.put_keys(keys)
     return changed
 
 

@@ -208,18 +208,25 @@ class Draft:
 
     def put_key(self, key: AuthorizationRule, entity: str | None = None) -> AuthorizationRule:
         """Add a key, or replace the one of its name."""
-        olds = self._keys_of(entity)
-        old = next((other for other in olds if other.name == key.name), None)
-        key = _resolve_key(key, old)
-        if old is not None:
-            key = replace(key, created_ms=old.created_ms, modified_ms=old.modified_ms)
-        if key != old:
-            created_ms = old.created_ms if old else self._now_ms
-            key = replace(key, created_ms=created_ms, modified_ms=self._now_ms)
-        keys = tuple({other.name.lower(): other for other in (*olds, key)}.values())
+        self.put_keys((key,), entity)
+        return self.require_key(key.name, entity)
+
+    def put_keys(self, given: Iterable[AuthorizationRule], entity: str | None = None) -> None:
+        """Together, so that Manage may pass from one to another."""
+        by_name = {key.name.lower(): key for key in self._keys_of(entity)}
+        for key in given:
+            old = by_name.get(key.name.lower())
+            old = old if old and old.name == key.name else None
+            key = _resolve_key(key, old)
+            if old is not None:
+                key = replace(key, created_ms=old.created_ms, modified_ms=old.modified_ms)
+            if key != old:
+                created_ms = old.created_ms if old else self._now_ms
+                key = replace(key, created_ms=created_ms, modified_ms=self._now_ms)
+            by_name[key.name.lower()] = key
+        keys = tuple(by_name.values())
         checks.check_keys(keys)
         self._set_keys(keys, entity)
-        return self.require_key(key.name, entity)
 
     def remove_key(self, name: str, entity: str | None = None) -> None:
         old = self.require_key(name, entity)
