@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from trunkline.amqp import message as sections
 from trunkline.amqp.decoder import decode
 from trunkline.amqp.errors import DecodeError
-from trunkline.amqp.message import Message
+from trunkline.amqp.message import Message, Properties
 from trunkline.amqp.types import Described
 from trunkline.model import lanes
 from trunkline.model.kept import has_edits
@@ -19,7 +19,7 @@ from trunkline.model.operations import Selection
 from trunkline.model.records import Copy
 from trunkline.rules.costing import filter_cost
 from trunkline.rules.expressions import Predicate
-from trunkline.rules.facts import Facts, View
+from trunkline.rules.facts import PROPERTY_FIELDS, Facts, View
 from trunkline.rules.filters import compile_sql
 from trunkline.rules.router import validate
 from trunkline.servicebus.annotations import DEAD_LETTER_REASON, DEAD_LETTER_SOURCE
@@ -182,19 +182,18 @@ def _session_of(copy: Copy) -> str | None:
 
 
 class _StoredView(View):
-    """Most filters name only user properties, so the rest is decoded when it is asked for."""
+    """Most filters name only a message's properties, so the rest is decoded if it is asked for."""
 
     def __init__(self, copy: Copy, meter: Meter, locked_until: Callable[[Copy], int]) -> None:
         self._copy = copy
         self._meter = meter
         self._locked_until = locked_until
         self._spellings: dict[str, str] | None = None
+        self._of_properties: Facts | None = None
         if has_edits(copy):
             self.application = self.facts.message.application_properties
         else:
-            encoded = sections.section_of(body_of(copy), sections.APPLICATION_PROPERTIES)
-            meter.spent += 2 + len(encoded) // 6
-            self.application = decode(encoded)[0] if encoded else {}
+            self.application = self._section(sections.APPLICATION_PROPERTIES) or {}
 
     @cached_property
     def facts(self) -> Facts:  # type: ignore[override]
@@ -208,6 +207,19 @@ class _StoredView(View):
             names = reversed(self.application)  # so that the first one wins
             self._spellings = {each.lower(): each for each in names if isinstance(each, str)}
         return self._spellings.get(name.lower(), name)
+
+    def system(self, name: str) -> Any:
+        if name not in PROPERTY_FIELDS or has_edits(self._copy):
+            return self.facts.system(name)
+        if self._of_properties is None:
+            properties = Properties.from_list(self._section(sections.PROPERTIES) or [])
+            self._of_properties = Facts(Message(properties=properties), 0, 0, 0)
+        return self._of_properties.system(name)
+
+    def _section(self, code: int) -> Any:
+        encoded = sections.section_of(body_of(self._copy), code)
+        self._meter.spent += 2 + len(encoded) // 6
+        return decode(encoded)[0] if encoded else None
 
 
 def _facts(copy: Copy, locked_until_ms: int) -> Facts:
