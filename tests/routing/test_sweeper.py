@@ -6,6 +6,7 @@ import time
 import pytest
 
 from tests.broker.bus import message
+from tests.broker.test_keeping import replay, until_kept
 from trunkline.model.large_bodies import holds_folder
 from trunkline.routing.sweeper import Sweeper
 
@@ -42,6 +43,22 @@ async def test_a_body_is_kept_while_a_store_does_not_answer_and_asked_about_agai
     await bus.set_down(other)
     assert await sweep_after(bus, sweeper, 31)
     await bus.set_down(other, False)
+    assert not await sweep_after(bus, sweeper, 31)
+
+
+async def test_a_body_stays_while_its_message_is_kept_or_replayed(bus, sweeper):
+    await bus.queue("q", keep_completed_ms=600_000)
+    await bus.send("q", await large_message(bus))
+    await bus.settle("q", await bus.take("q"))
+    assert await sweep_after(bus, sweeper, 300)
+    await replay(bus)
+    await bus.advance(301)
+    await until_kept(bus, 0)
+    assert await sweep_after(bus, sweeper, 31)
+    await bus.settle("q", await bus.take("q"))
+    assert await sweep_after(bus, sweeper, 300)
+    await bus.advance(301)
+    await until_kept(bus, 0)
     assert not await sweep_after(bus, sweeper, 31)
 
 

@@ -8,7 +8,8 @@ import pytest
 from tests.gateway.http.operations.traffic import drain, send, take, texts
 from tests.support.operator import ApiError, Operator
 from tests.support.server import Server
-from tests.support.waiting import wait_until
+from trunkline.claims.namespaces import NamespaceMessages
+from trunkline.remote.endpoint import Endpoint
 from trunkline.servicebus.connection_string import ConnectionString
 
 KEEPS = {"keep_completed_ms": 3_600_000}
@@ -122,31 +123,26 @@ def test_what_cannot_be_replayed_is_refused(api, name):
 
 
 @pytest.mark.servers  # two servers, and three commands
-def test_a_large_one_outlives_the_sweep_and_a_restore_and_goes_in_its_time(tmp_path):
-    def payloads(server):
-        files = (server.folder / "payloads").rglob("*")
-        return [each for each in files if each.is_file() and each.stat().st_size > 1 << 20]
-
-    def advance(server, seconds):
-        Operator(server).fetch("POST", f"testing/advance?seconds={seconds}")
-
+def test_a_large_one_is_checked_backed_up_restored_and_replayed(tmp_path):
     body = "x" * 2_000_000 + "end"
-    with Server(tmp_path / "data", "--testing") as server, server.client() as client:
+    with Server(tmp_path / "data") as server, server.client() as client:
         Operator(server).create("q", max_message_size_kb=4096, **KEEPS)
         send(client, "q", body)
         complete(client, "q", 1, client_identifier="c")
         assert "and 0 messages, with 1 kept as completed" in server.run("check").stdout
         server.run("backup", tmp_path / "backup", check=True)
         server.run("restore", tmp_path / "backup", "--data", tmp_path / "new", check=True)
-        api = Operator(server)
-        for _ in range(10):
-            advance(server, 200)
-        assert api.walk("replay", "q", text="xend") == 1
-        assert complete(client, "q", 1) == [body]
-        assert len(payloads(server)) == 1
-        wait_until(lambda: advance(server, 200) or not payloads(server))
-        assert not api.levels("q")["completed"]
     with Server(tmp_path / "new") as server, server.client() as client:
         api = Operator(server)
         assert api.search("q", **COMPLETED)[0]["completed_by"]["client_id"] == "c"
-        assert api.walk("replay", "q") == 1 and complete(client, "q", 1) == [body]
+        assert api.walk("replay", "q", text="xend") == 1 and complete(client, "q", 1) == [body]
+
+
+async def test_the_claim_sweep_reads_the_claims_of_kept_messages(tmp_path):
+    with Server(tmp_path / "data") as server, server.client() as client:
+        Operator(server).create("q", **KEEPS)
+        send(client, "q", json.dumps({"$claim": {"id": "still-needed"}}))
+        drain(client, "q", 1)
+        namespace = NamespaceMessages(Endpoint.from_connection_string(server.connection_string))
+        read = [each async for each in namespace.messages(backwards=False)]
+    assert any(b"still-needed" in each for each in read)
