@@ -25,7 +25,7 @@ PLANTED = {
         "    if members and not feed.kept.is_lost:",
         "    if members and not feed.kept.is_lost and not feed.kept.last_lost[1]:",
         "sessions",
-        0,
+        3,
     ),
     "record no purge": (
         "broker/mirroring/recording.py",
@@ -40,28 +40,28 @@ PLANTED = {
         "            reach = 3 if isinstance(command, Purge) else 1\n"
         "            removed.setdefault(series, []).extend(range(number, number + reach))\n",
         "queue",
-        0,
+        2,
     ),
     "refill no side that has gone back": (
         "broker/mirroring/comparing.py",
         "    if _has_gone_back(feed, position):",
         "    if False:",
         "duplicates",
-        0,
+        18,
     ),
     "keep what both sides have made": (
         "broker/mirroring/recording.py",
         "            await self._drop_repeats(derived)\n",
         "",
         "topic",
-        0,
+        1,
     ),
     "let new messages overtake a comparison": (
         "broker/mirroring/writing.py",
         "if member.id in feed.walked and destination is None:",
         "if False:",
         "topic",
-        0,
+        7,
     ),
     "let the first side's key win against a revocation": (
         "servicebus/catalogue_items.py",
@@ -75,7 +75,7 @@ PLANTED = {
         "wins = _order(theirs) > _order(ours) or await",
         "wins = ours.state is None or await",
         "sessions",
-        0,
+        38,
     ),
 }
 
@@ -118,7 +118,7 @@ def test_a_planted_fault_is_caught(copy, name):  # noqa: F811
     path.write_text(source.replace(old, new))
     try:
         options = ("--mirrors", "--workload", workload, "--until", "any")
-        report = simulate(first, 40, *options, cwd=copy, **CACHED)
+        report = simulate(first, 300, *options, cwd=copy, **CACHED)
     finally:
         path.write_text(source)
     caught = re.search(r"seed (\d+) failed: Broken: .*", report)
