@@ -279,3 +279,10 @@ async def test_an_exclusive_receiver_ends_only_its_own_credentials_locks_unless_
     assert texts(await take(4, "runner")) == texts(await take(5, None)) == ["a"]
     with pytest.raises(BusError, match="taken over"):
         await take(4, "runner")
+
+
+async def test_a_batch_from_a_source_that_restarted_often_is_not_stored_twice(bus):
+    await bus.queue("q")
+    for _ in range(2):
+        await bus.at("q").send([copy_at(era, era) for era in range(1, eras.ERAS_MAX + 1)])
+    assert (await bus.counts("q")).active == eras.ERAS_MAX
