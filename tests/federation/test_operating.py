@@ -13,6 +13,8 @@ from tests.support.waiting import eventually
 from trunkline.federation.place import own_name
 from trunkline.model.clock import Clock
 from trunkline.servicebus.entities import EntityDescription, Kind
+from trunkline.servicebus.errors import BusError
+from trunkline.storage.sqlite.room import Room
 
 pytestmark = pytest.mark.servers
 
@@ -113,6 +115,20 @@ async def test_an_absent_runner_stops_no_send_and_the_status_says_what_waits(reg
     async with regions.running(tasks):
         await eventually(lambda: drained(regions, "eu"))
     assert (await regions.command(tasks, "--status")).returncode == 0
+
+
+async def test_what_waits_for_a_runner_never_fills_the_disk(regions, monkeypatch):
+    eu = regions["eu"]
+    await regions.command(all_active("eu", "us"), "--prepare")
+    await eu.admin.delete(APP)
+    await eu.admin.create("other", queue())
+    monkeypatch.setattr(Room, "free", property(lambda _: 2_000_000, lambda *_: None), raising=False)
+    monkeypatch.setattr(Room, "is_low", property(lambda _: False, lambda *_: None), raising=False)
+    for number in range(10):
+        await eu.send("prices", message(str(number), bytes(200_000)))
+    with pytest.raises(BusError, match="Start their runners"):
+        await eu.send("prices", message("too much"))
+    await eu.send("other", message("goes on"))
 
 
 async def test_a_task_that_has_left_the_file_is_removed_but_its_dead_letters_stay(regions):

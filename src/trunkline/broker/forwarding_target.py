@@ -32,6 +32,8 @@ _log = logging.getLogger(__name__)
 async def accept_transfers(state: State, command: AcceptTransfers) -> Refusals:
     for partition_id in {transfer.partition for transfer in command.transfers}:
         prepare(state, partition_id)
+        if partition := state.find_partition(partition_id):
+            state.check_open(partition)  # now, so that the batch comes again and none is refused
     key = f"store/{command.source_store}"
     checkpoints = Checkpoints(state, key, (await state.batch.checkpoints([key]))[key])
     era, first = command.transfers[0].era, command.transfers[0].position

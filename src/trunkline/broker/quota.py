@@ -61,7 +61,26 @@ def check_fewest_copies(state: State, partition: Partition, size: int) -> None:
         rules = rules_of(state, partition)
         rules.complete(state.budget)
         size = _with_publications(state, partition, size, max(rules.copies_min, 1))
+        if state.task_usages:
+            _check_task_backlog(state, partition)
     check_quota(state, partition, size)
+
+
+def _check_task_backlog(state: State, topic: Partition) -> None:
+    """What waits for a runner is outside the quota, until it has taken half the room that it had.
+
+    Refusing this topic then keeps the disk from filling, which would stop every entity's sends.
+    """
+    usage = state.task_usages.get(topic.id)
+    if usage is None or usage.size <= topic.description.max_size_mb << 20:
+        return
+    free = state.batch.store.gauges().free_bytes
+    if free is not None and usage.size > free:
+        raise BusError(
+            Fault.QUOTA,
+            f"What '{topic.entity.path}' holds for federation tasks is more than the disk has "
+            "free. Start their runners, or remove the tasks.",
+        )
 
 
 def check_counted_copies(state: State, topic: Partition, messages: list[Incoming]) -> None:

@@ -37,6 +37,7 @@ def reconcile(state: State, changed: Entity) -> None:
         partition_id = lanes.partition_id(changed.id, index)
         if entity is None:  # a topic can have a usage through its subscriptions alone
             state.usages.pop(partition_id, None)
+            state.task_usages.pop(partition_id, None)
             if (maker := temporary_maker(changed)) and maker in state.temporary_usages:
                 state.temporary_usages[maker].pop(partition_id, None)
                 if not state.temporary_usages[maker]:

@@ -46,6 +46,7 @@ def admit(state: State, partition: Partition, size: int, stays: bool = True) -> 
         raise BusError(
             Fault.DISABLED, f"Messaging entity '{partition.entity.path}' is disabled for sending."
         )
+    state.check_open(partition)
     (check_fewest_copies if stays else check_quota)(state, partition, size)
 
 

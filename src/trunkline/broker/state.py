@@ -70,6 +70,7 @@ class State:
         self.short_of_locks: dict[Queue, None] = {}
         self.usages: dict[int, Usage] = {}  # by the partition of a queue or topic
         self.temporary_usages: dict[str, dict[int, Usage]] = {}  # the same, by their maker
+        self.task_usages: dict[int, Usage] = {}  # of what waits for federation, by topic partition
         self.feed_usage = Usage()  # of all the mirrors' change feeds
         self.mirrors: Any = None  # see `mirroring.memory`
         self.knows_mirrors = False
@@ -151,6 +152,12 @@ class State:
         size_mb_max = self.catalogue.root_of(partition.entity).description.max_size_mb
         return (size_mb_max << 20) - partition.totals.usage.size
 
+    def check_open(self, partition: Partition) -> None:
+        until_ms = partition.description.closed_until_ms
+        if until_ms is not None and self.now_ms < until_ms:
+            text = f"A mirror is deleting or replacing a part of '{partition.entity.path}'."
+            raise BusError(Fault.BUSY, f"{text} Try again.")
+
     def is_filled(self, topic: Partition) -> bool:
         """Whether subscriptions' copies alone fill the quota. Receivers can free only those."""
         room = self.room_in(topic)
@@ -207,9 +214,9 @@ class State:
         entity = self.catalogue.get(lanes.entity_of(partition_id))
         if entity is None or lanes.is_kept(lane):
             return Usage()
-        if entity.topic_id is not None and reading_task(entity.name, entity.description):
-            return Usage()  # outside the topic's quota, so that an absent runner stops no send
         root = lanes.partition_id(entity.root_id, lanes.index_of(partition_id))
+        if entity.topic_id is not None and reading_task(entity.name, entity.description):
+            return self.task_usages.setdefault(root, Usage())  # see `quota._check_task_backlog`
         usage = self.usages.setdefault(root, Usage())
         if entity.is_temporary and (maker := temporary_maker(self.catalogue.root_of(entity))):
             self.temporary_usages.setdefault(maker, {})[root] = usage

@@ -1,13 +1,15 @@
 """One side's part in mirroring a catalogue: it takes the items that a runner has merged.
 
 An entity is deleted only if it holds nothing but what the deleting side had seen. Otherwise it is
-*kept*: its history goes on from the deletion, so the other side creates it again. A queue or
-topic that seems empty is closed to sends and counted again, so that no send slips in between.
+*kept*: its history goes on from the deletion, so the other side creates it again.
+
+One that seems empty is *closed* and counted again, so that nothing slips in before it goes. Senders
+are told to try again. The catalogue says until when it is closed, so a crash leaves none shut.
 """
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from msgspec import structs
@@ -24,10 +26,10 @@ from trunkline.routing.mirroring import LocalSide
 from trunkline.routing.namespace import Namespace
 from trunkline.servicebus import catalogue_items
 from trunkline.servicebus.catalogue_items import EntityValue, History, Item, KeyValue, Write
-from trunkline.servicebus.entities import Kind, Status
+from trunkline.servicebus.entities import Kind
 from trunkline.servicebus.errors import BusError, Fault
 
-_CLOSED = {Status.ACTIVE: Status.SEND_DISABLED, Status.RECEIVE_DISABLED: Status.DISABLED}
+CLOSED_MS = 20_000  # a deletion uses only the first half, since the nodes' clocks may differ
 
 _log = logging.getLogger(__name__)
 
@@ -36,7 +38,11 @@ _log = logging.getLogger(__name__)
 class _Plan:
     write: Write
     history: History
-    doomed: int | None = None  # the id of the entity to delete first
+    doomed: Entity | None = None  # to delete first
+    closed: list[int] = field(
+        default_factory=list
+    )  # the entities that must take nothing until then
+    difference: str | None = None  # what keeps it from being changed in place
     is_kept: bool = False
 
 
@@ -56,17 +62,10 @@ class CatalogueWriter:
         self._editor = editor
         self._require_target = require_target
         self._items = MirroredItems(namespace.catalogue, scope)
-        self._closed: dict[int, Status] = {}  # by entity: the status that it had
+        self._closed_until_ms = 0
 
     async def write(self, writes: list[Write]) -> dict[str, BusError]:
         """Returns what failed, by name. An item that has changed since it was read is skipped."""
-        try:
-            return await self._write(writes)
-        finally:
-            for entity_id in list(self._closed):
-                await self._reopen(entity_id)
-
-    async def _write(self, writes: list[Write]) -> dict[str, BusError]:
         failures: dict[str, BusError] = {}
         plans = []
         for write in writes:
@@ -75,6 +74,20 @@ class CatalogueWriter:
                     plans.append(await self._plan(write))
             except BusError as error:
                 failures[write.item.name] = error
+        closed = {entity_id for plan in plans for entity_id in plan.closed}
+        if not closed:
+            return failures | await self._commit(plans)
+        self._closed_until_ms = self._namespace.clock.now_ms() + CLOSED_MS
+        try:
+            await self._editor.edit_slowly(partial(self._set_closed, closed, True))
+            failures |= await self._count_again([plan for plan in plans if plan.closed])
+            plans = [plan for plan in plans if plan.write.item.name not in failures]
+            return failures | await self._commit(plans)
+        finally:
+            await self._editor.edit_slowly(partial(self._set_closed, closed, False))
+
+    async def _commit(self, plans: list[_Plan]) -> dict[str, BusError]:
+        failures: dict[str, BusError] = {}
         try:
             # Together if possible: that is one commit, and entities may forward to each other.
             await self._editor.edit_slowly(partial(self._apply, plans))
@@ -97,28 +110,35 @@ class CatalogueWriter:
         entity = self._namespace.catalogue.find(item.name)
         if entity is None:
             return plan
-        difference = self._fixed_difference(entity, item)
+        plan.difference = self._fixed_difference(entity, item)
         here = self._items.history(item.name)
         if item.value is None or catalogue_items.was_replaced(here, plan.history):
             if entity.id == self._scope.id:
                 raise invalid("A mirror does not delete the entity that its task names.")
             held = await self._keep_unseen(entity)
-        elif difference:
+        elif plan.difference:
             held = await self._count(entity)
         else:
             return plan
-        if not (held := held or await self._close_if_empty(entity)):
-            plan.doomed = entity.id
-        elif difference:
+        if held:
+            self._keep(plan, entity, held)
+            return plan
+        plan.doomed, plan.closed = entity, [entity.id] if entity.stores else []
+        # A subscription that only goes is owed no later publication, so its topic can stay open.
+        if entity.topic_id is not None and item.value is not None:
+            plan.closed.append(entity.topic_id)
+        return plan
+
+    def _keep(self, plan: _Plan, entity: Entity, held: int) -> None:
+        if plan.difference:
             raise invalid(
-                f"The sides differ in {difference}, which cannot be changed. "
+                f"The sides differ in {plan.difference}, which cannot be changed. "
                 "This side's will be replaced once it is empty."
             )
-        else:
-            history = catalogue_items.after_change(item.name, plan.history, (), new_edit_id())
-            plan.history, plan.is_kept = structs.replace(history, kept=held), item.value is None
-            _log.warning("mirror.kept", extra={"entity": entity.path, "messages": held})
-        return plan
+        item, plan.doomed, plan.closed = plan.write.item, None, []
+        history = catalogue_items.after_change(item.name, plan.history, (), new_edit_id())
+        plan.history, plan.is_kept = structs.replace(history, kept=held), item.value is None
+        _log.warning("mirror.kept", extra={"entity": entity.path, "messages": held})
 
     def _fixed_difference(self, entity: Entity, item: Item) -> str | None:
         if not isinstance(item.value, EntityValue):
@@ -134,30 +154,28 @@ class CatalogueWriter:
             return 0
         return await LocalSide(self._namespace, self._scope).keep_unseen(self._link, entity.path)
 
-    async def _close_if_empty(self, entity: Entity) -> int:
-        """Returns what it holds after all."""
-        status = entity.description.status
-        if entity.kind not in (Kind.QUEUE, Kind.TOPIC) or status not in _CLOSED:
-            return 0
-        self._closed[entity.id] = status
-        await self._change_status(entity.id, status, _CLOSED[status])
-        if held := await self._count(entity):
-            await self._reopen(entity.id)
-        return held
-
-    async def _reopen(self, entity_id: int) -> None:
-        status = self._closed.pop(entity_id)
-        if self._namespace.catalogue.get(entity_id):
-            await self._change_status(entity_id, _CLOSED[status], status)
-
-    async def _change_status(self, entity_id: int, old: Status, new: Status) -> None:
-        def edits(draft: Draft) -> None:
-            draft.given_histories = {}  # the other side is not to follow
+    async def _set_closed(self, entity_ids: set[int], closes: bool, draft: Draft) -> None:
+        draft.given_histories = {}  # the other side is not to follow
+        async for entity_id in paced(sorted(entity_ids)):
             entity = self._namespace.catalogue.get(entity_id)
-            if entity and entity.description.status is old:
-                draft.update(entity.path, replace(entity.description, status=new))
+            if entity and (closes or self._is_closed(entity_id)):
+                until_ms = self._closed_until_ms if closes else None
+                draft.update(entity.path, replace(entity.description, closed_until_ms=until_ms))
 
-        await self._editor.edit(edits)
+    def _is_closed(self, entity_id: int) -> bool:
+        """By this writer. Any update of its settings opens an entity."""
+        entity = self._namespace.catalogue.get(entity_id)
+        return entity is None or entity.description.closed_until_ms == self._closed_until_ms
+
+    async def _count_again(self, plans: list[_Plan]) -> dict[str, BusError]:
+        failures = {}
+        for plan in plans:
+            try:
+                if plan.doomed and (held := await self._count(plan.doomed)):
+                    self._keep(plan, plan.doomed, held)
+            except BusError as error:
+                failures[plan.write.item.name] = error
+        return failures
 
     async def _count(self, entity: Entity) -> int:
         family = [entity, *self._namespace.catalogue.subscriptions(entity.id)]
@@ -174,7 +192,10 @@ class CatalogueWriter:
             name, value = plan.write.item.name, plan.write.item.value
             if catalogue_items.is_key(name):
                 mirrored_items.write_key(draft, name, value if type(value) is KeyValue else None)
-            elif (entity := draft.find(name)) and entity.id == plan.doomed:
+            elif plan.doomed and (entity := draft.find(name)) and entity.id == plan.doomed.id:
+                is_late = self._namespace.clock.now_ms() > self._closed_until_ms - CLOSED_MS // 2
+                if plan.closed and (is_late or not all(map(self._is_closed, plan.closed))):
+                    raise BusError(Fault.BUSY, "It may have taken messages since it was counted.")
                 draft.delete(name)
             if isinstance(value, EntityValue):
                 await self._declare(draft, value)

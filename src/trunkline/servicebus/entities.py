@@ -182,6 +182,7 @@ class EntityDescription:
     hold: str | None = None  # of a temporary entity: the id of the hold that it lives by
     # JSON: see `gateway/resource_manager/view.py`. In an update, None keeps those that it had.
     spellings: str | None = None
+    closed_until_ms: int | None = None  # see `routing/mirrored_catalogue.py`
 
     @property
     def kept_bytes_max(self) -> int:

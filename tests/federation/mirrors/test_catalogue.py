@@ -11,18 +11,20 @@ from tests.support.waiting import eventually
 from trunkline.federation import catalogues
 from trunkline.gateway.amqp import catalogue_items as gateway
 from trunkline.model.admin import histories
+from trunkline.model.clock import Clock
 from trunkline.model.mirrors import is_paired
 from trunkline.remote.catalogue_items import RemoteCatalogue
 from trunkline.remote.connection import RemoteConnection
 from trunkline.remote.endpoint import Endpoint
 from trunkline.remote.links import check
 from trunkline.remote.mirror import RemoteSide
+from trunkline.routing.mirrored_catalogue import CLOSED_MS, CatalogueWriter
 from trunkline.routing.mirroring import LocalSide
 from trunkline.servicebus import catalogue_items
 from trunkline.servicebus.catalogue_items import EntityValue, Item, Write, after_change
 from trunkline.servicebus.connection_string import ROOT_KEY_NAME
 from trunkline.servicebus.entities import EntityDescription, Kind, Right
-from trunkline.servicebus.errors import BusError
+from trunkline.servicebus.errors import BusError, Fault
 from trunkline.servicebus.mirroring import WHOLE, Join, Link
 from trunkline.servicebus.rule_descriptions import CorrelationFilter, Rule, SqlAction, SqlFilter
 
@@ -224,6 +226,56 @@ async def test_a_send_just_before_a_mirrored_deletion_keeps_its_queue(sides, mon
     await sides.converge()
     assert await eu.ids("orders") == await us.ids("orders") == ["just in time"]
     assert (await alike(eu, us))[0]["orders"][0] == queue()
+
+
+async def test_a_publication_waits_while_its_subscription_is_replaced(sides, monkeypatch):
+    eu, us = await sides.start("eu", "us")
+    await eu.admin.create("news", TOPIC)
+    await eu.admin.create(APP, SUBSCRIPTION)
+    await sides.converge(BOTH)
+    count_again, refusals = CatalogueWriter._count_again, []
+
+    async def then_publish(*arguments):
+        failures = await count_again(*arguments)
+        with pytest.raises(BusError) as refusal:
+            await us.send("news", message("in between"))
+        refusals.append(refusal.value.fault)
+        return failures
+
+    monkeypatch.setattr(CatalogueWriter, "_count_again", then_publish)
+    await eu.admin.delete(APP)
+    await eu.admin.create(APP, SUBSCRIPTION)
+    await sides.converge()
+    await us.send("news", message("tried again"))
+    assert refusals == [Fault.BUSY] and await us.ids(APP) == ["tried again"]
+
+
+async def test_a_crash_during_a_mirrored_deletion_leaves_no_queue_shut(sides, monkeypatch):
+    eu, us = await sides.start("eu", "us")
+    await eu.admin.create("orders", queue())
+    await eu.admin.create("front", queue(forward_to="orders"))
+    await sides.converge(BOTH)
+
+    async def crash(writer, plans):
+        monkeypatch.setattr(CatalogueWriter, "_set_closed", never_opens)
+        raise BusError(Fault.INTERNAL, "Planted.")
+
+    async def never_opens(*_):
+        pass
+
+    monkeypatch.setattr(CatalogueWriter, "_count_again", crash)
+    await eu.admin.delete("orders")
+    async with sides.running(settle=False):
+        await eventually(lambda: CatalogueWriter._set_closed is never_opens)
+    monkeypatch.undo()
+    await sides.stop("us")
+    (us,) = await sides.start("us", clock=(clock := Clock()))
+    await us.send("front", message("forwarded"))
+    clock.advance(CLOSED_MS)
+    await holds(us, "orders", "forwarded")
+    await us.send("orders", message("sent"))
+    await sides.converge()
+    assert await eu.ids("orders") == await us.ids("orders") == ["forwarded", "sent"]
 
 
 async def test_entities_that_cannot_be_alike_are_reported_until_one_is_empty(sides, monkeypatch):

@@ -75,6 +75,7 @@ async def apply(state: State, command: ApplyFeed) -> Applied:
     mirrored, feed = feed_for(state, command)
     if not feed.link.receives:
         raise BusError(Fault.NOT_ALLOWED, "This side only sends.")
+    state.check_open(mirrored.partition)
     if not command.rows:
         return Applied(feed.kept.applied, unfilled=unfilled(mirrored, feed))
     positions = [command.previous, *(row.position for row in command.rows)]

@@ -45,7 +45,7 @@ def _state_of(state: State, mirrored: Mirrored, feed: Feed) -> FeedState:
     if is_behind(state, feed):
         found.is_behind = True
         found.is_comparing = kept.is_lost or kept.is_comparing or kept.base < kept.compared
-        found.waited_ms = max(state.now_ms - (kept.since_ms or state.now_ms), 0)
+        found.waited_ms = max(state.now_ms - (kept.since_ms or state.now_ms), 1)  # 0 is in step
         found.messages = sum([held(state, member) for member in members])
         if kept.is_counted or not kept.is_lost:
             unwalked = sum([held(state, each) for each in members if each.id in feed.walked])

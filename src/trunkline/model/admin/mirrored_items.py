@@ -92,7 +92,8 @@ class MirroredItems:
 
 
 def _value_of(entity: Entity) -> EntityValue:
-    settings = vars(entity.description) | {"authorization_rules": (), "spellings": None}
+    own = {"authorization_rules": (), "spellings": None, "closed_until_ms": None}
+    settings = vars(entity.description) | own
     rules = tuple(plain_rule(rule) | {"created_ms": 0} for rule in entity.rules)
     return EntityValue(entity.path, settings, rules)
 
@@ -118,7 +119,7 @@ def description_of(value: EntityValue) -> EntityDescription:
         description = msgspec.convert(value.settings, EntityDescription)
     except msgspec.ValidationError as error:
         raise invalid(f"The settings are malformed. {error}") from None
-    return replace(description, authorization_rules=(), hold=None)
+    return replace(description, authorization_rules=(), hold=None, closed_until_ms=None)
 
 
 def rules_of(value: EntityValue) -> Iterator[Rule]:
