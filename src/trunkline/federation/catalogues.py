@@ -8,7 +8,7 @@ import asyncio
 import logging
 import secrets
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 
 from trunkline.remote.catalogue_items import RemoteCatalogue
 from trunkline.servicebus.catalogue_items import UNRECORDED, Heads, Item, Write, merge
@@ -28,8 +28,15 @@ class Catalogues:
         sides: Sequence[RemoteCatalogue],
         endpoints: Sequence[str],
         ignored: Collection[str] = (),
+        second_prevails: Callable[[], Awaitable[bool]] | None = None,
     ) -> None:
-        """The first of the `sides` wins a conflict. `ignored` names items that are left alone."""
+        """`ignored` names items that are left alone.
+
+        The first of the `sides` wins a conflict. But between two items that are as the mirror found
+        them, the second does if `second_prevails`.
+        """
+        self._second_prevails = second_prevails
+        self._prefers_second = False
         self.problems: list[str] = []
         self._link = link
         self._sides = sides
@@ -94,7 +101,7 @@ class Catalogues:
         for start in range(0, len(names), _ITEMS_AT_ONCE):
             some = names[start : start + _ITEMS_AT_ONCE]
             held = await asyncio.gather(*(side.read(some) for side in self._sides))
-            results = [self._merge(*pair) for pair in zip(*held, strict=True)]
+            results = [await self._merge(*pair) for pair in zip(*held, strict=True)]
             for endpoint, side, items in zip(self._endpoints, self._sides, held, strict=True):
                 pairs = zip(items, results, strict=True)
                 writes = [Write(new, old.head) for old, new in pairs if new.head != old.head]
@@ -107,8 +114,13 @@ class Catalogues:
         self.problems, self._is_blocked = problems, is_blocked
         return bool(names)
 
-    def _merge(self, first: Item, second: Item) -> Item:
-        result = merge(first, second, secrets.token_hex(6))
+    async def _merge(self, first: Item, second: Item) -> Item:
+        ranked = first, second
+        if first.head == second.head == UNRECORDED and first.value != second.value:
+            if self._second_prevails is not None:
+                self._prefers_second, self._second_prevails = await self._second_prevails(), None
+            ranked = (second, first) if self._prefers_second else ranked
+        result = merge(*ranked, secrets.token_hex(6))
         if result is not first and result is not second:
             for endpoint, item in zip(self._endpoints, (first, second), strict=True):
                 if item.head is not None and item.value != result.value:

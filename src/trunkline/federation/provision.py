@@ -3,16 +3,21 @@
 Every change looks before it acts, so runners may repeat it, race, or die halfway through.
 """
 
+import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from trunkline.federation.place import Place
 from trunkline.servicebus.entities import EntityDescription, Kind
 from trunkline.servicebus.errors import BusError, Fault, ignoring
 from trunkline.servicebus.rule_descriptions import BooleanFilter, Rule, SqlFilter
 
+T = TypeVar("T")
+Result = TypeVar("Result")
+
+_AT_ONCE = 32
 _NOTHING_YET = Rule("none", BooleanFilter(False))
 
 _log = logging.getLogger(__name__)
@@ -122,6 +127,24 @@ class Provisioner:
         with ignoring(raced):
             await action(*args)
             _log.info("task.provisioned", extra={"change": text})
+
+
+async def side_by_side(work: Callable[[T], Awaitable[Result]], items: Iterable[T]) -> list[Result]:
+    """For requests about many entities, whose round trips would add up to minutes."""
+    numbered, results = enumerate(items), {}
+
+    async def take_turns() -> None:
+        for number, item in numbered:
+            results[number] = await work(item)
+
+    workers = [asyncio.create_task(take_turns()) for _ in range(_AT_ONCE)]
+    try:
+        await asyncio.gather(*workers)
+    finally:
+        for worker in workers:
+            worker.cancel()
+        await asyncio.gather(*workers, return_exceptions=True)
+    return [results[number] for number in range(len(results))]
 
 
 def _show(rule: Rule) -> str:

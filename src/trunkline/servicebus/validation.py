@@ -23,6 +23,7 @@ _PLAIN_WORDS = {
     "too_short": "needs at least {min_length}",
     "too_long": "takes at most {max_length}",
 }
+_REMOVED = {fold("completion_feed"): "Standbys no longer need it: delete the line."}
 
 
 class _UnknownFieldError(ValueError):
@@ -31,6 +32,8 @@ class _UnknownFieldError(ValueError):
 
     def text(self, spell: Callable[[str], str]) -> str:
         text = f"unknown field {self.name!r}."
+        if step := _REMOVED.get(fold(self.name)):
+            return f"{text} {step}"
         for close in difflib.get_close_matches(fold(self.name), self.known, n=1):
             return f"{text} Did you mean {spell(self.known[close])}?"
         return f"{text} The fields here are {', '.join(map(spell, self.known.values()))}"

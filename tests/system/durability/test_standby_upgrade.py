@@ -80,3 +80,29 @@ async def test_a_swap_is_refused_while_the_release_has_left_something_uncopied(s
     early = TASKS.replace('"eu/orders", "us/orders"', '"us/orders", "eu/orders"')
     refused = await sides.command("--prepare", tasks=early)
     assert "eu/orders holds 1 messages that never reached us/orders" in refused.stderr
+
+
+async def test_an_upgrade_while_failed_over_repeats_no_finished_work(sides):
+    eu, us, _ = sides.values()
+    refunds = TASKS[TASKS.index("[tasks.refunds]") : TASKS.index("[tasks.prices]")]
+    await eu.send("refunds", message("stranded"))
+    expected = ["sent after the failover", "stranded", "unfinished"]
+    async with sides.running(refunds, settle=False):
+        await eu.until("refunds/Subscriptions/federation.refunds.us", active=0)
+        (row,) = await sides.status()
+    assert sorted(await us.ids(LEDGER)) == expected
+    assert not row["in_step"] and "swap the two" in row["remarks"][0]
+
+    swapped = SWAPPED[SWAPPED.index("[tasks.refunds]") : SWAPPED.index("[tasks.prices]")]
+    assert (await sides.command("--prepare", tasks=swapped)).returncode == 0
+    await operate(eu, "purge", LEDGER, states=["active"])
+    await sides.converge(swapped)
+    assert sorted(await eu.ids(LEDGER)) == sorted(await us.ids(LEDGER)) == expected
+
+
+async def test_a_standby_that_was_only_peeked_at_is_adopted(sides):
+    eu, us, _ = sides.values()
+    for path in (BILLING, TWICE):
+        await us.peek(path)
+    await sides.converge(TASKS[: TASKS.index("[tasks.onward]")])
+    assert sorted(await us.ids(BILLING)) == sorted([*await eu.ids(BILLING), "sent to the standby"])

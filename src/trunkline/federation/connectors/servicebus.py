@@ -58,6 +58,10 @@ class ServiceBus(Connector):
         return self
 
     @property
+    def endpoint(self) -> Endpoint:
+        return self._endpoint
+
+    @property
     def address(self) -> ConnectionString:
         return self._endpoint.address
 

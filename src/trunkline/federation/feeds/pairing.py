@@ -6,6 +6,7 @@ and not linked would close a ring.
 
 import uuid
 
+from trunkline.federation.provision import side_by_side
 from trunkline.servicebus.errors import BusError, Fault
 from trunkline.servicebus.mirroring import (
     PLACES,
@@ -118,24 +119,27 @@ def _beside(name: str, mirror: Mirror, paired: Description, joining: Description
 async def _check_entities(
     first: Side, second: Side, one: Description, other: Description, one_way: bool
 ) -> None:
+    shared = []
     for key, shape in one.shapes.items():
-        twin = other.shapes.get(key)
-        if twin is None:
-            continue
-        if difference := shape.difference(twin):
-            raise _refusal(difference)
-        for member in [name for name in shape.sessions if name in twin.sessions]:
-            after = 0
-            while page := await second.call(ListNumbers(key, member, after)):
-                after = page[-1][0]
-                # A standby's deferrals stay with it, so they cannot be mistaken at the primary.
-                asked = [(n, is_deferred and not one_way, id_) for n, is_deferred, id_ in page]
-                if found := await first.call(FindCollisions(key, member, asked)):
-                    raise _refusal(
-                        f"The sequence number {found[0]} names different messages on the two sides "
-                        f"of '{shape.path}'. Cancel or receive the scheduled and deferred messages "
-                        "of one side, and pair them then."
-                    )
+        if twin := other.shapes.get(key):
+            if difference := shape.difference(twin):
+                raise _refusal(difference)
+            shared += [(key, name) for name in shape.sessions if name in twin.sessions]
+
+    async def check_numbers(key_and_member: tuple[str, str]) -> None:
+        (key, member), after = key_and_member, 0
+        while page := await second.call(ListNumbers(key, member, after)):
+            after = page[-1][0]
+            # A standby's deferrals stay with it, so they cannot be mistaken at the primary.
+            asked = [(n, is_deferred and not one_way, id_) for n, is_deferred, id_ in page]
+            if found := await first.call(FindCollisions(key, member, asked)):
+                raise _refusal(
+                    f"The sequence number {found[0]} names different messages on the two sides of "
+                    f"'{one.shapes[key].path}'. Cancel or receive the scheduled and deferred "
+                    "messages of one side, and pair them then."
+                )
+
+    await side_by_side(check_numbers, shared)
 
 
 def _named(side: Description, whole: str = "The namespace") -> str:

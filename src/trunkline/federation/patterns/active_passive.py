@@ -5,6 +5,7 @@ topic's publications are copied instead, and expire at the standby.
 """
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -14,21 +15,23 @@ from trunkline.federation.connectors import Reading
 from trunkline.federation.errors import SetupError
 from trunkline.federation.feeds import standing as feeds
 from trunkline.federation.feeds.pairing import adopt, unpair
-from trunkline.federation.flow import Flow
+from trunkline.federation.flow import Flow, Mirroring
 from trunkline.federation.message import Message
 from trunkline.federation.patterns.link import LinkLeg, Upkeep, lacks_only_the_latest, side_at
+from trunkline.federation.patterns.released_standby import has_failed_over
 from trunkline.federation.patterns.replica import BetweenTask, PairTable, ReplicaLeg, as_replicas
 from trunkline.federation.patterns.task import Scope
 from trunkline.federation.place import Place, own_name
-from trunkline.federation.provision import Provisioner
+from trunkline.federation.provision import Provisioner, side_by_side
 from trunkline.federation.settings import DurationMs
 from trunkline.federation.splice import HEADER_TTL_MS_MAX
-from trunkline.federation.status import Standing
+from trunkline.federation.status import LegStatus, Standing
 from trunkline.federation.steps import Step
 from trunkline.remote.catalogue_items import RemoteCatalogue
 from trunkline.servicebus.addresses import subscription_path
+from trunkline.servicebus.atom import EntityReport
 from trunkline.servicebus.entities import EntityDescription, Kind, Status
-from trunkline.servicebus.errors import Fault, ignoring
+from trunkline.servicebus.errors import BusError, Fault, ignoring
 from trunkline.servicebus.mirroring import Describe
 from trunkline.servicebus.task_entities import is_of_federation, link_name
 
@@ -60,14 +63,15 @@ class ActivePassive(BetweenTask):
             each.name.lower() for each in twins if each.description.user_metadata != self._ours
         }
         members = await self._members()
-        for each in await self.primary.bus.admin.subscriptions(self.primary.path):
+
+        async def follow(each: EntityReport) -> None:
             found, name = each.description, each.name.lower()
             if (
                 is_of_federation(name)
                 or name in theirs
                 or (found.forward_to and name not in members)
             ):
-                continue
+                return
             twin = self.standby.at(subscription_path(self.standby.path, each.name))
             description = self.for_standby(found)
             if found.forward_to and await twin.bus.describe(found.forward_to):
@@ -76,6 +80,8 @@ class ActivePassive(BetweenTask):
                 path = subscription_path(self.primary.path, each.name)
                 rules = await self.primary.bus.admin.rules(path)
                 await provisioner.subscription(twin, description, rules)
+
+        await side_by_side(follow, await self.primary.bus.admin.subscriptions(self.primary.path))
 
     async def _members(self) -> Collection[str]:
         """They include a subscription that forwards to an entity which is mirrored too."""
@@ -125,6 +131,51 @@ class ActivePassive(BetweenTask):
 class _StandbyLeg(LinkLeg):
     task: ActivePassive
     one_way = True
+    _copying: ReplicaLeg | None = None  # takes the mirror's place while 0.1's standby is in use
+
+    async def intake(self, provisioner: Provisioner) -> Reading:
+        self._copying = await self._leg_while_failed_over()
+        if self._copying is None:
+            return await super().intake(provisioner)
+        provisioner.note(self._failed_over)
+        return await self._copying.intake(provisioner)
+
+    async def flow(self, provisioner: Provisioner, reading: Reading) -> Flow | Mirroring:
+        if self._copying is None:
+            return await super().flow(provisioner, reading)
+        return await self._copying.flow(provisioner, reading)
+
+    async def measure(self, reading: Reading, status: LegStatus) -> None:
+        if self._copying is None:
+            return await super().measure(reading, status)
+        status.is_whole, status.remarks = False, [self._failed_over]
+        await self._copying.measure(reading, status)
+
+    async def standings(self, thorough: bool = True) -> list[Standing]:
+        with suppress(BusError, TimeoutError):  # the mirror's standing says which side is away
+            if thorough and (copying := await self._leg_while_failed_over()):
+                (found,) = await copying.standings()
+                return [replace(found, remarks=[self._failed_over], is_whole=False)]
+        return await super().standings(thorough)
+
+    async def _leg_while_failed_over(self) -> ReplicaLeg | None:
+        if await self._is_upgrading() and await has_failed_over(*self.places, self._outgoing):
+            return ReplicaLeg(self.task, *self.places)
+        return None
+
+    @property
+    def _outgoing(self) -> Place:
+        return self.task.own_subscription(self.source, self.places[1].endpoint)
+
+    @property
+    def _failed_over(self) -> str:
+        primary, standby = self.places
+        return (
+            f"{standby} has finished work that {primary} still holds from version 0.1, so only "
+            "publications are copied. At a backlog of 0, swap the two, run --prepare, and purge "
+            f"the subscriptions of {primary}. Only if nobody works at {standby}, delete "
+            f"{self._outgoing} instead."
+        )
 
     async def prepare(self, provisioner: Provisioner) -> None:
         task, (primary, standby) = self.task, self.places
@@ -139,10 +190,15 @@ class _StandbyLeg(LinkLeg):
             await provisioner.create(standby, task.for_standby(found))
         else:
             await task.end_former_role(provisioner, present.kind is Kind.TOPIC)
+            if is_topic and present.enable_partitioning != found.enable_partitioning:
+                raise standby.wrong(
+                    f"is partitioned otherwise than {primary}, so it cannot be its mirror. "
+                    'Create it again like the primary, or set `keep = "2m"`'
+                )
         await self.pair(provisioner, is_ready=present is not None)
         if is_topic and (present or provisioner.acts):
             await task.follow_subscriptions(provisioner)
-            await provisioner.delete_if_present(task.own_subscription(primary, standby.endpoint))
+            await provisioner.delete_if_present(self._outgoing)
 
     async def upkeep(self) -> Upkeep:
         sides = [RemoteCatalogue(await each.bus.writing(), each.path) for each in self.places]

@@ -16,7 +16,7 @@ from trunkline.federation.errors import SetupError, TryAgain, describe
 from trunkline.federation.feeds import standing as feeds
 from trunkline.federation.feeds.carrier import carry
 from trunkline.federation.feeds.pairing import pair, unpair
-from trunkline.federation.flow import Mirroring
+from trunkline.federation.flow import Flow, Mirroring
 from trunkline.federation.patterns.task import Leg, Task
 from trunkline.federation.place import Place
 from trunkline.federation.provision import Provisioner
@@ -72,7 +72,7 @@ class LinkLeg(Leg):
     async def intake(self, provisioner: Provisioner) -> Reading:
         return Reading(self.task.name, self.scopes[0].path)
 
-    async def flow(self, provisioner: Provisioner, reading: Reading) -> Mirroring:
+    async def flow(self, provisioner: Provisioner, reading: Reading) -> Flow | Mirroring:
         await self.prepare(provisioner)
         home = min(self.places, key=lambda place: place.endpoint.lower())
         lease = await self.task.lease(provisioner, home.at(self.link), home)

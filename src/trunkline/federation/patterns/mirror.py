@@ -3,12 +3,14 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
 from trunkline.federation.catalogues import Catalogues
 from trunkline.federation.errors import SetupError
 from trunkline.federation.feeds import standing as feeds
+from trunkline.federation.patterns.first_pairing import replacements, second_prevails
 from trunkline.federation.patterns.link import (
     REACH_TIMEOUT_S,
     REMARKS_MAX,
@@ -97,7 +99,18 @@ class _MirrorLeg(LinkLeg):
             elif present is None and (provisioner.acts or len(self.task.links) == 1):
                 raise self.source.wrong(f"does not exist, and nor does {self.places[1]}")
         await self.pair(provisioner, is_ready)
+        if not provisioner.acts:
+            await self._list_replacements(provisioner)
         return provisioner.acts
+
+    async def _list_replacements(self, provisioner: Provisioner) -> None:
+        winner, loser = self.places
+        first, second = await asyncio.gather(*map(_is_paired, self.scopes))
+        # A side that is paired has a history, and that beats whatever a new side has.
+        if not first and (second or await second_prevails(winner, loser)):
+            winner, loser = loser, winner
+        async for text in replacements(winner, loser, self._own_keys()):
+            provisioner.note(text)
 
     async def _is_unpaired(self) -> bool:
         plan = Provisioner(acts=False)
@@ -137,14 +150,18 @@ class _MirrorLeg(LinkLeg):
 
     async def _catalogues(self) -> Catalogues:
         sides = [RemoteCatalogue(await each.bus.writing(), each.path) for each in self.scopes]
-        # If one side's secret for a key of this name replaced another's, we would be locked out.
-        own_keys = {
+        endpoints = [each.endpoint for each in self.places]
+        prevails = partial(second_prevails, *self.places)
+        return Catalogues(self.link, sides, endpoints, self._own_keys(), prevails)
+
+    def _own_keys(self) -> set[str]:
+        """If one side's secret for such a key replaced another's, we would be locked out."""
+        return {
             key_item(owner, name)
             for place in self.task.between
             if (name := place.bus.address.key_name)
             for owner in ("", place.path)
         }
-        return Catalogues(self.link, sides, [each.endpoint for each in self.places], own_keys)
 
 
 async def _is_paired(scope: Place) -> bool:
