@@ -7,6 +7,7 @@ own id, environment and files, and it can be signalled and killed.
 import gc
 import multiprocessing
 import os
+import pkgutil
 import signal
 import subprocess
 import sys
@@ -38,11 +39,15 @@ _polling = threading.Lock()
 
 
 class Fork:
-    """As much of `subprocess.Popen` as the tests use. Output is appended to the named files."""
+    """As much of `subprocess.Popen` as the tests use. Output is appended to the named files.
 
-    def __init__(self, args, env, stdout, stderr):
+    `constants` are set before it begins, as in `{"package.module.PAUSE_S": 0}`.
+    """
+
+    def __init__(self, args, env, stdout, stderr, constants=None):
         self.args = args
-        self._child = processes.Process(target=_run, args=(args, env, stdout, stderr), daemon=True)
+        given = args, env, stdout, stderr, constants or {}
+        self._child = processes.Process(target=_run, args=given, daemon=True)
         with _polling:
             self._child.start()
         self.pid = self._child.pid
@@ -78,8 +83,11 @@ def run(args, env, timeout):
         return subprocess.CompletedProcess(args, status, *(each.read_text() for each in outputs))
 
 
-def _run(args, env, stdout, stderr):
+def _run(args, env, stdout, stderr, constants):
     gc.freeze()  # or the first collection would copy every page
+    for name, value in constants.items():
+        module, _, constant = name.rpartition(".")
+        setattr(pkgutil.resolve_name(module), constant, value)
     os.environ.clear()
     os.environ.update(env)
     for number, path in enumerate((stdout, stderr), 1):

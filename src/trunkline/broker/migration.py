@@ -55,7 +55,7 @@ class _Hold:
 
     def save(self, state: State, partition: Partition) -> None:
         row = [self.held.origin, self.held.due_ms, self.held.likeness, self.came_twice]
-        state.batch.set_checkpoint(_key(partition, "held"), self.sequence, encode(row))
+        state.batch.set_checkpoint(_key(partition.id, "held"), self.sequence, encode(row))
 
 
 async def describe(state: State, command: commands.DescribeMigration) -> commands.MigrationReport:
@@ -64,7 +64,7 @@ async def describe(state: State, command: commands.DescribeMigration) -> command
         _has_begun(partition),
         _colliding(state, partition),
         state.batch.messages_in(lanes.session_state_lane(partition.id)),
-        (await _rows(state, _key(partition, "note"))).get(0, b""),
+        (await _rows(state, _key(partition.id, "note"))).get(0, b""),
         [hold.held for hold in (await _holds(state, partition)).values()],
     )
 
@@ -86,15 +86,13 @@ async def begin(state: State, command: commands.BeginMigration) -> None:
 
 
 async def note(state: State, command: commands.NoteMigration) -> None:
-    partition = state.partition(command.partition)
-    state.batch.set_checkpoint(_key(partition, "note"), 0, command.note or None)
+    partition = _begun(state.partition(command.partition))
+    state.batch.set_checkpoint(_key(partition.id, "note"), 0, command.note or None)
     state.note_use(partition)
 
 
 async def store(state: State, command: commands.StoreMigrated) -> list[Outcome]:
-    partition = _unpaired(state, command.partition)
-    if not _has_begun(partition):
-        raise BusError(Fault.NOT_ALLOWED, f"No migration into '{partition.entity.path}' has begun.")
+    partition = _begun(_unpaired(state, command.partition))
     had = await _remembered(state, partition.id, [_receipt(each.origin) for each in command.facts])
     holds_any = any(each.state == lanes.SCHEDULED for each in command.facts)
     holds = await _holds(state, partition) if holds_any else {}
@@ -146,19 +144,20 @@ async def end_held(state: State, command: commands.EndHeld) -> list[str]:
         copy.due_ms = max(ending[copy.sequence].held.due_ms, state.now_ms)
         batch.rewrite(copy)
     for sequence, hold in ending.items():
-        batch.set_checkpoint(_key(partition, "held"), sequence, None)
+        batch.set_checkpoint(_key(partition.id, "held"), sequence, None)
         if command.ending is not Ending.WITHDRAWN:
             _note_receipt(state, partition, hold.held.origin)
     return staying
 
 
-async def store_state(state: State, command: commands.StoreMigratedState) -> None:
+async def store_state(state: State, command: commands.StoreMigratedState) -> bool:
     """A state that comes again changes nothing, whatever receivers have made of it since."""
     partition = _unpaired(state, command.partition)
-    key = _key(partition, _digest(command.session.encode()).hex())
+    key = _key(partition.id, _digest(command.session.encode()).hex())
     last = (await _rows(state, key)).get(0)
     if last == _digest(command.state):
-        return
+        state.batch.set_checkpoint(key, 0, last, state.now_ms + MEMORY_MS)
+        return False
     present = await (await state.batch.flush()).session_state(partition.id, command.session)
     if present not in (None, command.state) and _digest(present or b"") != last:
         raise BusError(Fault.NOT_ALLOWED, "The session has another state at the target.")
@@ -166,6 +165,7 @@ async def store_state(state: State, command: commands.StoreMigratedState) -> Non
     lock = SessionLock(partition.queue_id(lanes.MAIN), command.session, 0, 0)
     await apply_session_state(state, SetSessionState(lock, command.state))
     state.batch.set_checkpoint(key, 0, _digest(command.state), state.now_ms + MEMORY_MS)
+    return True
 
 
 async def find(state: State, command: commands.FindMigrated) -> list[tuple[int, int]] | None:
@@ -180,6 +180,16 @@ async def find(state: State, command: commands.FindMigrated) -> list[tuple[int, 
     return [
         (numbers[copy.origin or ""], copy.sequence) for copy in copies if copy.lane == command.lane
     ]
+
+
+async def drop(state: State, partition_id: int) -> None:
+    """Deletes the rows of a deleted partition that would not expire."""
+    totals = state.batch.totals.get(lanes.first_lane(partition_id))
+    if totals is not None and totals.last_sequence >= bands.MIGRATED_MIN:
+        keys = [_key(partition_id, "note"), _key(partition_id, "held")]
+        for key, rows in (await state.batch.checkpoints(keys)).items():
+            for subject in rows:
+                state.batch.set_checkpoint(key, subject, None)
 
 
 def _place(state: State, partition: Partition, message: Incoming, facts: Facts) -> None:
@@ -231,7 +241,7 @@ async def _remembered(state: State, partition: int, keys: list[str]) -> set[str]
 async def _holds(state: State, partition: Partition) -> dict[str, _Hold]:
     """By origin. One whose copy has been cancelled or purged here is among them."""
     holds = {}
-    for sequence, data in (await _rows(state, _key(partition, "held"))).items():
+    for sequence, data in (await _rows(state, _key(partition.id, "held"))).items():
         origin, due_ms, likeness, came_twice = decode(data)[0]
         holds[origin] = _Hold(sequence, Held(origin, due_ms, likeness), came_twice)
     return holds
@@ -248,6 +258,12 @@ def _unpaired(state: State, partition_id: int) -> Partition:
             Fault.NOT_ALLOWED,
             f"'{partition.entity.path}' is mirrored at the target. Migrate first, and then pair.",
         )
+    return partition
+
+
+def _begun(partition: Partition) -> Partition:
+    if not _has_begun(partition):
+        raise BusError(Fault.NOT_ALLOWED, f"No migration into '{partition.entity.path}' has begun.")
     return partition
 
 
@@ -281,8 +297,8 @@ def _former(partition: Partition, number: int) -> str:
     return f"moved:{partition.entity.id}/{number}"
 
 
-def _key(partition: Partition, name: str) -> str:
-    return f"{partition.id}/migration/{name}"
+def _key(partition_id: int, name: str) -> str:
+    return f"{partition_id}/migration/{name}"
 
 
 def _digest(data: bytes) -> bytes:

@@ -6,7 +6,7 @@ deleted one leaves behind is cleared in the background, also by a store that was
 
 from typing import Final
 
-from trunkline.broker import eras, kept_removal
+from trunkline.broker import eras, kept_removal, migration
 from trunkline.broker.state import State, temporary_maker
 from trunkline.broker.topic_rules import FanOut
 from trunkline.model import lanes
@@ -91,6 +91,7 @@ async def clear_deleted(state: State) -> None:
             return
         await batch.flush()  # the totals' last changes go before the totals do
         await eras.drop(state, partition_id)
+        await migration.drop(state, partition_id)
         for lane in lanes.all_of(partition_id):
             if totals := batch.totals.pop(lane, None):
                 totals.usage.size -= totals.size

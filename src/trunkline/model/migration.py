@@ -54,7 +54,9 @@ class EndHeld(Command[list[str]]):
 
 
 @dataclass
-class StoreMigratedState(Command[None]):
+class StoreMigratedState(Command[bool]):
+    """Replies whether it differs from the last one that came."""
+
     partition: int
     session: str
     state: bytes

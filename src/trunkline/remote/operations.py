@@ -80,10 +80,13 @@ class Operations:
         reply = await self.request(management.RECEIVE_BY_SEQUENCE_NUMBER, _given(body), link_name)
         return [_with_token(entry) for entry in reply.get("messages") or []]
 
-    async def sessions(self, skip: int = 0) -> list[str]:
-        """A page of those that have active messages or a state. An empty one is the end."""
+    async def sessions(self, skip: int, updated_after_ms: int) -> list[str]:
+        """A page of those whose state was set after that time. An empty one is the end.
+
+        `ALL_SESSIONS_MS` asks for all that have active messages or a state.
+        """
         body = {
-            "last-updated-time": Timestamp(management.ALL_SESSIONS_MS),
+            "last-updated-time": Timestamp(updated_after_ms),
             "skip": Int(skip),
             "top": Int(_SESSION_PAGE_SIZE),
         }

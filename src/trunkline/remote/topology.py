@@ -75,8 +75,8 @@ class RemoteTopology(RemoteOperator):
         """Changes these of an entity's settings, through Azure's administration API."""
         traits = Traits(await self.is_premium(), is_azure=True)
         present = _definition(path, (await self.get(path)).description, traits).description
-        if (wanted := replace(present, **settings)) != present:
-            await self.update(path, wanted, present)
+        # Also if nothing seems to differ: the answer may be from before a change just made.
+        await self.update(path, replace(present, **settings), present)
 
     async def _read_pages(self, page: dict[str, Any]) -> Topology:
         """If the namespace changes between two pages, the stamp fits no state of it."""

@@ -60,11 +60,13 @@ class MigrationTarget:
         replies = await self._each(lambda partition: commands.EndHeld(partition, origins, ending))
         return list(chain(*replies))
 
-    async def store_state(self, session: str, state: bytes) -> None:
+    async def store_state(self, session: str, state: bytes) -> bool:
         if not self._entity.description.requires_session:
             raise BusError(Fault.NOT_ALLOWED, f"'{self._entity.path}' has no sessions.")
         index = index_for(session, len(self._entity.stores))
-        await self._submit(index, lambda each: commands.StoreMigratedState(each, session, state))
+        return await self._submit(
+            index, lambda each: commands.StoreMigratedState(each, session, state)
+        )
 
     async def own_numbers(self, sub_queue: int, state: int, numbers: list[int]) -> list[int]:
         """Replaces those that messages in this state had at the source of a migration."""

@@ -8,7 +8,7 @@ topic's. Every step is safe to repeat.
     note       keeps the few bytes of "note" for a later run
     store      takes "messages", each with the fields of `Facts`, and gives their "outcomes"
     end        gives the held messages of "origins" their "ending", and names those that "stay"
-    state      sets the "state" of "session"
+    state      sets the "state" of "session", and says whether it was "new"
 """
 
 from dataclasses import dataclass

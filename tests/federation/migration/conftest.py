@@ -12,6 +12,25 @@ from tests.support.tap import Tap
 from tests.support.waiting import DEADLINE_S
 from trunkline.federation.migration import migration as rounds
 from trunkline.remote.endpoint import Endpoint
+from trunkline.remote.topology import RemoteTopology
+from trunkline.testing.sandbox import Sandbox
+
+# A run without its pauses. Those for locks stay.
+HURRIED = {
+    f"trunkline.federation.migration.{name}": value
+    for name, value in {
+        "migration.QUIET_S": 0,
+        "migration.PAUSE_S": 0.1,
+        "entity._REST_S": 0,
+        "carrier._IDLE_S": 0.2,
+        "run.BUSY_PAUSE_S": 0.01,
+        "run.CREDITS_PER_S": 10**6,
+    }.items()
+}
+
+
+class Died(Exception):
+    """Ends a run in this process."""
 
 
 def later(**span):
@@ -28,7 +47,7 @@ class Side:
     def __init__(self, server, tap):
         self.server, self.tap = server, tap
         self.client, self.admin = server.client(retry_total=0), server.admin()
-        self.operator = Operator(server)
+        self.operator, self.kit = Operator(server), Sandbox(server.connection_string)
 
     def receiver(self, path, **options):
         topic, _, subscription = path.partition("/Subscriptions/")
@@ -92,17 +111,17 @@ class Side:
     def change(self, path, **settings):
         self.operator.call("PATCH", "entity", entity=path, settings=settings)
 
-    def clear(self):
-        for name in self.operator.get("names")["names"]:
-            if "/" not in name:
-                self.operator.call("DELETE", "entity", entity=name)
-
 
 @pytest.fixture(scope="package")
 def two_servers(tmp_path_factory):
     folder = tmp_path_factory.mktemp("migration")
     with ExitStack() as stack:
-        yield [stack.enter_context(servers.Server(folder / name)) for name in ("azure", "own")]
+        both = [servers.Server(folder / name, "--testing") for name in ("azure", "own")]
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(servers, "MAY_FORK", True)
+            for each in both:
+                stack.enter_context(each)
+        yield both
 
 
 @pytest.fixture
@@ -114,7 +133,7 @@ def sides(two_servers, monkeypatch):
         pair = Side(one, front), Side(other, tap)
         yield pair
     for side in pair:
-        side.clear()
+        side.kit.reset()
 
 
 @pytest.fixture
@@ -128,10 +147,23 @@ def own(sides):
 
 
 @pytest.fixture
+def advance(sides, monkeypatch):
+    """Moves the clocks of both sides. An HTTP answer's date, which a run goes by, stays behind."""
+
+    def advance(**span):
+        for side in sides:
+            side.kit.advance(**span)
+        now_ms, ahead_ms = RemoteTopology.now_ms, timedelta(**span) // timedelta(milliseconds=1)
+        monkeypatch.setattr(RemoteTopology, "now_ms", lambda self: now_ms(self) + ahead_ms)
+
+    return advance
+
+
+@pytest.fixture
 def migrate(azure, own, monkeypatch):
-    """A whole run in this process, without its wait for quiet. `told` has its remarks."""
-    monkeypatch.setattr(rounds, "QUIET_S", 0)
-    monkeypatch.setattr(rounds, "PAUSE_S", 0.1)
+    """A whole run in this process, in a hurry. `told` has its remarks."""
+    for name, value in HURRIED.items():
+        monkeypatch.setattr(name, value)
 
     async def run():
         ends = [Endpoint.from_connection_string(side.tap.connection) for side in (azure, own)]

@@ -1,18 +1,21 @@
 """A migrated entity is like any other: in a restart, a backup and a mirror."""
 
 import asyncio
+import sqlite3
+from contextlib import closing
 
 import pytest
 
-from tests.federation.migration.conftest import Side, body, later
+from tests.federation.migration.conftest import Died, Side, body, later
 from tests.support.server import Server, run_trunkline
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, wait_until
 from trunkline.federation.feeds.carrier import carry
 from trunkline.federation.feeds.pairing import pair
 from trunkline.model import bands
 from trunkline.remote.connection import RemoteConnection
 from trunkline.remote.endpoint import Endpoint
 from trunkline.remote.mirror import RemoteSide
+from trunkline.remote.operations import Operations
 from trunkline.servicebus.errors import BusError
 
 NOW_MS = 1_800_000_000_000
@@ -50,6 +53,29 @@ def test_a_backup_keeps_the_numbers(own, moved, tmp_path):
         assert body(*restored.deferred("pay", moved[0])) == "deferred"
         restored.cancel("pay", moved[1])
         assert restored.schedule("pay", "new", later(days=1)) > bands.MIGRATED_MIN
+
+
+@pytest.mark.servers
+def test_a_deleted_entity_leaves_no_row_for_ever(azure, own, migrate, monkeypatch):
+    def lasting():
+        query = "SELECT key FROM checkpoints WHERE key LIKE '%/migration/%' AND until_ms = 0"
+        rows = []
+        for file in own.server.folder.glob("store-*.db"):
+            with closing(sqlite3.connect(f"file:{file}?mode=ro", uri=True)) as db:
+                rows += db.execute(query)
+        return rows
+
+    async def die(*_):
+        raise Died
+
+    azure.admin.create_queue("pay")
+    azure.schedule("pay", "rent", later(days=1))
+    monkeypatch.setattr(Operations, "cancel", die)
+    with pytest.raises(Died):
+        migrate()
+    assert lasting()
+    own.admin.delete_queue("pay")
+    wait_until(lambda: not lasting())
 
 
 @pytest.mark.servers

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 from azure.servicebus import ServiceBusMessage
 
-from tests.federation.migration.conftest import Side, body, later
+from tests.federation.migration.conftest import HURRIED, Side, body, later
 from tests.support import forking
 from tests.support.cluster import Cluster
 from tests.support.postgres import Postgres
@@ -22,25 +22,26 @@ from trunkline.servicebus.migration import OPERATION
 slow = pytest.mark.servers
 MIGRATE = ["migrate", "--from-env", "TRUNKLINE_OLD"]
 STORE = b"\xa1\x05store"
-# Each kind of request that changes something, at the target and at the source.
-AT_TARGET = [
-    b'"stamp"',
-    b"\xa1\x05begin",
-    b"\xa1\x04note",
-    STORE,
-    b"\xa1\x08likeness\xa1",  # storing a scheduled message
-    b"\xa1\x03end",
-    b"\xa1\x07session",
-]
-AT_SOURCE = [
-    b"\x00\x53\x15",  # a disposition
-    b"receive-by-sequence-number",
-    b"update-disposition",
-    b"cancel-scheduled-message",
-    b"set-session-state",
-    b"<Status>SendDisabled",
-    b"<Status>Disabled",
-]
+ALL = QUEUE, TILLS, OFF = "", "-tills", "-off"
+# Each kind of request, at the target and at the source, with the entities that bring it about.
+AT_TARGET = {
+    b'"stamp"': ALL,
+    b"\xa1\x05begin": ALL,
+    b"\xa1\x04note": [QUEUE, OFF],
+    STORE: [QUEUE, TILLS],
+    b"\xa1\x08likeness\xa1": [QUEUE],  # storing a scheduled message
+    b"\xa1\x03end": [QUEUE],
+    b"\xa1\x07session": [TILLS],
+}
+AT_SOURCE = {
+    b"\x00\x53\x15": [QUEUE, TILLS],  # a disposition
+    b"receive-by-sequence-number": [QUEUE],
+    b"update-disposition": [QUEUE],
+    b"cancel-scheduled-message": [QUEUE],
+    b"get-session-state": [TILLS],
+    b"<Status>SendDisabled": [OFF],
+    b"<Status>Disabled": [OFF],
+}
 
 
 def variables(azure, own):
@@ -57,7 +58,7 @@ def start(azure, own, tmp_path):
 
     def start(target=own):
         env = environment(**variables(azure, target))
-        started.append(forking.Fork([*MIGRATE, "--yes"], env, start.log, start.log))
+        started.append(forking.Fork([*MIGRATE, "--yes"], env, start.log, start.log, HURRIED))
         return started[-1]
 
     start.log = tmp_path / "log"
@@ -67,31 +68,39 @@ def start(azure, own, tmp_path):
     print(start.log.read_text())
 
 
-def fill(azure, name):
+def fill(azure, name, kinds=ALL):
     settings = {"lock_duration": "PT5S", "max_delivery_count": 100}
-    azure.admin.create_queue(name, **settings)
-    azure.admin.create_queue(f"{name}-tills", requires_session=True, **settings)
-    azure.admin.create_queue(f"{name}-off", **settings)
-    azure.send(name, "dead", "deferred", *map(str, range(12)), message_id="one for all")
-    azure.settle(name, "dead_letter")
-    azure.settle(name, "defer")
-    azure.schedule(name, "scheduled", later(days=1))
-    azure.send(f"{name}-tills", *map(str, range(12)), session_id="a")
-    azure.set_state(f"{name}-tills", "a", b"state")
-    azure.send(f"{name}-off", "off")
-    azure.change(f"{name}-off", status="Disabled")
+    if QUEUE in kinds:
+        azure.admin.create_queue(name, **settings)
+        azure.send(name, "dead", "deferred", *map(str, range(12)), message_id="one for all")
+        azure.settle(name, "dead_letter")
+        azure.settle(name, "defer")
+        azure.schedule(name, "scheduled", later(days=1))
+    if TILLS in kinds:
+        azure.admin.create_queue(name + TILLS, requires_session=True, **settings)
+        azure.send(name + TILLS, *map(str, range(12)), session_id="a")
+        azure.set_state(name + TILLS, "a", b"state")
+    if OFF in kinds:
+        azure.admin.create_queue(name + OFF, **settings)
+        azure.send(name + OFF, "off")
+        azure.change(name + OFF, status="Disabled")
 
 
-def check(azure, own, name):
-    assert own.operator.bodies(name, states=["active"]) == list(map(str, range(12)))
-    for state, text in (("deferred",) * 2, ("scheduled",) * 2, ("dead-lettered", "dead")):
-        assert own.operator.bodies(name, states=[state]) == [text]
-    (scheduled,) = own.operator.search(name, states=["scheduled"])
-    assert "pending" not in str(scheduled)
-    assert own.bodies(f"{name}-tills", session_id="a") == list(map(str, range(12)))
-    assert own.state(f"{name}-tills", "a") == b"state"
-    assert own.operator.bodies(f"{name}-off") == ["off"]
-    assert [side.admin.get_queue(f"{name}-off").status for side in (azure, own)] == ["Disabled"] * 2
+def check(azure, own, name, kinds=ALL):
+    if QUEUE in kinds:
+        assert own.operator.bodies(name, states=["active"]) == list(map(str, range(12)))
+        for state, text in (("deferred",) * 2, ("scheduled",) * 2, ("dead-lettered", "dead")):
+            assert own.operator.bodies(name, states=[state]) == [text]
+        (scheduled,) = own.operator.search(name, states=["scheduled"])
+        assert "pending" not in str(scheduled)
+    if TILLS in kinds:
+        assert own.bodies(name + TILLS, session_id="a") == list(map(str, range(12)))
+        assert [side.state(name + TILLS, "a") for side in (azure, own)] == [b"state"] * 2
+    if OFF in kinds:
+        assert own.operator.bodies(name + OFF) == ["off"]
+        assert [each.admin.get_queue(name + OFF).status for each in (azure, own)] == [
+            "Disabled"
+        ] * 2
 
 
 def test_a_plan_changes_nothing_and_neither_does_a_no(azure, own):
@@ -153,24 +162,47 @@ def test_the_source_is_read_over_tls(azure, own):
 @slow
 @pytest.mark.timeout(600)
 def test_killed_before_and_after_each_kind_of_request(azure, own, start):
-    moments = [(own, each) for each in AT_TARGET] + [(azure, each) for each in AT_SOURCE]
-    names = []
+    moments = [(own, *e) for e in AT_TARGET.items()] + [(azure, *e) for e in AT_SOURCE.items()]
+    filled = {}
     for arrives in (False, True):
-        for side, marker in moments:
-            names.append(f"q{len(names)}")
-            fill(azure, names[-1])
+        for side, marker, kinds in moments:
+            name = f"q{99 - len(filled)}"  # the newest has the first turn
+            filled[name] = kinds
+            fill(azure, name, kinds)
             running = []
             sprung = side.tap.trap(marker, lambda all=running: all[0].kill(), arrives)
             running.append(start())
             assert sprung.wait(DEADLINE_S), marker
             assert running[0].wait(DEADLINE_S) == -signal.SIGKILL
     assert start().wait(3 * DEADLINE_S) == 0
-    for name in names:
-        check(azure, own, name)
+    for name, kinds in filled.items():
+        check(azure, own, name, kinds)
+
+
+@slow
+@pytest.mark.parametrize("is_set_by_hand", [False, True])
+def test_a_forward_that_a_kill_leaves_lifted_is_named(azure, own, start, is_set_by_hand):
+    for name in ("pay", "ledger", "other"):
+        azure.admin.create_queue(name)
+    azure.schedule("pay", "rent", later(days=1))
+    azure.change("pay", forward_to="ledger")
+    running = []
+    sprung = azure.tap.trap(b"cancel-scheduled-message", lambda: running[0].kill())
+    running.append(start())
+    assert sprung.wait(DEADLINE_S)
+    assert "pay: lifting its forward_to at the source, which is ledger." in start.log.read_text()
+    if is_set_by_hand:
+        azure.change("pay", forward_to="other")
+
+    told = run_trunkline(*MIGRATE, "--plan", env=variables(azure, own), check=True).stderr
+    assert "1 scheduled messages are still held back" in told
+    assert ("has yet to be set back to ledger" in told) != is_set_by_hand
+    assert start().wait(DEADLINE_S) == 0
+    assert azure.admin.get_queue("pay").forward_to.endswith("other" if is_set_by_hand else "ledger")
 
 
 def fill_long(azure, count):
-    azure.admin.create_queue("long", lock_duration="PT5S", max_delivery_count=1000)
+    azure.admin.create_queue("long", lock_duration="PT5M", max_delivery_count=1000)
     with azure.client.get_queue_sender("long") as sender:
         for first in range(0, count, 500):
             sender.send_messages([ServiceBusMessage(str(n)) for n in range(first, first + 500)])
@@ -190,7 +222,7 @@ def test_a_stop_and_the_death_of_either_server(azure, own, start):
     assert first.wait(DEADLINE_S) == 1
     assert "Run it again" in start.log.read_text()
     assert azure.admin.get_queue_runtime_properties("long").dead_letter_message_count == 0
-    azure.change("long", max_delivery_count=10)
+    azure.change("long", max_delivery_count=10, lock_duration_ms=5000)
 
     target_died = own.tap.trap(STORE, own.server.kill, arrives=True)
     second = start()
@@ -224,7 +256,7 @@ def test_a_kill_dead_letters_nothing(azure, own, start):
 @slow
 def test_two_runs_at_once(azure, own, start):
     for side in (azure, own):
-        side.admin.create_queue("pay", lock_duration="PT5S")
+        side.admin.create_queue("pay")
     when = later(days=1)
     with azure.client.get_queue_sender("pay") as sender:
         sender.schedule_messages([ServiceBusMessage(f"s{n}") for n in range(200)], when)

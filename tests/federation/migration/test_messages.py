@@ -11,7 +11,7 @@ from azure.servicebus.exceptions import MessageNotFoundError
 from azure.servicebus.management import SqlRuleAction, SqlRuleFilter
 
 from tests.federation.migration.conftest import body, later
-from tests.support.waiting import wait_until
+from tests.support.waiting import DEADLINE_S, wait_until
 from trunkline.claims.claim import PROPERTY
 from trunkline.federation.migration import migration as rounds
 from trunkline.remote.links import Received
@@ -85,7 +85,10 @@ def test_sessions_arrive_in_order_with_their_states(azure, own, migrate):
     assert own.bodies("tills", session_id="a") == list(map(str, range(30)))
     assert [own.state("tills", each) for each in ("a", "no messages")] == [b"open", b"\0\xff"]
     assert body(*own.deferred("tills", [aside.sequence_number], session_id="b")) == "aside"
-    assert azure.state("tills", "a") is None
+    assert azure.state("tills", "a") == b"open"
+    own.set_state("tills", "a", None)
+    assert not any(row.moved for row in migrate().rows)
+    assert own.state("tills", "a") is None
 
 
 def test_ids_that_were_used_again_are_no_duplicates(azure, own, migrate):
@@ -122,10 +125,11 @@ def test_each_subscription_keeps_its_own_backlog_while_the_topic_goes_on(
     def go_on():
         wait_until(lambda: hasattr(migrate, "running") and migrate.running.run.moved)
         publish(range(20, 200))
+        rounds.QUIET_S = 0
 
     publish(range(20))
     azure.settle(every, "complete", 5)
-    monkeypatch.setattr(rounds, "QUIET_S", 3)
+    monkeypatch.setattr(rounds, "QUIET_S", DEADLINE_S)
     publisher = threading.Thread(target=go_on)
     publisher.start()
     migrate()

@@ -1,23 +1,17 @@
 """A scheduled message's copy is held back until its cancellation has succeeded."""
 
 import threading
-import time
 
 import pytest
 
-from tests.federation.migration.conftest import body, later
+from tests.federation.migration.conftest import Died, body, later
 from tests.support.waiting import wait_until
-from trunkline.federation.migration import scheduled
 from trunkline.remote.operations import Operations
 
 CANCEL = b"cancel-scheduled-message"
 MARK = b"repl-cancellation"
 
 slow = pytest.mark.servers
-
-
-class Died(Exception):
-    pass
 
 
 @pytest.fixture
@@ -36,16 +30,11 @@ def dying(migrate, monkeypatch):
             patch.setattr(Operations, "cancel", last)
             migrate()
 
-    monkeypatch.setattr(scheduled, "MARGIN_MS", 1000)
     return run
 
 
 def marks(messages):
     return [(body(each), (each.application_properties or {}).get(MARK)) for each in messages]
-
-
-def until(when):
-    time.sleep(max(when.timestamp() - time.time(), 0) + 0.3)
 
 
 @pytest.mark.parametrize(("cancels", "mark"), [(False, None), (True, b"unknown")])
@@ -61,13 +50,13 @@ def test_the_next_run_ends_a_hold(azure, own, migrate, dying, cancels, mark):
 
 
 @slow
-def test_one_that_the_source_activated_meanwhile_arrives_once(azure, own, migrate, dying):
+def test_one_that_the_source_activated_meanwhile_arrives_once(azure, own, migrate, dying, advance):
     azure.admin.create_topic("pay")
     azure.admin.create_queue("ledger")
     azure.admin.create_subscription("pay", "all", forward_to="ledger")
-    azure.schedule("pay", "rent", when := later(seconds=6))
+    azure.schedule("pay", "rent", later(hours=1))
     dying(cancels=False)
-    until(when)
+    advance(hours=2)
     assert own.peek("ledger") == []
     migrate()
     assert marks(own.peek("ledger")) == [("rent", None)]
@@ -76,12 +65,12 @@ def test_one_that_the_source_activated_meanwhile_arrives_once(azure, own, migrat
 
 @slow
 def test_one_that_is_overdue_and_on_neither_side_is_delivered_and_marked(
-    azure, own, migrate, dying
+    azure, own, migrate, dying, advance
 ):
     azure.admin.create_queue("pay")
-    azure.schedule("pay", "rent", when := later(seconds=6))
+    azure.schedule("pay", "rent", later(hours=1))
     dying(cancels=True)
-    until(when)
+    advance(hours=2)
     assert marks(own.peek("pay")) == [("rent", b"pending")]
     migrate()
     assert marks(own.settle("pay", "complete")) == [("rent", b"unknown")]
@@ -89,9 +78,26 @@ def test_one_that_is_overdue_and_on_neither_side_is_delivered_and_marked(
 
 
 @slow
+def test_a_copy_stays_held_while_its_activated_self_is_stuck(azure, own, migrate, dying, advance):
+    azure.admin.create_topic("pay")
+    azure.admin.create_subscription("pay", "all", requires_session=True)
+    path = "pay/Subscriptions/all"
+    azure.schedule("pay", "rent", later(hours=1), session_id="a")
+    dying(cancels=False)
+    advance(hours=2)
+    azure.set_state(path, "a", b"one")
+    own.set_state(path, "a", b"another")
+    assert "still held back" in str(migrate(whole=False).problems)
+    own.set_state(path, "a", None)
+    migrate()
+    assert marks(own.peek(path, session_id="a")) == [("rent", None)]
+    assert own.peek("pay") == []
+
+
+@slow
 def test_one_that_is_nearly_due_is_not_cancelled(azure, own, migrate):
     azure.admin.create_queue("pay")
-    azure.schedule("pay", "soon", when := later(seconds=4))
+    azure.schedule("pay", "soon", when := later(seconds=3))
     cancelled = azure.tap.trap(CANCEL)
     migrate()
     (arrived,) = own.peek("pay")
@@ -100,11 +106,13 @@ def test_one_that_is_nearly_due_is_not_cancelled(azure, own, migrate):
 
 
 @slow
-def test_one_that_was_moved_comes_at_its_time(azure, own, migrate, monkeypatch):
-    monkeypatch.setattr(scheduled, "MARGIN_MS", 1000)
+def test_one_that_was_moved_comes_at_its_time(azure, own, migrate, advance):
     azure.admin.create_queue("pay", requires_session=True)
-    azure.schedule("pay", "rent", when := later(seconds=6), session_id="a")
+    azure.schedule("pay", "rent", when := later(hours=1), session_id="a")
     assert [row[1:] for row in migrate().rows][-1][:3] == ("scheduled", 1, 1)
+    advance(minutes=50)
+    assert own.operator.bodies("pay", states=["scheduled"]) == ["rent"]
+    advance(minutes=10)
     (arrived,) = own.settle("pay", "complete", session_id="a")
     assert marks([arrived]) == [("rent", None)]
     assert arrived.enqueued_time_utc >= when

@@ -16,7 +16,7 @@ from trunkline.cli.display import Table, confirm, counted, printable, tell, writ
 from trunkline.cli.target import find_target
 from trunkline.federation.migration.entity import held_by
 from trunkline.federation.migration.migration import Migration, Result
-from trunkline.federation.migration.run import GaveUp, Holding
+from trunkline.federation.migration.run import CREDITS_PER_S, GaveUp, Holding
 from trunkline.model.admin.applying import rehearse
 from trunkline.remote.endpoint import Endpoint
 from trunkline.server.errors import UserError
@@ -75,6 +75,7 @@ def migrate(
             confirm(f"Move all this {names}? It leaves the source.", yes, "moved")
             result = runner.run(_carry_out(migration, plan))
         except GaveUp as error:
+            _show_problems(migration.loose_ends())
             raise UserError(f"{error} {_AGAIN}") from None
         finally:
             runner.run(migration.close())
@@ -83,7 +84,7 @@ def migrate(
         raise UserError(f"Stopped before the source was quiet. {_AGAIN}")
     if result.problems:
         raise UserError(f"Not everything was moved. The rest is safe at the source. {_AGAIN}")
-    write("The source is empty.\n")
+    write("No message is left at the source.\n")
 
 
 def _source(variable: str, ca_file: Path | None) -> Endpoint:
@@ -124,6 +125,11 @@ def _show_plan(migration: Migration, plan: Plan) -> None:
             "At the source, the status or forwarding of these may be lifted while they are read, "
             f"and is then set back: {', '.join(closed)}."
         )
+    if migration.run.is_paced:
+        tell(
+            f"The source's tier is throttled: at most {CREDITS_PER_S // 2} messages move a second."
+        )
+    _show_problems(migration.loose_ends())
     tell("The namespace's own keys cannot be read. See `trunkline key create --secret-stdin`.")
 
 
@@ -168,9 +174,13 @@ def _show_result(result: Result) -> None:
     cells = [[str(c) if isinstance(c, str) else _number(c) for c in row] for row in rows]
     table = Table("ENTITY", "HOLDS", "SOURCE BEFORE", "MOVED", "SOURCE NOW", "TARGET NOW")
     write("\n" + table.lines(cells))
-    for problem in result.problems[:_PROBLEMS_MAX]:
+    _show_problems(result.problems)
+
+
+def _show_problems(problems: list[str]) -> None:
+    for problem in problems[:_PROBLEMS_MAX]:
         tell(problem)
-    if more := result.problems[_PROBLEMS_MAX:]:
+    if more := problems[_PROBLEMS_MAX:]:
         tell(f"And {len(more):,} more.")
 
 

@@ -10,5 +10,5 @@ any run can go on from any other.
     scheduled   what cannot: hold, cancel, release
     parcels     a message, with what its source knew of it
     target      the requests to the target
-    run         what all of them share: patience, the source's clock, what has been moved
+    run         what all of them share: patience, pace, the source's clock, what has been moved
 """

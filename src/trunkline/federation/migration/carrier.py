@@ -1,6 +1,6 @@
 """Active, deferred and dead-lettered messages: lock at the source, store, and then complete.
 
-A completion that fails costs nothing but time. The message comes again, and the target knows it.
+After a completion that fails, the message comes again, and the target knows it.
 """
 
 import asyncio
@@ -8,13 +8,13 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from itertools import compress
 
 from trunkline.amqp.errors import DecodeError
 from trunkline.federation.migration.parcels import Parcel
 from trunkline.federation.migration.run import Holding, Run, side_by_side
 from trunkline.federation.migration.target import TargetEntity
-from trunkline.remote.backoff import BUSY_PAUSE_S
 from trunkline.remote.links import Received
 from trunkline.remote.operations import Operations
 from trunkline.remote.receiver import RemoteReceiver
@@ -51,7 +51,7 @@ class Carrier:
         session: RemoteReceiver | None = None,
     ) -> None:
         self.refusal: BusError | None = None  # the first
-        self.revives = False  # see `Note.revives`
+        self.revives_ms = 0  # see `Note.revives_ms`
         self._run = run
         self._address = address
         self._operations = operations
@@ -80,7 +80,8 @@ class Carrier:
                     expected -= len(batch)
                     is_drained = not batch or await self._ends_session(receiver, batch[-1])
                     largest = max((len(each.payload) for each in batch), default=1)
-                    count = max(min(2 * count, _COUNT_MAX, _BYTES_AT_ONCE // largest), 1)
+                    most = self._run.batch_size(_COUNT_MAX)
+                    count = max(min(2 * count, most, _BYTES_AT_ONCE // largest), 1)
                 await receiver.stop()
                 if receiver.prefetched and not self._is_halted:
                     is_drained = False
@@ -94,37 +95,55 @@ class Carrier:
     async def take_deferred(self, numbers: Sequence[int]) -> None:
         """Singly, since one that is locked or has expired would fail all the others."""
         link_name = self._session.link.name if self._session else None
+        receive = self._operations.receive_deferred
+        taken: dict[int, list[Received]] = {}
 
-        async def take(number: int) -> list[Received]:
+        async def take(number: int) -> None:
             try:
-                receive = self._operations.receive_deferred
-                return await receive([number], self._session_id, link_name)
+                request = partial(receive, [number], self._session_id, link_name)
+                taken[number] = await self._run.unthrottled(request)
+                self._under_way = [*self._under_way, *taken[number]]
             except BusError as error:
                 if error.fault is not Fault.MESSAGE_NOT_FOUND:
                     self._run.trouble = f"{self._address.node}: {error}"
-                return []
-
-        async def complete(received: Received) -> bool:
-            with suppress(BusError):
-                settle = self._operations.update_disposition
-                await settle([received.lock_token], "completed", self._session_id, link_name)
-                return True
-            return False
 
         for start in range(0, len(numbers), _DEFERRED_AT_ONCE):
+            some = numbers[start : start + _DEFERRED_AT_ONCE]
+            await self._run.pace(2 * len(some))
             if self._is_halted or self._run.stopping.is_set():
                 return
-            taken = await side_by_side(map(take, numbers[start : start + _DEFERRED_AT_ONCE]))
             async with self._renewing(None):
-                stored = await self._store([e for some in taken for e in some], ShownState.DEFERRED)
-            self._note_moved(stored, await side_by_side(complete(e.received) for e in stored))
+                await side_by_side(map(take, some))
+                batch = [each for number in some for each in taken.pop(number, ())]
+                stored = await self._store(batch, ShownState.DEFERRED)
+                await self._complete_singly(stored, link_name)
 
     async def _move_from(self, receiver: RemoteReceiver, batch: Sequence[Received]) -> None:
         stored = await self._store(batch, ShownState.ACTIVE)
         errors = await receiver.complete([each.received for each in stored])
         self._note_moved(stored, [error is None for error in errors])
-        if any(error and error.fault is Fault.BUSY for error in errors):
-            await asyncio.sleep(BUSY_PAUSE_S)
+        # Left to their locks, these would cost a delivery each, and a wait of that duration.
+        again = compress(stored, (error and error.fault.retryable for error in errors))
+        await self._complete_singly(list(again), receiver.link.name)
+        await self._run.pace(2 * len(batch))
+
+    async def _complete_singly(self, stored: Sequence[Parcel], link_name: str | None) -> None:
+        """By lock token, which also works once the link has ended."""
+        settle = self._operations.update_disposition
+        self._under_way = waiting = [each.received for each in stored]
+
+        async def complete(received: Received) -> bool:
+            tokens = [received.lock_token]
+            try:
+                request = partial(settle, tokens, "completed", self._session_id, link_name)
+                await self._run.unthrottled(request)
+            except BusError:
+                return False
+            finally:
+                waiting.remove(received)
+            return True
+
+        self._note_moved(stored, await side_by_side(complete(each.received) for each in stored))
 
     async def _store(self, batch: Sequence[Received], state: ShownState) -> list[Parcel]:
         """Gives those that the target now has."""
@@ -137,8 +156,8 @@ class Carrier:
                 self._refuse(received, BusError(Fault.ARGUMENT, f"It cannot be read: {error}"))
                 if in_order:
                     break
-        for parcel in parcels if self.revives and state is ShownState.ACTIVE else ():
-            parcel.revive()
+        for parcel in parcels if self.revives_ms and state is ShownState.ACTIVE else ():
+            parcel.revive(self.revives_ms)
         stored = []
         for parcel, result in zip(
             parcels, await self._target.store(parcels, in_order), strict=True
@@ -167,7 +186,8 @@ class Carrier:
         """There may be very many sessions, so none is waited on to see whether it has more."""
         if self._session is None or receiver.prefetched or self._is_halted:
             return False
-        return not await self._operations.peek(last.sequence_number + 1, 1, self._session_id)
+        peek = partial(self._operations.peek, last.sequence_number + 1, 1, self._session_id)
+        return not await self._run.unthrottled(peek)
 
     @asynccontextmanager
     async def _renewing(self, receiver: RemoteReceiver | None) -> AsyncIterator[None]:

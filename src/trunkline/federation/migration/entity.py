@@ -10,7 +10,7 @@ from typing import Any
 
 from trunkline.amqp.errors import DecodeError
 from trunkline.federation.migration import parcels
-from trunkline.federation.migration.carrier import HOLDINGS, Carrier
+from trunkline.federation.migration.carrier import HOLDINGS, TURN_S, Carrier
 from trunkline.federation.migration.parcels import Parcel
 from trunkline.federation.migration.run import PATIENCE_S, Connections, Holding, Run
 from trunkline.federation.migration.scheduled import Schedule
@@ -32,6 +32,7 @@ _CLOSED = (Fault.DISABLED, Fault.NOT_ALLOWED)
 _OPENING_S = 30  # for a change of settings to take effect
 _REST_S = 5  # between two such changes
 _SLACK_S = 5
+_REVIVING_MS = 3_600_000  # later, receivers that went back to the source are the likelier cause
 _PAGE_SIZE = 250
 _SHORT_QUEUE = 1000  # one that is not longer is searched although messages keep coming
 
@@ -51,8 +52,13 @@ def held_by(report: EntityReport) -> dict[Holding, int]:
 
 def is_closed(description: EntityDescription) -> bool:
     """Whether a setting keeps receivers from some of its messages."""
-    forwards = description.forward_to or description.forward_dead_letters_to
-    return description.status in _RECEIVING or bool(forwards)
+    return any(_closes(description, name) for name in ("status", *_FORWARDS.values()))
+
+
+def _closes(description: EntityDescription, name: str) -> bool:
+    return (
+        description.status in _RECEIVING if name == "status" else bool(getattr(description, name))
+    )
 
 
 class EntityMigration:
@@ -74,6 +80,7 @@ class EntityMigration:
         self._has_dead_letters = False
         self._has_drained = False  # the main queue, since locks were lost
         self._rests_until = 0.0
+        self._told_of: set[str] = set()  # the settings that it has lifted
         self._cancelling_needs_sends = False
 
     def use(self, connections: Connections) -> None:
@@ -81,6 +88,7 @@ class EntityMigration:
 
     async def look(self) -> None:
         self.standing = await self.target.describe()
+        self.schedule.take_over(self.standing.held)
 
     async def begin(self) -> None:
         """Also takes over from a run that died."""
@@ -88,8 +96,12 @@ class EntityMigration:
             await self.target.begin()
         if self.standing.note.has_locks:
             self._outwait_locks()
-        self.schedule.take_over(self.standing.held)
-        await self._restore()
+        note = self.standing.note
+        if (lifted := self._still_lifted()) != note.restore:
+            note.restore = lifted
+            await self.target.save(note)
+        with self._noting_trouble():
+            await self._restore()
 
     def is_worth_waiting_for(self, report: EntityReport, quiet_s: float) -> bool:
         """What remains may be locked, nearly due, or on its way."""
@@ -111,10 +123,22 @@ class EntityMigration:
             yield f"{self.path}, session {session!r}: {error}"
         if self._trouble is not None:
             yield f"{self.path}: {self._trouble}"
+        yield from self.loose_ends()
+
+    def loose_ends(self) -> Iterator[str]:
+        """What someone who gives up on the migration must know."""
         if count := len(self.schedule.doubts):
             yield f"{self.path}: {count} scheduled messages are still held back at the target."
-        for name, value in self.standing.note.restore.items():
+        for name, value in self._still_lifted().items():
             yield f"{self.path}: its {name} at the source has yet to be set back to {value}."
+
+    def _still_lifted(self) -> dict[str, str]:
+        """Without what an earlier run had lifted and someone has set since, to whatever value."""
+        return {
+            name: value
+            for name, value in self.standing.note.restore.items()
+            if name in self._told_of or not _closes(self.entity.description, name)
+        }
 
     async def take_turn(
         self, report: EntityReport, counted_at: float, is_thorough: bool, is_still: bool
@@ -140,7 +164,7 @@ class EntityMigration:
                     # What a forwarding entity holds would overtake what it has forwarded.
                     takes_active = is_still or _FORWARDS.get(sub_queue) not in lifted
                     with self._noting_trouble():
-                        found = await self._empty(sub_queue, held, takes_active)
+                        found = await self._empty(sub_queue, held, takes_active, is_thorough)
                         shown = found if sub_queue is SubQueue.MAIN else shown
             # A peek may miss some of a partitioned entity's messages.
             is_whole = shown is not None and not description.enable_partitioning
@@ -211,6 +235,10 @@ class EntityMigration:
         note = self.standing.note
         note.restore = {name: str(getattr(description, name)) for name in changes} | note.restore
         await self.target.save(note)
+        for name in sorted(changes.keys() - self._told_of):
+            self._told_of.add(name)
+            was = note.restore[name]
+            self._run.tell(f"{self.path}: lifting its {name} at the source, which is {was}.")
         await self._run.patiently(partial(self._run.source.change, self.path, changes))
         deadline = time.monotonic() + _OPENING_S
         while not self._run.stopping.is_set():
@@ -226,25 +254,30 @@ class EntityMigration:
         note = self.standing.note
         if note.restore:
             former = {k: Status(v) if k == "status" else v for k, v in note.restore.items()}
-            await self._run.patiently(partial(self._run.source.change, self.path, former))
+            change = partial(self._run.source.change, self.path, former)
+            await self._run.patiently(change, even_if_stopping=True)
             note.restore, self._rests_until = {}, time.monotonic() + _REST_S
             await self.target.save(note)
 
     async def _empty(
-        self, sub_queue: SubQueue, held: dict[Holding, int], takes_active: bool
+        self, sub_queue: SubQueue, held: dict[Holding, int], takes_active: bool, is_thorough: bool
     ) -> set[str] | None:
         """Gives the origins of the scheduled messages that it saw, if it looked at all of them."""
         if self._run.stopping.is_set():
             return None
         is_main, count = sub_queue is SubQueue.MAIN, held[HOLDINGS[sub_queue]]
         if is_main and self.entity.description.requires_session:
-            await self._move_listed_sessions()
+            found = await self._sessions.find(self._source, count > 0, is_thorough)
+            await self._move_sessions(dict.fromkeys(sorted(found), ()))
         elif not (count or (is_main and held[Holding.SCHEDULED])):
             try:
                 operations = (await self._source.open()).operations(self.path + sub_queue.suffix)
-                if not await operations.peek():
+                await self._run.pace(1)
+                if not await self._run.unthrottled(operations.peek):
                     return set()
-            except BusError:
+            except BusError as error:
+                if error.fault is Fault.BUSY:
+                    raise
                 return None  # the count says that it is empty, and there is no more to be learnt
             count = 1
         if count and takes_active and self._has_plain_receivers(sub_queue):
@@ -263,20 +296,20 @@ class EntityMigration:
         self._locks_end_at = time.monotonic() + self._lock_s + 1
         self._awaits_locks = True
         note, self._has_drained = self.standing.note, False
-        note.revives = note.revives or note.may_dead_letter
+        note.revives_ms = max(note.revives_ms, note.may_dead_letter_ms)
 
     async def _forget_locks(self, held: dict[Holding, int]) -> None:
         """Once those that were lost can have no more effect."""
         note = self.standing.note
         if note.has_locks and not any(held.values()):
-            note.has_locks = note.may_dead_letter = note.revives = False
+            note.has_locks, note.may_dead_letter_ms, note.revives_ms = False, 0, 0
             self._locks_end_at = 0.0
         elif (
-            note.revives
+            note.revives_ms
             and not held[Holding.DEAD]
             and (self._has_drained or not any(held.values()))
         ):
-            note.revives = False
+            note.revives_ms = 0
         else:
             return
         await self.target.save(note)
@@ -284,13 +317,17 @@ class EntityMigration:
     async def _drain(self, sub_queue: SubQueue, count: int) -> bool:
         source, note = await self._source.open(), self.standing.note
         is_main = sub_queue is SubQueue.MAIN
-        note.has_locks, note.may_dead_letter = True, is_main and not self._has_dead_letters
-        await self.target.save(note)
+        attach = partial(source.receiver, self.path + sub_queue.suffix)
+        receiver, now_ms = await self._run.unthrottled(attach), self._run.source.now_ms()
         carrier = self._carrier(source, sub_queue)
-        carrier.revives = note.revives and sub_queue is SubQueue.DEAD
-        receiver = await source.receiver(self.path + sub_queue.suffix)
+        if sub_queue is SubQueue.DEAD and now_ms < note.revives_ms + _REVIVING_MS:
+            carrier.revives_ms = note.revives_ms
+        note.has_locks, note.may_dead_letter_ms = True, 0
+        if is_main and not self._has_dead_letters:
+            note.may_dead_letter_ms = now_ms + (TURN_S + _SLACK_S) * 1000
         try:
             async with receiver:
+                await self.target.save(note)
                 is_drained = await carrier.drain(receiver, count)
                 if receiver.link.ended:
                     raise receiver.unavailable()
@@ -299,25 +336,12 @@ class EntityMigration:
             raise
         finally:
             self._note_refusal(sub_queue, carrier.refusal)
-        note.has_locks = note.may_dead_letter = False
+        note.has_locks, note.may_dead_letter_ms = False, 0
         if is_drained and carrier.refusal is None:
             self._has_drained = self._has_drained or is_main
             self._has_dead_letters = self._has_dead_letters and sub_queue is not SubQueue.DEAD
         await self.target.save(note)
         return is_drained
-
-    async def _move_listed_sessions(self) -> None:
-        listed: dict[str, Sequence[int]] = {}
-
-        async def next_page() -> list[str]:
-            return await (await self._source.open()).operations(self.path).sessions(skip)
-
-        skip = 0
-        while not self._run.stopping.is_set() and (page := await self._run.patiently(next_page)):
-            listed |= dict.fromkeys(page, ())
-            skip += len(page)
-        self._sessions.unfinished.clear()
-        await self._move_sessions(listed)
 
     async def _move_sessions(self, deferred: dict[str, Sequence[int]]) -> None:
         source = await self._source.open()
@@ -328,7 +352,7 @@ class EntityMigration:
         shown: set[str] = set()
         first = 0
         while not self._run.stopping.is_set():
-            page = await self._peek(sub_queue, first, _PAGE_SIZE)
+            page = await self._peek(sub_queue, first, self._run.batch_size(_PAGE_SIZE))
             if not page:
                 return shown
             first = max(each.sequence_number for each in page) + 1
@@ -347,13 +371,14 @@ class EntityMigration:
 
     async def _take_found(self, sub_queue: SubQueue, page: Sequence[Received]) -> None:
         by_session: dict[str, list[int]] = {}
-        deferred = []
+        deferred, now_ms = [], self._run.source.now_ms()
         for each in page:
             state, session = parcels.shown_state(each.message), parcels.session_of(each.message)
+            is_due = state == ShownState.ACTIVE or parcels.due_ms(each.message) < now_ms
             if state == ShownState.DEFERRED:
                 deferred.append(each.sequence_number)
                 by_session.setdefault(session or "", []).append(each.sequence_number)
-            elif state == ShownState.ACTIVE and session not in self._sessions.unfinished:
+            elif is_due and session not in self._sessions.unfinished:
                 by_session.setdefault(session or "", [])  # the listing may have missed it
         if sub_queue is SubQueue.MAIN and self.entity.description.requires_session:
             await self._move_sessions(dict(by_session))
@@ -367,8 +392,9 @@ class EntityMigration:
             operations = (await self._source.open()).operations(self.path + sub_queue.suffix)
             return await operations.peek(first, count)
 
-        readable = []
-        for each in await self._run.patiently(peek):
+        page, readable = await self._run.patiently(peek), []
+        await self._run.pace(len(page) or 1)
+        for each in page:
             with suppress(DecodeError):  # the counts will show that it stays
                 readable += [each] if each.sequence_number >= first else []
         return readable

@@ -10,7 +10,13 @@ from typing import NamedTuple, TypeVar
 
 from trunkline.federation.migration.entity import EntityMigration, held_by, is_closed
 from trunkline.federation.migration.plan import check_fit, plan_for
-from trunkline.federation.migration.run import Connections, Holding, Run, side_by_side
+from trunkline.federation.migration.run import (
+    ADMINISTRATION_CREDITS,
+    Connections,
+    Holding,
+    Run,
+    side_by_side,
+)
 from trunkline.remote.endpoint import Endpoint
 from trunkline.remote.topology import RemoteTopology
 from trunkline.servicebus.addresses import resource_path, subscription_path
@@ -27,6 +33,7 @@ T = TypeVar("T")
 QUIET_S = 5.0
 PAUSE_S = 1.0  # after a round that moved nothing
 _WORKERS = 8
+_PAGE_SIZE = 100  # of a list of entities
 _TURNS_PER_CONNECTION = 50
 
 Census = dict[str, EntityReport]  # by path
@@ -69,7 +76,10 @@ class Migration:
         target = await _at("target", self.run.target.read())
         if target.traits.is_azure:
             raise BusError(Fault.NOT_ALLOWED, "The target must be a namespace of Trunkline's.")
-        await self._refuse_one_namespace()
+        source_id, target_id = await self._namespace_ids()
+        if source_id is not None and source_id == target_id:
+            raise BusError(Fault.ARGUMENT, "The source and the target are the same namespace.")
+        self.run.is_paced = source_id is None and not source.traits.premium
         present = []
         for entity in documents.exported(source):
             if found := target.find(entity.path):
@@ -98,6 +108,10 @@ class Migration:
             if is_closed(report.description)
             and (any(held_by(report).values()) or report.description.requires_session)
         ]
+
+    def loose_ends(self) -> list[str]:
+        """What this run or an earlier one has left half done."""
+        return [text for each in self._entities.values() for text in each.loose_ends()]
 
     def progress(self) -> tuple[int, int]:
         """How many messages have been moved, and about how many are left."""
@@ -140,7 +154,11 @@ class Migration:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(run.stopping.wait(), PAUSE_S)
             elif was_last:
-                await self._each(entities, lambda each: each.schedule.release_overdue())
+                # What stays behind may be the activated self of a copy that is held back.
+                fed = [each for each in entities if _has_unscheduled(reports[each])]
+                unsure = {feeder for each in fed for feeder in each.upstream}
+                sure = [each for each in entities if each not in unsure]
+                await self._each(sure, lambda each: each.schedule.release_overdue())
                 return
             else:
                 is_thorough = True
@@ -181,8 +199,13 @@ class Migration:
                 yield f"{path}: the source still counts {count:,}."
 
     async def _count(self, side: RemoteTopology) -> Census:
-        patiently = self.run.patiently
-        reports = [*await patiently(side.queues), *await patiently(side.topics)]
+        async def listed(request: Callable[[], Awaitable[list[T]]]) -> list[T]:
+            found = await self.run.patiently(request)
+            if side is self.run.source:
+                await self.run.pace(ADMINISTRATION_CREDITS * (1 + len(found) // _PAGE_SIZE))
+            return found
+
+        reports = [*await listed(side.queues), *await listed(side.topics)]
         census = {each.name: each for each in reports if _is_users(each.name, each)}
         topics = iter(
             [path for path, each in census.items() if each.description.kind is Kind.TOPIC]
@@ -191,7 +214,7 @@ class Migration:
         async def count_subscriptions() -> None:
             for topic in topics:
                 with ignoring(Fault.NOT_FOUND):  # it has just gone
-                    for each in await patiently(partial(side.subscriptions, topic)):
+                    for each in await listed(partial(side.subscriptions, topic)):
                         if _is_users(path := subscription_path(topic, each.name), each):
                             census[path] = each
 
@@ -223,12 +246,12 @@ class Migration:
 
         await side_by_side(map(worker, self._workers))
 
-    async def _refuse_one_namespace(self) -> None:
+    async def _namespace_ids(self) -> tuple[object, object]:
+        """Only Trunkline has one."""
         connections = self._workers[0]
-        source = await _at("source", connections.source.open())
+        source = await _at("source", self.run.unthrottled(connections.source.open))
         target = await _at("target", connections.target.open())
-        if source.properties.get(NAMESPACE_ID, "") == target.properties.get(NAMESPACE_ID):
-            raise BusError(Fault.ARGUMENT, "The source and the target are the same namespace.")
+        return source.properties.get(NAMESPACE_ID), target.properties.get(NAMESPACE_ID)
 
     def _find_upstream(self) -> None:
         feeders: dict[str, list[EntityMigration]] = {}
@@ -265,6 +288,11 @@ async def _at(side: str, request: Awaitable[T]) -> T:
 
 def _is_users(path: str, report: EntityReport) -> bool:
     return maker_of(path, report.description) != FEDERATION
+
+
+def _has_unscheduled(report: EntityReport) -> bool:
+    held = held_by(report) | {Holding.SCHEDULED: 0}
+    return any(held.values()) or report.counts.limited
 
 
 def _lowered(census: Census) -> Census:

@@ -15,6 +15,7 @@ from trunkline.servicebus.migration import Facts, ShownState
 _LAST_MS = 253_402_300_799_999  # of the year 9999. An expiry near it stands for none
 _NEVER_FROM_MS = _LAST_MS - 366 * 86_400_000
 _TOO_OFTEN = "MaxDeliveryCountExceeded"
+_RULE_NAME = "RuleName"
 _DROPPED = annotations.BROKER_OWNED | SENT_ANNOTATIONS
 
 
@@ -48,13 +49,16 @@ class Parcel:
         self._id = repr(properties.message_id if properties else None).encode()
         # Without its sub-queue and state, which may change if a run dies before it has completed
         # it. With the time, since an entity that is made anew gives its numbers again.
-        name = hashlib.sha256(self._id).hexdigest()[:8]
+        # With the rule, in case the copies that a subscription's rules make share their number.
+        rule = repr(received.message.application_properties.get(_RULE_NAME)).encode()
+        name = hashlib.sha256(self._id + rule).hexdigest()[:8]
         self.origin = f"{self.number:x}/{self._enqueued_ms:x}/{name}"
 
-    def revive(self) -> None:
+    def revive(self, enqueued_before_ms: int) -> None:
         """Undoes what the end of a lock of ours has done to a message on its last delivery."""
         message = self.received.message
-        if message.application_properties.get(annotations.DEAD_LETTER_REASON) != _TOO_OFTEN:
+        reason = message.application_properties.get(annotations.DEAD_LETTER_REASON)
+        if reason != _TOO_OFTEN or self._enqueued_ms >= enqueued_before_ms:
             return
         self.sub_queue = SubQueue.MAIN
         for name in (annotations.DEAD_LETTER_REASON, annotations.DEAD_LETTER_DESCRIPTION):

@@ -20,6 +20,12 @@ from trunkline.servicebus.errors import BusError, Fault, ignoring
 T = TypeVar("T")
 
 PATIENCE_S = 300  # with a namespace that is away or busy
+THROTTLED_S = 60  # with a busy one, while locks are held or the run is stopping
+# Below Premium, Azure gives a namespace 1,000 a second. The rest are left to its applications.
+CREDITS_PER_S = 700
+ADMINISTRATION_CREDITS = 10  # for one such request. A message that is read or settled costs 1
+_BURST_S = 0.1
+_PACED_BATCH = 50
 _REQUEST_TIMEOUT_S = 300  # one request may carry 100 MB
 
 
@@ -58,6 +64,8 @@ class Run:
         self.moved: Counter[tuple[str, Holding]] = Counter()
         self.moved_at = time.monotonic()
         self.trouble: str | None = None  # which may pass
+        self.is_paced = False
+        self._paid_until = 0.0
         self._trail = trail_to(name_of(target.address))
         self._has_left_trail = False
 
@@ -67,23 +75,53 @@ class Run:
             self.moved[path, holding] += count
             self.moved_at, self.trouble = time.monotonic(), None
 
-    async def patiently(self, request: Callable[[], Awaitable[T]]) -> T:
-        """For a request that is safe to repeat."""
+    def batch_size(self, most: int) -> int:
+        return min(most, _PACED_BATCH) if self.is_paced else most
+
+    async def pace(self, credits: int) -> None:
+        """Waits until the source has given that many credits to this run."""
+        if self.is_paced:
+            now = time.monotonic()
+            self._paid_until = max(self._paid_until, now - _BURST_S) + credits / CREDITS_PER_S
+            await asyncio.sleep(self._paid_until - now)
+
+    async def patiently(
+        self, request: Callable[[], Awaitable[T]], even_if_stopping: bool = False
+    ) -> T:
+        """For a request that is safe to repeat, and that connects again if it must."""
         backoff, deadline = Backoff(), time.monotonic() + PATIENCE_S
         trouble = None
         while True:
             try:
-                result = await request()
+                result = await self.unthrottled(request)
             except BusError as error:
                 if not error.fault.retryable:
                     raise
-                if self.stopping.is_set() or time.monotonic() > deadline:
+                is_stopping = self.stopping.is_set() and not even_if_stopping
+                if is_stopping or time.monotonic() > deadline:
                     raise GaveUp(error.description) from None
                 trouble = self.trouble = error.description
-                await backoff.pause(BUSY_PAUSE_S if error.fault is Fault.BUSY else 0)
+                await backoff.pause()
             else:
                 self.trouble = None if trouble else self.trouble
                 return result
+
+    async def unthrottled(self, request: Callable[[], Awaitable[T]]) -> T:
+        """For a request that is safe to repeat. Throttling passes, so a stop waits for that too."""
+        deadline = time.monotonic() + THROTTLED_S
+        while True:
+            try:
+                return await request()
+            except BusError as error:
+                if error.fault is not Fault.BUSY or time.monotonic() > deadline:
+                    raise
+                self.trouble = error.description
+            await self.after_throttling()
+
+    async def after_throttling(self) -> None:
+        """The requests that were refused together do not all come back together."""
+        await asyncio.sleep(BUSY_PAUSE_S)
+        await self.pace(1)
 
     async def leave_trail(self, parcels: Iterable[Parcel]) -> None:
         """Before a claim leaves the source, or a sweep there would delete its payload."""

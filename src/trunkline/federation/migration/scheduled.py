@@ -8,7 +8,7 @@ A copy whose cancellation has no known outcome is in *doubt*, and stays held unt
     the source still shows it           it is cancelled again
     it is gone, and not yet due         it cannot have been activated: it is released, and marked
     its activated self is moved         it is dropped
-    it is gone, and the source quiet    a receiver there may have had it: it is released, and marked
+    it is gone, and the source empty    a receiver there may have had it: it is released, and marked
 """
 
 import time
@@ -17,9 +17,9 @@ from dataclasses import dataclass
 
 from trunkline.federation.history import iso_time
 from trunkline.federation.migration.parcels import Parcel
-from trunkline.federation.migration.run import Holding, Run, side_by_side
+from trunkline.federation.migration.run import THROTTLED_S, Holding, Run, side_by_side
 from trunkline.federation.migration.target import TargetEntity
-from trunkline.remote.backoff import BUSY_PAUSE_S, Backoff
+from trunkline.remote.backoff import Backoff
 from trunkline.remote.connection import LazyConnection
 from trunkline.remote.errors import OutcomeUnknown
 from trunkline.servicebus.errors import BusError, Fault
@@ -54,9 +54,10 @@ class Schedule:
         self, source: LazyConnection, parcels: Sequence[Parcel], refused: Callable[[BusError], None]
     ) -> None:
         for start in range(0, len(parcels), AT_ONCE):
+            some = [each for each in parcels[start : start + AT_ONCE] if self._is_far(each)]
+            await self._run.pace(len(some))
             if self._run.stopping.is_set():
                 return
-            some = [each for each in parcels[start : start + AT_ONCE] if self._is_far(each)]
             stored = []
             for parcel, result in zip(some, await self._target.store(some, False), strict=True):
                 if isinstance(result, BusError):
@@ -70,6 +71,8 @@ class Schedule:
             for ending in Ending:
                 pairs = zip(stored, endings, strict=True)
                 await self._end([each[0].origin for each, its in pairs if its is ending], ending)
+            if None in endings:
+                return  # the source is in trouble, and the next ones would be in doubt too
 
     async def note_gone(self, origins: Sequence[str]) -> None:
         for doubt in filter(None, map(self.doubts.get, origins)):
@@ -83,7 +86,7 @@ class Schedule:
         return near or time.monotonic() < self.due_at
 
     async def release_overdue(self) -> None:
-        """Once the source is quiet."""
+        """Once the source is quiet, and holds nothing that could be their activated selves."""
         await self._end([o for o, each in self.doubts.items() if each.is_gone], Ending.UNKNOWN)
 
     async def drop_activated(self, moved: Sequence[Parcel], through: TargetEntity) -> None:
@@ -113,8 +116,8 @@ class Schedule:
     ) -> Ending | None:
         """Singly, since the refusal of several would not say which. None leaves it in doubt."""
         is_untouched = outcome is Outcome.NEW  # by any cancellation of ours
-        backoff = Backoff()
-        for _ in range(_ATTEMPTS_MAX):
+        backoff, attempts, deadline = Backoff(), 0, time.monotonic() + THROTTLED_S
+        while attempts < _ATTEMPTS_MAX and time.monotonic() < deadline:
             if parcel.due_ms - self._run.source.now_ms() < MARGIN_MS // 2:
                 break
             try:
@@ -126,7 +129,11 @@ class Schedule:
                         refused(error)
                     break
                 self._run.trouble = error.description
-                await backoff.pause(BUSY_PAUSE_S if error.fault is Fault.BUSY else 0)
+                if error.fault is Fault.BUSY:
+                    await self._run.after_throttling()
+                else:
+                    attempts += 1
+                    await backoff.pause()
             else:
                 is_in_time = parcel.due_ms - self._run.source.now_ms() > MARGIN_MS // 4
                 return Ending.CANCELLED if is_in_time else None

@@ -25,10 +25,11 @@ class Note:
     """What a run that dies leaves for the next."""
 
     has_locks: bool = False
-    # They are on active messages, and there were no dead letters when they were taken.
-    may_dead_letter: bool = False
-    # Such locks were lost. So what has used up its deliveries since was active, and is again.
-    revives: bool = False
+    # Unless 0, they are on active messages that were enqueued before this time, and there were no
+    # dead letters when they were taken.
+    may_dead_letter_ms: int = 0
+    # Such locks were lost. So what is that old and has used up its deliveries is active again.
+    revives_ms: int = 0
     restore: dict[str, str] = field(default_factory=dict)  # the settings that it has lifted
 
 
@@ -95,8 +96,9 @@ class TargetEntity:
             staying.update((await self._ask("end", origins=some, ending=ending.value))["stay"])
         return staying
 
-    async def store_state(self, session: str, state: bytes) -> None:
-        await self._ask("state", session=session, state=state)
+    async def store_state(self, session: str, state: bytes) -> bool:
+        """Whether it was new to the target."""
+        return bool((await self._ask("state", session=session, state=state))["new"])
 
     async def _ask(self, step: str, **fields: object) -> dict[Any, Any]:
         async def request() -> dict[Any, Any]:

@@ -60,7 +60,8 @@ async def serve(peer: Peer, entity: Entity, arguments: Arguments) -> dict[str, A
         case "state":
             session = str(arguments.required("session", str))
             check_key("session id", session)
-            await target.store_state(session, _binary(arguments, "state", REPLY_BYTES_MAX))
+            state = _binary(arguments, "state", REPLY_BYTES_MAX)
+            return {"new": await target.store_state(session, state)}
         case _:
             raise BusError(Fault.NOT_IMPLEMENTED, "That step of a migration is unknown.")
     return {}
