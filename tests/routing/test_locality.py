@@ -7,7 +7,8 @@ import pytest
 from tests.broker.bus import message
 from tests.routing.test_partitions import Receiver
 from tests.support.waiting import eventually
-from trunkline.routing.dispatch import LOCAL_ROUNDS_MAX
+from trunkline.model.messages.partitioning import index_for
+from trunkline.routing.dispatch import LOCAL_ROUNDS_MAX, Waiter
 from trunkline.routing.namespace import Namespace
 
 BODY = "x" * 8000
@@ -63,13 +64,29 @@ async def test_receivers_take_local_messages_first_and_no_partition_starves(bus,
     for key in range(80):
         await bus.at("q").send([message(n, key=str(key)) for n in range(40)])
     far = {index for index, store in enumerate(queue.stores) if store != 0}
-    receiver, rounds = Receiver(bus, 0), (LOCAL_ROUNDS_MAX + 1) * len(far)
+    receiver, rounds = Receiver(bus, 1), (LOCAL_ROUNDS_MAX + 1) * len(far)
+    await eventually(lambda: receiver.got, interval_s=0)
+    first = receiver.got.pop()  # which may come from anywhere
     for count in range(1, rounds + 1):
         receiver.left = 1
         receiver.dispatcher.wake(receiver)
         await eventually(lambda: len(receiver.got) == count, interval_s=0)  # noqa: B023
     assert far <= {each.sequence >> 48 for each in receiver.got}
     assert stores(queue, receiver.got).count(0) == rounds - len(far)
+    receiver.got.append(first)
     receiver.left = 3200
     receiver.dispatcher.wake(receiver)
     await eventually(lambda: len(receiver.got) == 3200)
+
+
+async def test_receivers_that_take_one_message_and_go_starve_no_partition(bus, queue):
+    """As do those over HTTP, and those that accept the next session."""
+    far = next(key for key in map(str, range(99)) if queue.stores[index_for(key, 16)] != 0)
+    near = next(key for key in map(str, range(99)) if queue.stores[index_for(key, 16)] == 0)
+    await bus.at("q").send([message(n, key=near) for n in range(400)])
+    await bus.at("q").send([message("far", key=far)])
+    for _ in range(400):
+        waiter = Waiter(bus.namespace.dispatchers.locking(queue, 0))
+        if stores(queue, [await waiter.wait(bus.clock, 1000)]) != [0]:
+            return
+    pytest.fail("Only the local partition was ever asked.")

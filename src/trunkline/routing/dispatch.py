@@ -5,7 +5,8 @@ than its consumers can take together, and deals out what comes. So nothing is lo
 asked for, and neither a partition nor a consumer starves.
 
 This node's own partitions are asked first, but only `LOCAL_ROUNDS_MAX` times in a row while others
-are ready. Then all are asked, beginning with those that have waited longest.
+are ready. Then all are asked, beginning with those that have waited longest. Until a dispatcher has
+got something it prefers none, since many end with their first item.
 
 What was asked of a store that hangs is written off, so the credit goes to the other partitions. If
 the answer comes after all and nobody has credit for it, it is given back.
@@ -79,6 +80,7 @@ class Dispatcher(Generic[Item]):
         self.completer = ""  # the one name of all its consumers, if they delete what is kept
         self.is_local: Callable[[BrokerPort], bool] | None = None  # None if all are alike
         self._local_rounds = 0
+        self._has_got_items = False
         self._on_empty = on_empty
         self._consumers: set[Consumer[Item]] = set()
         # `_waiting` and `_ready` are in order of turn. A source leaves `_ready` when it is asked,
@@ -156,7 +158,7 @@ class Dispatcher(Generic[Item]):
         if not self._ready:
             return
         wanted = min(sum(self._credits().values()), ITEMS_PER_REQUEST_MAX) - self._requested
-        if wanted > 0 and self.is_local is not None:
+        if wanted > 0 and self.is_local is not None and self._has_got_items:
             wanted = self._request_locally(self.is_local, wanted)
         while wanted > 0 and self._ready:
             wanted -= self._ask(next(iter(self._ready)), -(-wanted // len(self._ready)))
@@ -215,6 +217,8 @@ class Dispatcher(Generic[Item]):
         except BusError as error:
             self._handle_refusal(source, error)
         else:
+            if offer.items:
+                self._has_got_items = True
             left = offer.items if source.has_given_back else self._share(offer.items)
             if left:
                 source.give_back(left)
