@@ -212,3 +212,18 @@ def test_a_change_while_the_table_is_half_built():
         assert router.route_from(seen, 0, 100).resume == 0
         router.update(mixed(count))
     assert router.route(seen) == Router(mixed(12)).route(seen)
+
+
+def test_a_failure_to_compile_leaves_no_rule_out(monkeypatch):
+    def fail(*_):
+        raise MemoryError
+
+    seen = facts({"color": "red"}, subject="L")
+    subscriptions = mixed(20) | {10: [Rule("new", SqlFilter("color <> 'never compiled'"))]}
+    router = Router(subscriptions)
+    with monkeypatch.context() as patch:
+        patch.setattr("trunkline.rules.syntax.parse", fail)
+        for _ in range(2):
+            with pytest.raises(MemoryError):
+                router.route(seen)
+    assert router.route(seen) == Router(subscriptions).route(seen)

@@ -120,3 +120,16 @@ def test_the_record_of_names_never_outlives_its_authority(tmp_path):
     (tmp_path / "ca-private.pem").write_bytes(other.private_pem[:99])
     with pytest.raises(UserError, match="is damaged"):
         ensure_authority(tmp_path, [])
+
+
+@pytest.mark.cold_start
+def test_stored_sql_rules_have_their_parser_before_a_message_needs_it(tmp_path):
+    """By then no file descriptor may be left to load it with."""
+    (tmp_path / "bus.toml").write_text(
+        "[topics.t.subscriptions.s.rules.red]\nfilter = \"color = 'red'\""
+    )
+    Server(tmp_path / "data", "--config", tmp_path / "bus.toml").start().stop()
+    server = Server(tmp_path / "data")
+    server.program = [sys.executable, "-c", TELLING]
+    server.start().stop()
+    assert "lark" in json.loads(server.log().splitlines()[-1])

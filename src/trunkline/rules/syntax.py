@@ -125,6 +125,11 @@ def parse(text: str, start: str) -> Tree[Any]:
         raise error_at(token, details) from None
 
 
+def load_parser() -> None:
+    """Ahead of need, for rules that are stored: routing must not depend on reading files."""
+    _parser(False)
+
+
 def error_at(token: Token, details: str) -> BusError:
     return _syntax_error(token.line or 1, (token.column or 1) - 1, str(token), details)
 

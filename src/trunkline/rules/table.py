@@ -98,10 +98,14 @@ class RuleTable:
     def build(self, budget: int) -> int:
         """Compiles until the table is built or `budget` is spent. Returns the work."""
         work = 0
-        for step in self._building or ():
-            work += step
-            if work >= budget:
-                return work
+        try:
+            for step in self._building or ():
+                work += step
+                if work >= budget:
+                    return work
+        except Exception:
+            self._begin_again()  # half a table would drop messages without a sign
+            raise
         self._building = None
         return work
 
@@ -113,6 +117,13 @@ class RuleTable:
             rules.sort(key=_ORDER)
         start = _order_of(subscription, position)
         return Candidates(rules, self._unindexed, start), work + len(rules) // 2
+
+    def _begin_again(self) -> None:
+        self._compiled = {}
+        self._index = FilterIndex()
+        self._unindexed = []
+        self._stale = dict.fromkeys(self._given)
+        self._building = self._rebuild()
 
     def _rebuild(self) -> Iterator[int]:
         while self._stale:

@@ -26,9 +26,11 @@ from trunkline.gateway.late import Late
 from trunkline.gateway.listener import PlainTextRule, PortListener, ProtocolFactory, is_loopback
 from trunkline.gateway.memory.client_memory import ClientMemory
 from trunkline.gateway.memory.limits import MIB, MemoryLimits
-from trunkline.model.catalogue import Entity
+from trunkline.model.catalogue import Catalogue, Entity
 from trunkline.model.clock import Clock
 from trunkline.routing.namespace import Namespace
+from trunkline.rules.filters import constant_result
+from trunkline.rules.syntax import load_parser
 from trunkline.server.certificates import checked_names, require_names
 from trunkline.server.config.settings import OidcSettings, Settings
 from trunkline.server.errors import UserError
@@ -44,6 +46,7 @@ from trunkline.server.opening import Opened, Opener, Opening
 from trunkline.server.premises import take_premises
 from trunkline.server.running import Node
 from trunkline.servicebus.connection_string import ConnectionString
+from trunkline.servicebus.rule_descriptions import SqlFilter
 
 if TYPE_CHECKING:
     from trunkline.server.worker import Worker
@@ -100,6 +103,8 @@ async def run_node(
         tls = Late(partial(asyncio.to_thread, _tls_contexts, folder, settings))
         if settings.tls_cert or settings.tls_key:
             await tls.load_now()
+        if cluster or _has_sql_rules(namespace.catalogue):  # another node may bring one
+            await asyncio.to_thread(load_parser)
         if prepare:
             await prepare(namespace)
 
@@ -155,6 +160,14 @@ async def run_node(
         writer = exits.enter_context(ThreadPoolExecutor(1, "connection-string"))
         exits.callback(namespace.catalogue.watch(partial(_follow_keys, node, writer)))
         yield node
+
+
+def _has_sql_rules(catalogue: Catalogue) -> bool:
+    return any(
+        rule.action or (isinstance(rule.filter, SqlFilter) and constant_result(rule.filter) is None)
+        for entity in catalogue.entities()
+        for rule in entity.rules
+    )
 
 
 def _memory(settings: Settings) -> ClientMemory:
