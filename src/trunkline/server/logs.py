@@ -10,17 +10,21 @@ import logging
 import re
 import sys
 import threading
+import time
 from contextlib import suppress
 from datetime import UTC, datetime
 from queue import SimpleQueue
+from typing import TextIO
 
 from trunkline.server.config.settings import LogFormat, LogLevel
 from trunkline.servicebus.redaction import without_secrets
 
 _BARE = re.compile(r"[\w./:+-]+", re.ASCII)
 _NOT_FIELDS = frozenset(vars(logging.makeLogRecord({})))
-_PATIENCE_S = 0.05
+_PATIENCE_S = 0.05  # in each second, for all lines together
+_EXIT_PATIENCE_S = 5.0
 _WAITING_LINES_MAX = 10_000
+_WAITING_CHARS_MAX = 8 << 20
 
 
 def configure_logs(
@@ -38,20 +42,25 @@ def configure_logs(
 class _Handler(logging.Handler):
     """Writes on a thread, so that a full pipe or a slow disk does not stop the event loop.
 
-    The caller waits for its line, unless the thread is behind. Far behind, lines are dropped.
+    The caller waits for its line, unless the thread is behind or slow. Far behind, lines are
+    dropped.
     """
 
     def __init__(self) -> None:
         super().__init__()
-        self._stream = sys.stderr
+        self._stream = _own_stream()
         self._lines: SimpleQueue[tuple[str, threading.Event]] = SimpleQueue()
         self._last_written = threading.Event()
         self._last_written.set()
         self._dropped = 0
+        self._chars_put = self._chars_written = 0  # each has one thread that writes it
+        self._patience_s = _PATIENCE_S
+        self._second = 0
         threading.Thread(target=self._write, name="log", daemon=True).start()
 
     def emit(self, record: logging.LogRecord) -> None:
-        if self._lines.qsize() >= _WAITING_LINES_MAX:
+        waiting_chars = self._chars_put - self._chars_written
+        if self._lines.qsize() >= _WAITING_LINES_MAX or waiting_chars >= _WAITING_CHARS_MAX:
             self._dropped += 1
             return
         if self._dropped:
@@ -64,13 +73,22 @@ class _Handler(logging.Handler):
             self.handleError(record)
             return
         is_behind, self._last_written = not self._last_written.is_set(), threading.Event()
+        self._chars_put += len(line)
         self._lines.put((line, self._last_written))
         if not is_behind:
-            self._last_written.wait(_PATIENCE_S)
+            self._wait_for_the_line()
 
     def flush(self) -> None:
         """`logging` calls this at exit."""
-        self._last_written.wait(5)
+        self._last_written.wait(_EXIT_PATIENCE_S)
+
+    def _wait_for_the_line(self) -> None:
+        began_s = time.monotonic()
+        if int(began_s) != self._second:
+            self._second, self._patience_s = int(began_s), _PATIENCE_S
+        if self._patience_s > 0:
+            self._last_written.wait(self._patience_s)
+            self._patience_s -= time.monotonic() - began_s
 
     def _write(self) -> None:
         while True:
@@ -78,7 +96,15 @@ class _Handler(logging.Handler):
             with suppress(OSError, ValueError):  # a full disk or a closed stream
                 self._stream.write(f"{line}\n")
                 self._stream.flush()
+            self._chars_written += len(line)
             written.set()
+
+
+def _own_stream() -> TextIO:
+    """A blocked write holds its stream's lock. Starting a worker, and exiting, need `stderr`'s."""
+    if sys.stderr is not sys.__stderr__:  # a live display has taken it over
+        return sys.stderr
+    return open(2, "w", encoding="utf-8", errors="backslashreplace", newline="\n", closefd=False)
 
 
 class _Formatter(logging.Formatter):
