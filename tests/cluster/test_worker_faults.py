@@ -158,3 +158,20 @@ def test_systemd_a_terminal_and_the_end_of_input_see_one_server(tmp_path_factory
     assert process.returncode == 0 and printed.count("Trunkline is ready.") == 1
     assert log.count("server.stopped") == 1 and log.count("worker.started") == 2, log
     assert "Traceback" not in log and " error " not in log, log
+
+
+@pytest.mark.cold_start
+def test_a_worker_is_replaced_after_the_current_folder_has_gone(tmp_path, monkeypatch):
+    (tmp_path / "release").mkdir()
+    with monkeypatch.context() as patch:
+        patch.chdir(tmp_path / "release")
+        server = Workers(tmp_path / "data", 2).start()
+    try:
+        (tmp_path / "release").rmdir()
+        os.kill(victim := server.pids()[0], signal.SIGKILL)
+        wait_until(lambda: victim not in server.pids() or server.events("worker.not_started"))
+        assert not server.events("worker.not_started")
+        with server.lines():
+            pass
+    finally:
+        server.stop()

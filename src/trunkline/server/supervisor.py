@@ -68,6 +68,7 @@ class _Child:
             self.process.start()
         self.greeting: Greeting | None = None
         self.failure: str | None = None
+        self.is_killed = False
         # Looks are counted and not seconds, since the parent may have stood still too.
         self.age_s = 0.0
         self.silent_s = 0.0
@@ -142,6 +143,10 @@ class _Supervisor:
         orders = pickle.dumps(
             (plan, self._server, self._secret, self._has_started, folder, addresses)
         )
+        try:
+            os.chdir(os.getcwd())  # as the worker will
+        except OSError:  # it was deleted, or is another user's, as after `sudo -u`
+            os.chdir(folder)
         both = sockets, self._peer_sockets[index : index + 1]
         child = self._children[index] = _Child((self._board, index, both, orders))
         _log.info("worker.started", extra={"worker": index, "pid": child.process.pid})
@@ -174,7 +179,7 @@ class _Supervisor:
         child.age_s += passed_s
         child.silent_s = child.silent_s + passed_s if heartbeat == child.heartbeat else 0
         child.heartbeat = heartbeat
-        if child.failure is not None:
+        if child.is_killed:  # one that has only told of a failure may still hang as it ends
             return
         if heartbeat and child.silent_s >= FROZEN_S:
             self._kill(index, "It is frozen.")
@@ -184,7 +189,7 @@ class _Supervisor:
     def _kill(self, index: int, reason: str) -> None:
         child = self._children[index]
         _log.error("worker.killed", extra={"worker": index, "reason": reason})
-        child.failure = reason
+        child.failure, child.is_killed = child.failure or reason, True
         child.process.kill()
 
     def _bury(self, index: int) -> None:
