@@ -22,7 +22,6 @@ from trunkline.model import lanes
 from trunkline.model.commands import PayloadsReleased, Peek, Ready, Send, Touch
 from trunkline.model.messages.incoming import inspect
 from trunkline.model.operations import Measure, MessageState, Survey
-from trunkline.routing import nodes as node_questions
 from trunkline.routing.nodes import Nodes
 from trunkline.servicebus.errors import BusError, Fault
 
@@ -139,7 +138,7 @@ async def test_workers_answer_only_those_who_have_their_password(connect, caplog
         assert not near.port.available and not far.mesh.connections()
 
 
-async def test_a_question_reaches_every_node(connect, monkeypatch):
+async def test_a_question_reaches_every_node(connect):
     near, far = await connect([V2], [V2], server="one")
     told = []
 
@@ -165,8 +164,7 @@ async def test_a_question_reaches_every_node(connect, monkeypatch):
 
     asking = asyncio.create_task(near.nodes.ask("sleep", 0.3, among=["far"]))
     await asyncio.sleep(0)
-    monkeypatch.setattr(node_questions, "PATIENCE_S", 0)
-    assert (await near.nodes.ask("sleep", 0.01)).missing == ["near", "far"]
+    assert (await near.nodes.ask("sleep", 0.01, patience_s=0)).missing == ["near", "far"]
     await far.mesh.close()
     assert (await asking).missing == ["far"]
 
