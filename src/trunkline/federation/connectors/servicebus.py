@@ -165,7 +165,8 @@ class ServiceBus(Connector):
         )
 
     async def backlog(self, reading: Reading) -> int | None:
-        if (found := await self._look_up(reading.path)) is None:
+        found = await self._look_up(reading.path)
+        if found is None or found.counts.limited:  # a store that is down may hold any number
             return None
         counts = found.counts
         by_sub_queue = (counts.active, counts.dead_letter, counts.transfer_dead_letter)
