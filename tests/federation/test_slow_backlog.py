@@ -1,10 +1,14 @@
 """One batch may hold messages of any age, and a crash then repeats them all."""
 
+import pytest
+
 from tests.federation.harness import like_azure
 from tests.federation.in_process import federating, root_key
 from tests.storage.backup.sample import message, queue, serving
 from trunkline.federation.connectors.servicebus_source import _LockedSource
 from trunkline.model.clock import Clock
+
+pytestmark = pytest.mark.servers
 
 TASK = '[tasks.t]\nfrom = "azure/out"\nto = "us/in"'
 

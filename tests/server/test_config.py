@@ -126,6 +126,7 @@ async def test_an_empty_file_for_the_emulator(apply):
         ("[queues.q", "line 2|end of document"),
         ("[queue.q]", "unknown field 'queue'. Did you mean queues"),
         ("queues.q.lock_duraton = 1", "queues.q: unknown field 'lock_duraton'.*lock_duration"),
+        ("queues.q.completion_feed = 'f'", "queues.q: .*no longer need it: delete the line"),
         ("[queues.a.b]", "queues.a: unknown field 'b'"),
         ("[[queues]]", "queues: must be a table"),
         ("topics.t.lock_duration = '1m'", "topics.t: unknown field 'lock_duration'"),

@@ -7,6 +7,7 @@ One that seems empty is *closed* and counted again, so that nothing slips in bef
 are told to try again. The catalogue says until when it is closed, so a crash leaves none shut.
 """
 
+import asyncio
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -169,12 +170,15 @@ class CatalogueWriter:
 
     async def _count_again(self, plans: list[_Plan]) -> dict[str, BusError]:
         failures = {}
-        for plan in plans:
+
+        async def count(plan: _Plan) -> None:
             try:
                 if plan.doomed and (held := await self._count(plan.doomed)):
                     self._keep(plan, plan.doomed, held)
             except BusError as error:
                 failures[plan.write.item.name] = error
+
+        await asyncio.gather(*map(count, plans))  # one by one, they could outlast the closing
         return failures
 
     async def _count(self, entity: Entity) -> int:

@@ -167,6 +167,18 @@ async def test_many_items_go_in_pages_and_old_deletions_are_forgotten_alike(side
         assert versions == [side.node.namespace.catalogue.version for side in (eu, us)]
 
 
+async def test_a_topic_wider_than_the_memory_of_deletions_stays_deleted(sides, monkeypatch):
+    monkeypatch.setattr(histories, "DELETED_ENTITIES_MAX", 2)
+    eu, us = await sides.start("eu", "us")
+    await eu.admin.create("news", TOPIC)
+    for number in range(3):
+        await eu.admin.create(f"{APP}{number}", SUBSCRIPTION)
+    await sides.converge(BOTH)
+    await eu.admin.delete("news")
+    await sides.converge()
+    assert (await alike(eu, us))[0] == {}
+
+
 async def test_a_side_that_is_restored_from_a_backup_catches_up(sides, tmp_path):
     eu, us = await sides.start("eu", "us")
     await eu.admin.create("orders", queue())

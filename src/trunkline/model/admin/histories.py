@@ -171,7 +171,10 @@ def _differ(old: Entity, new: Entity) -> bool:
 
 def _trimmed(table: dict[str, History]) -> dict[str, History]:
     """Both sides drop the same, or each would keep giving the other what it has dropped."""
-    deleted = [(h.deleted_ms, n) for n, h in table.items() if h.deleted_ms and not items.is_key(n)]
-    for _, name in sorted(deleted)[:-DELETED_ENTITIES_MAX]:
-        del table[name]
+    deleted = {n: h.deleted_ms for n, h in table.items() if h.deleted_ms and not items.is_key(n)}
+    # One change is remembered whole, or a wide topic's own deletion could be forgotten at once.
+    oldest_ms = min(sorted(deleted.values())[-DELETED_ENTITIES_MAX:], default=0)
+    for name, deleted_ms in deleted.items():
+        if deleted_ms < oldest_ms:
+            del table[name]
     return table
