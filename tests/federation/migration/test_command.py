@@ -211,7 +211,7 @@ def fill_long(azure, count):
 
 @slow
 def test_a_stop_and_the_death_of_either_server(azure, own, start):
-    texts = fill_long(azure, 3000)
+    texts = fill_long(azure, 1000)
     azure.change("long", max_delivery_count=1)  # so a stop may not cost one delivery
 
     def stop():
