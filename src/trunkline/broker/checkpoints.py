@@ -23,9 +23,7 @@ from trunkline.servicebus.extensions import ORIGIN_MEMORY_MS
 from trunkline.servicebus.positions import Position
 
 BLOCK_BITS: Final = 12
-ERAS_MAX: Final = 32  # for one source whose messages come in order
-# Otherwise all the eras that a source keeps may be unsettled there at once: see `eras.ERAS_MAX`.
-UNORDERED_ERAS_MAX: Final = 256 + ERAS_MAX
+ERAS_MAX: Final = 32  # for one source. An earlier era's blocks stay, and still stop its repeats
 _IN_BLOCK: Final = (1 << BLOCK_BITS) - 1
 _BLOCKS_DROPPED_MAX: Final = 4  # at a time, beyond as many as were touched
 _TIMES: Final = struct.Struct(">qq")
@@ -70,9 +68,9 @@ class Checkpoints:
     def latest(self) -> Checkpoint:
         return max(self.by_era.values(), key=lambda each: each.ordinal, default=Checkpoint())
 
-    def begin(self, era: int, eras_max: int = ERAS_MAX) -> Checkpoint:
+    def begin(self, era: int) -> Checkpoint:
         checkpoint = Checkpoint(ordinal=self.latest().ordinal + 1)
-        if len(self.by_era) >= eras_max:
+        if len(self.by_era) >= ERAS_MAX:
             oldest = min(self.by_era, key=lambda each: self.by_era[each].ordinal)
             del self.by_era[oldest]
             self._state.batch.set_checkpoint(self.key, oldest, None)
@@ -162,7 +160,7 @@ class Arrivals:
             latest = self._checkpoints.latest()
             if number <= latest.highest and enqueued_ms > latest.latest_ms:
                 self._report(origin)
-            checkpoint = self._checkpoints.begin(position.era, UNORDERED_ERAS_MAX)
+            checkpoint = self._checkpoints.begin(position.era)
         if enqueued_ms <= checkpoint.since_ms:
             return True  # its number has been given again, and a repeat is better than a loss
         block = self._block(position, checkpoint)

@@ -11,9 +11,6 @@ from trunkline.servicebus.extensions import STAMP
 # A source without eras is given one for each span of its enqueue times. It has no watermark, so
 # its ranges can only expire, and they do so era by era.
 SPAN_MS: Final = 10_000
-# A target keeps only so many eras of a source, and one batch of a slow backlog may have any number
-# of spans. So each run of this many spans counts as a source of its own.
-SPANS_PER_SOURCE: Final = 32
 
 _POSITION: Final = struct.Struct(">8s4q")
 _STAMP: Final = struct.Struct(">2q")

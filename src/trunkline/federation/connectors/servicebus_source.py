@@ -33,7 +33,7 @@ from trunkline.servicebus.extensions import (
     ORIGIN_PREFIX,
     STAMPED,
 )
-from trunkline.servicebus.positions import SPAN_MS, SPANS_PER_SOURCE, Position, Stamp, stamp_of
+from trunkline.servicebus.positions import SPAN_MS, Position, Stamp, stamp_of
 
 SHORTEST_LOCK_S, LONGEST_LOCK_S = 5, 300
 SESSIONS_MAX = 256
@@ -79,8 +79,8 @@ async def open_source(
 
 
 @lru_cache(maxsize=1024)
-def _source_id(prefix: str, partition: int, spans: int) -> bytes:
-    return hashlib.sha256(f"{prefix}/{partition}/{spans}".encode()).digest()[:8]
+def _source_id(prefix: str, partition: int) -> bytes:
+    return hashlib.sha256(f"{prefix}/{partition}".encode()).digest()[:8]
 
 
 class _Entity:
@@ -149,11 +149,9 @@ class _Link:
         # Without the time, a new message would then be dropped as a repeat.
         message.origin = f"{prefix}/{number}/{enqueued_ms}"
         if enqueued_ms is not None:
-            spans = 0
+            source = _source_id(prefix, number >> _PARTITION_SHIFT)
             if not era:
                 era, watermark = enqueued_ms // SPAN_MS, 0
-                spans = era // SPANS_PER_SOURCE
-            source = _source_id(prefix, number >> _PARTITION_SHIFT, spans)
             message.position = Position(source, era, number, watermark, enqueued_ms)
         return delivery
 
