@@ -23,6 +23,7 @@ from trunkline.storage.postgres.room import Room
 from trunkline.storage.sqlite.room import KEEPING_BYTES_MIN, ROOM_BYTES_MIN
 
 HOUR_MS = 3_600_000
+AGAIN = 2**63 - 1
 KEEPS = {"keep_completed_ms": HOUR_MS}
 ANNA = completer_text({"who": "key:anna", "address": "10.0.0.1", "client_id": "c"})
 
@@ -43,8 +44,8 @@ async def kept(bus, path="q", **selection):
     return texts([each.delivery for each in found])
 
 
-async def replay(bus, path="q", again=False, **selection):
-    return await through(bus, path, commands.Replay, skip_replayed=not again, **selection)
+async def replay(bus, path="q", since=0, **selection):
+    return await through(bus, path, commands.Replay, unreplayed_since_ms=since, **selection)
 
 
 async def finish(bus, path="q", count=10**6):
@@ -281,17 +282,59 @@ async def test_a_replay_that_is_cut_short_or_repeated_sends_each_message_once(bu
     await eventually(lambda: bus.namespace.ports[store].available)
     await replay(bus)
     assert (await replay(bus)).matched == 0
-    await bus.advance(1)
-    replayed_ms = bus.clock.now_ms()
     assert await finish(bus) == bodies
 
-    # What the replay produced is kept in turn, and stands in for the first.
-    assert await kept(bus) == bodies * 2
-    assert (await replay(bus, until_ms=replayed_ms)).matched == 0
+
+@pytest.mark.parametrize("selection", [{}, {"sql": "1=1"}, {"completed_by": "anna"}])
+async def test_what_a_replay_has_sent_is_not_replayed_in_turn(bus, selection):
+    async def work():
+        taken = await bus.take("q", 100)
+        tokens = [each.token for each in taken]
+        await submit(bus, Settle(bus.at("q").queue(0), tokens, Verdict.COMPLETE, by=ANNA))
+        await bus.advance(1)
+        return "".join(texts(taken))
+
+    await bus.queue("q", **KEEPS)
+    await bus.send("q", *"abcd")
+    await work()
+    await replay(bus, sequences=[2])  # a trial
+    assert await work() == "b"
+    await replay(bus, limit=1, **selection)  # cut short
+    assert await work() == "a"
+    assert (await replay(bus, **selection)).left == {commands.REPLAYED: 2}
+    assert await work() == "cd"
+    assert (await replay(bus, **selection)).matched == 0
+
+    began_ms = bus.clock.now_ms()
+    await replay(bus, since=AGAIN, limit=3, **selection)
+    assert await work() == "abc"
+    await replay(bus, since=began_ms, **selection)
+    assert await work() == "d"
+    assert len(await kept(bus)) == 12
+
+
+async def test_a_repeat_stands_in_for_an_original_that_is_not_taken(bus):
+    await bus.queue("q", **KEEPS)
+    await bus.send("q", "a")
+    await finish(bus)
+    await bus.advance(1)
+    replayed_ms = bus.clock.now_ms()
     await replay(bus)
-    assert await finish(bus) == bodies
-    await replay(bus, again=True, until_ms=replayed_ms)
-    assert await finish(bus) == bodies
+    await bus.settle("q", await bus.take("q"), Verdict.DEAD_LETTER)
+    way = scan.Scan(bus.namespace, bus.namespace.find("q"), Selection([MessageState.DEAD]))
+    cursor, _ = await way.begin()
+    await way.advance(cursor, lambda chunk: commands.Redrive(chunk, None), scan.REDRIVING, 1)
+    assert await finish(bus) == ["a"]
+
+    for selection in (
+        {"since_ms": replayed_ms},
+        {"sql": "sys.SequenceNumber > 1"},
+        {"sequences": [3]},
+    ):
+        assert (await replay(bus, **selection)).left == {commands.REPLAYED: 1}
+        assert (await replay(bus, since=AGAIN, **selection)).matched == 1
+    await through(bus, "q", commands.Purge, sequences=[1])
+    assert (await replay(bus, since=AGAIN)).matched == 1
 
 
 async def test_a_replay_halts_at_a_full_entity_and_nothing_overtakes(bus):

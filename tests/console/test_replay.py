@@ -35,3 +35,21 @@ def test_completed_messages_are_kept_shown_and_replayed(page, api, client, name)
     press(dialog, "Replay")
     expect(page.get_by_text("Message 2 is replayed.")).to_be_visible()
     assert api.bodies(name) == ["paid", "shipped", "paid"]
+
+    complete(client, name, 3)  # so that "paid" is kept three times
+    page.get_by_label("Completed by").fill("")
+    press(page, "Replay…")
+    expect(dialog).to_contain_text("Replay 1 message?")
+    dialog.get_by_label("Also 2 messages already replayed").check()
+    press(dialog, "Replay")
+    press(page.get_by_role("dialog", name="Replay 3 messages again?"), "Replay")
+    expect(page.get_by_text("Replayed 3 messages.")).to_be_visible()
+    assert api.bodies(name) == ["early", "paid", "shipped"]
+
+    visit(page, "entity", path=name, tab="settings")
+    page.get_by_label("Keep completed messages for").fill("")
+    press(page, "Save")
+    expect(dialog).to_contain_text("6 completed messages kept. All are deleted for good.")
+    press(dialog, "Cancel")
+    press(page, "Delete this queue…")
+    expect(dialog).to_contain_text("So will 6 kept as completed.")

@@ -34,11 +34,15 @@ def message_of(state: State, copy: Copy) -> Incoming:
     return message
 
 
-def enqueue(state: State, queue: Queue, message: Incoming) -> None:
+def enqueue(state: State, queue: Queue, message: Incoming, replay_of: int = 0) -> None:
     """Into a queue, or straight into a subscription."""
     partition = queue.partition
     sequence = state.next_sequence(partition)
     copy = new_copy(message, sequence, state.batch.add_body(message.data), state.now_ms)
+    if replay_of:
+        edits = Edits.decode(copy.edits)
+        edits.replay_of = replay_of
+        copy.edits = edits.encode()
     if message.origin is not None and is_identity(message.origin):
         copy.origin = message.origin
     try:

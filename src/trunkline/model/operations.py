@@ -10,6 +10,7 @@ from trunkline.model.messages.rendering import ReceivedMessage
 from trunkline.model.records import Copy
 from trunkline.model.store import StoreGauges
 
+REPLAYED: Final = "already replayed"  # a cause in `ScanResult.left`
 UNREADABLE: Final = "It cannot be read, and is set aside."
 
 SESSION_MESSAGES_COUNTED = 100  # of one session, when sessions are described
@@ -45,7 +46,8 @@ class Selection:
     since_ms: int | None = None  # enqueued then or later; a kept one, completed
     until_ms: int | None = None  # likewise, before then
     completed_by: str | None = None  # see `kept.is_completer`
-    skip_replayed: bool = False
+    # For a replay: each kept message once, and none that has been replayed at this time or later.
+    unreplayed_since_ms: int | None = None
 
     def takes_all(self) -> bool:
         """Whether it takes all that its states' lanes hold. Kept messages may be overdue there."""

@@ -1,5 +1,6 @@
 """Each side keeps what was completed on it, and a replay is a new message to both."""
 
+from tests.broker.mirroring.conftest import Link
 from tests.broker.test_keeping import KEEPS, kept, replay, until_kept
 from trunkline.model.commands import Verdict
 
@@ -26,3 +27,23 @@ async def test_a_replay_on_one_side_reaches_the_other_and_is_finished_on_both(eu
     assert await us.holds("q") == []
     await eu.advance(3601)
     await until_kept(eu, 0)
+
+
+async def test_a_replay_on_each_side_in_turn_sends_a_subscriptions_message_once(eu, us):
+    for side in eu, us:
+        await side.topic("t")
+        one, other = [await side.subscription("t", name, **KEEPS) for name in ("one", "other")]
+    link = await Link(eu, us, "t").pair()
+    await link.sync()
+    await eu.send("t", "a")
+    for path in one, other:
+        await eu.finish(path)
+    await link.sync()
+    assert (await replay(eu, one)).matched == 1
+    await link.sync()
+    assert (await us.holds(one), await us.holds(other)) == (["a"], [])
+    await us.finish(one)
+    assert (await replay(us, one)).matched == 0
+    await eu.send("t", "b")
+    await link.sync()
+    assert await eu.holds(one) == await us.holds(one) == ["b"]

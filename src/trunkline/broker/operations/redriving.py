@@ -59,7 +59,7 @@ async def redrive(state: State, command: Redrive) -> ScanResult:
         root = state.catalogue.root_of(partition.entity)
         if message.size > max(copy.size, root.message_bytes_max):
             return "too large as edited"
-        _enqueue_in(state, partition, index, message)
+        _enqueue_in(state, partition, index, message, Edits.decode(copy.edits).replay_of)
         if dead is not None:
             dead.drop_from_window(copy)
         state.batch.delete(copy)
@@ -99,9 +99,11 @@ def _successor(
     return incoming
 
 
-def _enqueue_in(state: State, partition: Partition, index: int, message: Incoming) -> None:
+def _enqueue_in(
+    state: State, partition: Partition, index: int, message: Incoming, replay_of: int
+) -> None:
     if index == partition.index:
-        enqueue(state, state.main_queue(partition.id), message)
+        enqueue(state, state.main_queue(partition.id), message, replay_of)
         return
     # It was given a session that lives elsewhere, and travels as forwarded messages do.
     sequence = state.next_sequence(partition)

@@ -3,7 +3,7 @@
 Like a redriven message, the new copy enters below the topic's rules and below duplicate detection,
 under a number past the end of the scan. Unlike one, it is a new message to a mirror, and takes room
 in the quota. The kept copy stays, and is marked in the same commit, so that a replay which is run
-again can pass it over.
+again can pass it over, and what came of it too (`kept_choice`).
 """
 
 from trunkline.broker.enqueueing import enqueue
@@ -34,7 +34,7 @@ async def replay(state: State, command: Replay) -> ScanResult:
         state.budget.spent += _REPLAY_WORK + 2 * decoding_work(kept)
         message = as_incoming(kept)
         message.hops = 0
-        enqueue(state, state.main_queue(partition.id), message)
+        enqueue(state, state.main_queue(partition.id), message, kept.sequence)
         note_replay(kept, state.now_ms)
         state.batch.rewrite(kept)
         return None

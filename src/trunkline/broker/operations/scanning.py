@@ -7,13 +7,12 @@ changes its state between two chunks is met at most once.
 from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial
 from operator import attrgetter
 from typing import Final
 
 from trunkline.broker.budget import BYTES_PER_WORK, first_within
 from trunkline.broker.keeping import take_back
-from trunkline.broker.kept_removal import expired_ms
+from trunkline.broker.operations import kept_choice
 from trunkline.broker.queues import Queue
 from trunkline.broker.set_aside import DAMAGED, set_aside, set_aside_after
 from trunkline.broker.state import State
@@ -22,6 +21,7 @@ from trunkline.model.matching import Matcher, decoding_work, reason_of
 from trunkline.model.messages.edits import Edits
 from trunkline.model.messages.rendering import ReceivedMessage, body_of, show
 from trunkline.model.operations import (
+    REPLAYED,
     UNFINISHED,
     UNREADABLE,
     CountMatches,
@@ -218,6 +218,8 @@ async def scan(
         admitted = fitting
         if not await state.batch.load_bodies(admitted):
             admitted = await _meet_damage(state, chunk.selection, admitted, outcome, damaged)
+    if chunk.selection.unreplayed_since_ms is not None:
+        admitted = await kept_choice.without_repeats(state, chunk, admitted, matcher)
 
     wanted = set(admitted)
     for copy in copies:
@@ -225,7 +227,7 @@ async def scan(
             return outcome
         budget.spent += 1
         if copy in wanted:
-            _examine(state, copy, matcher, act, outcome)
+            _examine(state, chunk.selection, copy, matcher, act, outcome)
             if outcome.halt is not None:
                 return outcome
         outcome.examined += 1
@@ -238,7 +240,12 @@ async def scan(
 
 
 def _examine(
-    state: State, copy: Copy, matcher: Matcher | None, act: Action, outcome: ScanResult
+    state: State,
+    selection: Selection,
+    copy: Copy,
+    matcher: Matcher | None,
+    act: Action,
+    outcome: ScanResult,
 ) -> None:
     try:
         if matcher is not None:
@@ -248,7 +255,8 @@ def _examine(
                 outcome.undecided = copy.payload
                 return
         state.budget.spent += _MATCH_WORK
-        if cause := act(copy, outcome):
+        is_passed_over = kept_choice.is_passed_over(selection, copy)
+        if cause := REPLAYED if is_passed_over else act(copy, outcome):
             outcome.left[cause] = outcome.left.get(cause, 0) + 1
         else:
             outcome.matched += 1
@@ -293,27 +301,11 @@ def _admitted(state: State, chunk: ScanChunk, copies: list[Copy]) -> list[Copy]:
         copies = [copy for copy in copies if _is_within(chunk.spans, copy.sequence)]
     if selection.locked:
         copies = [copy for copy in copies if _lock_of(state, copy)[0]]
-    if MessageState.COMPLETED not in selection.states:
-        if (selection.since_ms, selection.until_ms) == (None, None):
-            return copies
-        return [copy for copy in copies if selection.is_in_period(copy.enqueued_ms)]
-
-    lane = lanes.kept_lane(chunk.partition)
-    end_ms = expired_ms(state, state.partition(chunk.partition))
-    is_completer = cache(partial(kept.is_completer, name=selection.completed_by or ""))
-
-    def is_admitted(copy: Copy) -> bool:
-        if copy.lane != lane:
-            return selection.is_in_period(copy.enqueued_ms)
-        return (
-            kept.completed_ms(copy) > end_ms
-            and selection.is_in_period(kept.completed_ms(copy))
-            and not (selection.skip_replayed and kept.replayed_ms(copy))
-            and (selection.completed_by is None or is_completer(kept.completed_by(copy)))
-        )
-
-    state.budget.spent += len(copies)
-    return list(filter(is_admitted, copies))
+    if MessageState.COMPLETED in selection.states:
+        return kept_choice.admitted(state, chunk, copies)
+    if (selection.since_ms, selection.until_ms) == (None, None):
+        return copies
+    return [copy for copy in copies if selection.is_in_period(copy.enqueued_ms)]
 
 
 def _lock_of(state: State, copy: Copy) -> tuple[bytes, int]:
@@ -376,7 +368,7 @@ def _found(state: State, queue: Queue, copy: Copy) -> Found:
 
 def _found_kept(copy: Copy) -> Found:
     found = Found(show(copy), MessageState.COMPLETED, copy.size, 0, 0, 0)
-    found.completed_ms, found.replayed_ms = kept.completed_ms(copy), kept.replayed_ms(copy)
+    found.completed_ms, found.replayed_ms = kept.completed_ms(copy), kept_choice.replayed_ms(copy)
     found.completed_by = kept.completed_by(copy)
     return found
 

@@ -224,22 +224,21 @@ def _try_update(
 
 
 def _show(target: Target, kind: Kind, path: str, as_json: bool) -> None:
-    report, aside = _get(target, kind, path), _set_aside(target, [path])
+    report, aside = _get(target, kind, path), _hidden(target, [path], "set_aside")
     print_fields(entity_options.describe(report) | ({"set_aside": aside} if aside else {}), as_json)
 
 
-def _set_aside(target: Target, paths: list[str]) -> int:
+def _hidden(target: Target, paths: list[str], level: str) -> int:
     """Azure's counts have no place for these."""
 
     async def count(operator: RemoteOperator) -> int:
         found = 0
         with suppress(BusError):  # the namespace is Azure's, or the counts are incomplete anyway
             for path in paths:
-                request = {"entity": path, "states": ["set-aside"], "count_only": True}
-                found += (await operator.ask("count", request))["matched"]
+                found += (await operator.levels(path)).get(level, 0)
         return found
 
-    return target.operate(count)
+    return target.operate(count) if paths else 0
 
 
 def _delete(target: Target, kind: Kind, path: str, yes: bool, as_json: bool) -> None:
@@ -250,11 +249,18 @@ def _delete(target: Target, kind: Kind, path: str, yes: bool, as_json: bool) -> 
     )
     counts = [each.counts for each in [report, *children]]
     paths = [path, *(subscription_path(path, each.name) for each in children)]
-    messages = sum(each.total for each in counts) + _set_aside(target, paths)
+    messages = sum(each.total for each in counts) + _hidden(target, paths, "set_aside")
     dead = sum(each.dead_letter + each.transfer_dead_letter for each in counts)
     loss = "at least " * any(each.limited for each in counts) + counted(messages, "message")
     if dead:
         loss += f" ({dead:,} dead-lettered)"
+    keeping = [
+        where
+        for where, each in zip(paths, [report, *children], strict=True)
+        if each.description.keep_completed_ms
+    ]
+    if completed := _hidden(target, keeping, "completed"):
+        loss += f" and {completed:,} kept as completed"
     if kind is Kind.TOPIC:
         loss = f"{counted(len(children), 'subscription')} and {loss}"
     if sources := consequences.sources_sentence(target, path):

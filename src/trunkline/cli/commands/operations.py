@@ -13,9 +13,10 @@ import typer
 from trunkline.cli import display
 from trunkline.cli.commands import options
 from trunkline.cli.commands.message_output import SearchView
-from trunkline.cli.commands.values import parse_properties, period
+from trunkline.cli.commands.values import parse_properties, parse_time_ms, period
 from trunkline.cli.commands.walk_bar import WalkBar
 from trunkline.cli.target import find_target
+from trunkline.model.operations import REPLAYED
 from trunkline.remote.operator import Json, RemoteOperator
 from trunkline.server.errors import UserError
 from trunkline.servicebus.addresses import SubQueue, parse_address
@@ -246,6 +247,10 @@ def replay(
     again: Annotated[
         bool, typer.Option("--again", help="Also those that have been replayed before.")
     ] = False,
+    resume: Annotated[
+        Text,
+        typer.Option("--resume", metavar="WHEN", help="Finish an --again that was begun then."),
+    ] = None,
     yes: options.YesOption = False,
     as_json: options.JsonOption = False,
     data: options.DataOption = None,
@@ -258,31 +263,29 @@ def replay(
     request = _request(entity, [InState.COMPLETED], False, [])
     request |= {"text": text, "sql": sql, "session": session, "reason": reason}
     request |= period(since, until) | {"completed_by": completed_by}
-    request |= {"sequence_numbers": sequences or None, "skip_replayed": not again}
+    request |= {"sequence_numbers": sequences or None}
+    if resume is not None:
+        request["unreplayed_since_ms"] = max(parse_time_ms("--resume", resume, ago=True), 0)
+    else:
+        request |= {"again": True} if again else {"unreplayed_since_ms": 0}
     advice: list[str] = []  # once it has begun
 
     async def run(operator: RemoteOperator) -> Json:
         tally = await _count(operator, request)
         matched = tally["matched"]
+        if passed := tally["left"].get(REPLAYED):
+            hint = "" if resume else " --again takes those too."
+            display.tell(f"Passed over {display.counted(passed, 'message')}, {REPLAYED}.{hint}")
         if matched < len(set(sequences or ())):
-            hint = "" if again else " One that has been replayed needs --again."
-            raise UserError(
-                f"Not every --sequence is a kept message of {entity} that matches.{hint}"
-            )
+            raise UserError(f"Not every --sequence is a message of {entity} that can be replayed.")
         lost_ms = (await operator.levels(request["entity"]))["completed_lost_ms"]
         if lost_ms and lost_ms >= (request["since_ms"] or 0) and not sequences:
             display.tell(f"For want of room, not all completed up to {time_text(lost_ms)} is kept.")
         if matched:
             what = display.counted(matched, "completed message")
             display.confirm(f"Replay {what} into {request['entity']}?", yes, "replayed")
-        elif not again:
-            everything = request | {"skip_replayed": False, "count_only": True}
-            if before := (await _count(operator, everything))["matched"]:
-                what = display.counted(before, "message")
-                display.tell(f"Passed over {what}, replayed before. --again takes those too.")
-        advice.append(_how_to_go_on(request, tally["now_ms"], again))
-        asked = request | {"again": again}
-        return await _change(operator, "replay", asked, tally, "Replaying", advice[0])
+        advice.append(_how_to_go_on(request, tally["now_ms"]))
+        return await _change(operator, "replay", request, tally, "Replaying", advice[0])
 
     try:
         result = find_target(data, ca_file).operate(run)
@@ -293,13 +296,15 @@ def replay(
     _report("Replayed", "replayed", result, as_json)
 
 
-def _how_to_go_on(request: Json, now_ms: int, again: bool) -> str:
-    """Its own messages are soon completed too, and a period that reached them would repeat them."""
-    since = f"--since {time_text(request['since_ms'])} " if request["since_ms"] else ""
-    until = f"--until {time_text(min(request['until_ms'] or now_ms, now_ms))}"
-    if again:
-        return f"Running it again with {since}{until} repeats those too."
-    return f"For the rest, run it again with {since}{until}."
+def _how_to_go_on(request: Json, now_ms: int) -> str:
+    """With times, since a duration would mean another period by then."""
+    times = {
+        "--since": request["since_ms"],
+        "--until": request["until_ms"],
+        "--resume": request.get("unreplayed_since_ms", now_ms),
+    }
+    given = " ".join(f"{option} {time_text(ms)}" for option, ms in times.items() if ms)
+    return f"For the rest, run it again{given and f' with {given}'}."
 
 
 @message.command()
@@ -382,15 +387,16 @@ class _Failures:
 
 
 async def _count(operator: RemoteOperator, request: Json) -> Json:
-    matched, reasons, failures = 0, Counter[str](), _Failures()
+    matched, reasons, left, failures = 0, Counter[str](), Counter[str](), _Failures()
     with WalkBar("Counting") as bar:
         async for reply in operator.pages("count", request):
             bar.note(reply)
             failures.note(reply)
             matched += reply["matched"]
             reasons.update(reply.get("reasons"))
+            left.update(reply.get("left"))
     failures.report(matched)
-    return reply | {"matched": matched, "reasons": dict(reasons.most_common())}
+    return reply | {"matched": matched, "reasons": dict(reasons.most_common()), "left": left}
 
 
 async def _change(

@@ -4,7 +4,7 @@ import { download, failures, legs } from "./api.js";
 import { editFields } from "./compose.js";
 import { h, put } from "./dom.js";
 import { counted, failureText, number, time, visible } from "./format.js";
-import { ask, button, facts, modal, save, toast } from "./widgets.js";
+import { ask, button, checkbox, facts, field, modal, save, toast } from "./widgets.js";
 
 const CSV_ROWS_MAX = 100_000;
 const DOING = { purge: "Deleting", redrive: "Redriving", replay: "Replaying" };
@@ -40,28 +40,38 @@ export async function redrive(selection) {
 }
 
 export async function replay(selection) {
-  let request = { ...selection, skip_replayed: true };
-  let tally = await count(request, { quiet: true });
-  if (tally?.matched === 0) {
-    request = { ...selection, again: true };
-    tally = await count(selection);
-  }
+  const tally = await count({ ...selection, unreplayed_since_ms: 0 });
   if (!tally) return false;
-  const title = `Replay ${counted(tally.matched, "message")}${request.again ? " again" : ""}?`;
+  const passed = tally.left["already replayed"] ?? 0;
+  if (!tally.matched) return replayAgain(selection);
+  const again = checkbox(false);
   const content = [
-    summary(selection),
-    warning(tally),
-    h("p", "They go to the end of this entity alone, and will be processed once more."),
-    request.again
-      ? h("p.notice.warn", "Each of them has been replayed before.")
-      : h("p.muted", "Any that have been replayed before are passed over."),
+    replayFacts(selection, tally),
+    passed > 0 && field(`Also ${counted(passed, "message")} already replayed`, again),
   ];
-  const agreed = await ask(title, content, "Replay", () => {});
-  // Its own messages are soon completed too, and a period that reached them would repeat them.
-  const until = time(Math.min(selection.until_ms ?? Infinity, tally.now_ms));
-  const advice = request.again ? "" : ` For the rest, replay again with Until at ${until}.`;
+  const title = `Replay ${counted(tally.matched, "message")}?`;
+  if (!(await ask(title, content, "Replay", () => {}))) return false;
+  if (again.checked) return replayAgain(selection);
+  return change("replay", "Replayed", selection, tally, " For the rest, replay again.");
+}
+
+async function replayAgain(selection) {
+  const request = { ...selection, again: true };
+  const tally = await count(request);
+  if (!tally) return false;
+  const notice = h("p.notice.warn", "That takes in the messages that are already replayed.");
+  const title = `Replay ${counted(tally.matched, "message")} again?`;
+  const agreed = await ask(title, [replayFacts(selection, tally), notice], "Replay", () => {});
+  const began = new Date(tally.now_ms).toISOString();
+  const advice = ` For only the rest, use trunkline replay with --resume ${began}.`;
   return agreed && change("replay", "Replayed", request, tally, advice);
 }
+
+const replayFacts = (selection, tally) => [
+  summary(selection),
+  warning(tally),
+  h("p", "They go to the end of this entity alone, and will be processed once more."),
+];
 
 export function exportCsv(selection) {
   let rows = 0;
@@ -129,17 +139,21 @@ function summary({
   ]);
 }
 
-/** Null if it was stopped, or found nothing. With `quiet`, finding nothing is a tally too. */
-async function count(selection, { quiet = false } = {}) {
-  const tally = { matched: 0 };
+/** Null if it was stopped, or found nothing. */
+async function count(selection) {
+  const tally = { matched: 0, left: {} };
   const ended = await walk("Counting", "count", selection, (leg) => {
-    tally.matched += leg.matched;
-    [tally.start, tally.now_ms] = [leg.start, leg.now_ms];
-    Object.assign(tally, failures(tally, leg));
+    addLeg(tally, leg);
+    Object.assign(tally, { start: leg.start, now_ms: leg.now_ms }, failures(tally, leg));
   });
-  if (ended && (tally.matched > 0 || quiet)) return tally;
+  if (ended && (tally.matched > 0 || Object.keys(tally.left).length > 0)) return tally;
   if (ended) toast(failureText(tally) ?? "No message matches.", "warn");
   return null;
+}
+
+function addLeg(sum, { matched, left = {} }) {
+  sum.matched += matched;
+  for (const [cause, n] of Object.entries(left)) sum.left[cause] = (sum.left[cause] ?? 0) + n;
 }
 
 function warning(tally) {
@@ -148,21 +162,18 @@ function warning(tally) {
 
 /** Only the messages that the count found. */
 async function change(operation, verb, request, tally, advice = "") {
-  const left = new Map();
-  let done = 0;
-  const note = (leg) => {
-    done += leg.matched;
-    for (const [cause, n] of Object.entries(leg.left)) left.set(cause, (left.get(cause) ?? 0) + n);
-  };
+  const done = { matched: 0, left: {} };
+  const note = (leg) => addLeg(done, leg);
+  const soFar = () => counted(done.matched, "message");
   try {
     const asked = { ...request, cursor: tally.start };
     const ended = await walk(DOING[operation], operation, asked, note, tally.matched);
-    const spared = [...left].map(([cause, n]) => ` Left ${number(n)} ${cause}.`).join("");
-    const more = spared + (ended ? "" : advice);
-    toast(`${verb} ${counted(done, "message")}.${more}`, more ? "warn" : "good");
+    const spared = Object.entries(done.left).map(([cause, n]) => ` Left ${number(n)} ${cause}.`);
+    const more = spared.join("") + (ended ? "" : advice);
+    toast(`${verb} ${soFar()}.${more}`, more ? "warn" : "good");
   } catch (error) {
     const cause = error.reason ?? error.message;
-    toast(`${cause} It stopped after at least ${counted(done, "message")}.${advice}`, "bad");
+    toast(`${cause} It stopped after at least ${soFar()}.${advice}`, "bad");
   }
   return true;
 }

@@ -2,7 +2,7 @@
 
 import { call, get, post } from "./api.js";
 import { h, patch, put } from "./dom.js";
-import { counted, number } from "./format.js";
+import { counted, duration, number } from "./format.js";
 import { settingFields } from "./setting-fields.js";
 import * as w from "./widgets.js";
 
@@ -102,6 +102,7 @@ export async function settingsTab({ entity, refresh, watch }) {
   async function save() {
     const [began, settings] = [base, fields.read()];
     await refuseLoop(entity.path, fields);
+    if (!(await agreesToKeepLess(entity, settings))) return;
     try {
       await call("PATCH", "entity", { entity: entity.path, version: began.version, settings });
     } catch (error) {
@@ -147,6 +148,14 @@ export async function settingsTab({ entity, refresh, watch }) {
   return [note, h("section.card.narrow", { oninput: changed }, form)];
 }
 
+function agreesToKeepLess({ levels, keep_completed_ms: oldMs }, { keep_completed_ms: newMs }) {
+  if (!levels.completed || newMs === undefined || newMs >= oldMs) return true;
+  const kept = `${counted(levels.completed, "completed message")} kept`;
+  const lost = newMs ? `Those completed over ${duration(newMs)} ago` : "All";
+  const text = h("p", `It has ${kept}. ${lost} are deleted for good.`);
+  return w.ask("Delete kept messages?", text, "Save", () => {}, { danger: true });
+}
+
 async function remove({ path, kind }) {
   const [entity, { sources, hidden }] = await Promise.all([
     get("entity", { entity: path }),
@@ -167,6 +176,7 @@ async function remove({ path, kind }) {
       "p",
       kind === "topic" && `${counted(rows.length - 1, "subscription")} and `,
       `${counted(all, "message")} (${number(dead)} dead-lettered) will be lost with it.`,
+      sum("completed") > 0 && ` So will ${number(sum("completed"))} kept as completed.`,
       rows.some((row) => !row.complete) && " A store is down, so there may be more.",
     ),
     sources.length + hidden > 0 && sourcesNotice(sources, hidden),

@@ -50,6 +50,7 @@ class Edits:
     restored: bool = False  # it was deleted and put back, so a watermark may have passed it
     generation: int = 0  # in a mirror, it rises with each redrive
     revision: int = 0  # rises whenever a settlement changes `application`
+    replay_of: int = 0  # the number of the kept copy from which a replay made it
 
     @staticmethod
     def decode(data: bytes | None) -> "Edits":

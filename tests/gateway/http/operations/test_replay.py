@@ -43,7 +43,7 @@ def test_from_the_command_line(server, api, client, name):
     assert server.run("replay", *options, "--yes").stdout == "Replayed 2 messages.\n"
     repeated = server.run("replay", *options, "--yes", "--json")
     assert json.loads(repeated.stdout) == {"replayed": 0, "left": {}}
-    assert "Passed over 2 messages, replayed before" in repeated.stderr
+    assert "Passed over 2 messages, already replayed" in repeated.stderr
     assert texts(drain(client, name, 2)) == ["paid", "shipped"] and not api.levels(name)["active"]
 
     _, begun, done = api.post("audit", entity=name)["records"]
@@ -52,6 +52,7 @@ def test_from_the_command_line(server, api, client, name):
     exported = server.run("search", name, "--completed", "--export", "--count", 2).stdout
     server.run("send", name, "--import", input=exported, check=True)
     assert api.bodies(name) == ["early", "paid"]
+    assert "and 5 kept as completed?" in server.run("queue", "delete", name, input="n\n").stderr
     assert api.walk("purge", name, **COMPLETED) == 5
 
 
@@ -60,13 +61,15 @@ def test_a_replay_that_fills_the_queue_says_how_to_go_on(server, api, client, na
     for letter in "abcde":
         send(client, name, letter * 250_000)
         drain(client, name, 1)
-    stopped = server.run("replay", name, "--yes")
-    assert stopped.returncode == 1 and "maximum entity size" in stopped.stderr
-    told, _, options = stopped.stderr.partition(" For the rest, run it again with ")
-    assert told.endswith("It stopped after at least 4 messages.")
-    first = drain(client, name, 4)
-    server.run("replay", name, "--yes", *options.strip().removesuffix(".").split(), check=True)
-    assert [body[0] for body in texts(first) + api.bodies(name)] == list("abcde")
+    for given in ["--since", "1h"], ["--again"]:
+        stopped = server.run("replay", name, "--yes", *given)
+        assert stopped.returncode == 1 and "maximum entity size" in stopped.stderr
+        told, _, options = stopped.stderr.partition(" For the rest, run it again with ")
+        assert told.endswith("It stopped after at least 4 messages.")
+        first = drain(client, name, 4)
+        rest = server.run("replay", name, "--yes", *options.strip().removesuffix(".").split())
+        assert rest.stdout == "Replayed 1 message.\n"
+        assert [body[0] for body in texts(first + drain(client, name, 1))] == list("abcde")
 
 
 def test_every_protocol_names_its_completer_and_only_manage_is_told(server, api, client, name):
@@ -120,6 +123,9 @@ def test_what_cannot_be_replayed_is_refused(api, name):
     ]:
         with pytest.raises(ApiError, match=refusal):
             api.post("replay", **{"entity": name} | fields)
+    api.call("PATCH", "entity", entity=name, settings={"forward_to": api.create(f"{name}-on")})
+    with pytest.raises(ApiError, match="would not stay in it"):
+        api.post("replay", entity=name)
 
 
 @pytest.mark.servers  # two servers, and three commands

@@ -155,7 +155,7 @@ async def _count(call: Call) -> dict[str, Any]:
         cursor = cursor if count_only else replace(cursor, pages=noted).noting(outcome.spans)
     counted = _progress(outcome, cursor) | {"reasons": outcome.reasons}
     if MessageState.COMPLETED in job.selection.states:
-        counted["now_ms"] = call.namespace.clock.now_ms()  # what a replay sends is completed later
+        counted |= {"left": outcome.left, "now_ms": call.namespace.clock.now_ms()}
     return counted if count_only else counted | {"start": str(replace(cursor, after=0))}
 
 
@@ -187,8 +187,10 @@ async def _replay(call: Call) -> dict[str, Any]:
     job = await _Job.read(call, Right.MANAGE, [MessageState.COMPLETED])
     if job.selection.states != [MessageState.COMPLETED]:
         raise invalid("Only completed messages can be replayed. Dead letters are redriven.")
-    again = call.fields.flag("again")
-    job.selection.skip_replayed |= not again
+    if target := job.entity.description.forward_to:
+        text = f"'{job.entity.path}' forwards to '{target}', so a replay would not stay in it."
+        raise BusError(Fault.NOT_ALLOWED, f"{text} Clear forward_to first.")
+    job.selection.unreplayed_since_ms = job.selection.unreplayed_since_ms or 0
     return await job.change("replay", commands.Replay, scan.REDRIVING)
 
 
@@ -236,10 +238,13 @@ def _selection(fields: Fields, default: Sequence[MessageState]) -> Selection:
         since_ms=fields.number("since_ms"),
         until_ms=fields.number("until_ms"),
         completed_by=fields.text("completed_by", TEXT_LENGTH_MAX),
-        skip_replayed=fields.flag("skip_replayed"),
+        unreplayed_since_ms=fields.number("unreplayed_since_ms"),
     )
-    if selection.completed_by is not None and selection.states != [MessageState.COMPLETED]:
-        raise fields.refusal("completed_by", "goes only with the state completed.")
+    if fields.flag("again") and selection.unreplayed_since_ms is None:
+        selection.unreplayed_since_ms = LONG_MAX
+    for name in "completed_by", "unreplayed_since_ms":
+        if getattr(selection, name) is not None and selection.states != [MessageState.COMPLETED]:
+            raise fields.refusal(name, "goes only with the state completed.")
     # It may come from a shell variable that was not set, and must not select every message.
     if selection.text == "" or selection.sql == "":
         raise invalid("The text or filter to look for is empty.")
@@ -258,7 +263,7 @@ def _selection_json(selection: Selection) -> dict[str, Any]:
         "text_length": selection.text and len(selection.text),
         "locked": selection.locked or None,
         "completed_by": selection.completed_by,
-        "skip_replayed": selection.skip_replayed or None,
+        "again": bool(selection.unreplayed_since_ms) or None,
     }
     return {name: value for name, value in shown.items() if value is not None}
 
