@@ -101,6 +101,14 @@ def test_an_entitys_key_is_made_limited_rotated_and_revoked(page, api, name):
     expect(row(page, "shop")).not_to_contain_text("a second")
     expect(row(page, "shop")).to_contain_text("Send, Listen")
 
+    press(page, "Change shop")
+    api.post("key/update", entity=name, name="shop", messages_per_second=100)
+    page.get_by_label("Messages a second").fill("600")
+    press(page, "Save")
+    expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("changed")
+    press(page, "Cancel")
+    expect(row(page, "shop")).to_contain_text("100 a second")
+
     page.get_by_role("navigation", name="Pages").get_by_role("link", name="Keys").click()
     expect(page.get_by_role("heading", name="Keys")).to_be_visible()
     press(row(page, name), "Rotate shop")

@@ -25,4 +25,7 @@ def test_a_task_says_what_a_failure_would_strand_with_a_runner_or_without(page, 
     abandoned = page.get_by_role("row").filter(has_text=left)
     for text in ("no runner", "behind", "1 message,"):
         expect(abandoned).to_contain_text(text)
+    page.set_viewport_size({"width": 375, "height": 800})
+    expect(running.get_by_text("would strand: 12 messages")).to_be_visible()
+    assert running.bounding_box()["width"] < 375
     api.call("DELETE", "entity", entity=name)

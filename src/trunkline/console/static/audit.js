@@ -142,6 +142,7 @@ const COLUMNS = [
     "Who",
     (record) =>
       h(".stacked", h("span", shown(record.who ?? "")), h("small.muted", originOf(record))),
+    "name.third",
   ],
   ["Values", (record) => h("code", summary(record)), "clip.short.wide"],
 ];

@@ -81,7 +81,7 @@ const COLUMNS = [
     (it) =>
       stacked(h("a", { href: connectionHref(it.id) }, text(it.client_id) ?? it.id), text(it.sdk)),
   ],
-  ["Who", (it) => stacked(h("span", text(it.who) ?? "not signed in"), it.address)],
+  ["Who", (it) => stacked(h("span", text(it.who) ?? "not signed in"), it.address), "name"],
   ["Links", linksOf, "wide"],
   ["Age", (it) => age(it.age_s * 1000), "number.fit.wide"],
   ["Credit", (it) => w.amount(it.credit), "number.fit.wide"],

@@ -107,22 +107,21 @@ function tasks({ tasks }) {
     shown([task.sources, task.targets].map((side) => side.join(", ") || "?").join(" → "));
   const inStep = (task) => (task.in_step ? badge("in step", "good") : badge("behind", "warn"));
   const stranded = ({ backlog, lag_s }) =>
-    backlog === null
-      ? "unknown"
-      : `${counted(backlog, "message")}, ${age((lag_s ?? 0) * 1000)}`;
+    backlog === null ? "unknown" : `${counted(backlog, "message")}, ${age((lag_s ?? 0) * 1000)}`;
   const columns = [
     [
       "Task",
       (task) => [
         h("strong", shown(task.name)),
         h("p.muted", route(task)),
+        h("p.phone", `A failure now would strand: ${stranded(task)}`),
         task.state === "retrying" && problem(task.last_error),
         task.remarks.map((remark) => h("p.muted", shown(remark))),
       ],
+      "name",
     ],
-    ["State", stateBadge],
-    ["In step", inStep],
-    ["A failure now would strand", stranded, "number"],
+    ["State", (task) => h(".named", stateBadge(task), inStep(task))],
+    ["A failure now would strand", stranded, "number.wide"],
     ["Moved", (task) => number(task.moved ?? 0), "number.wide"],
     ["Runner", (task) => shown(task.runner ?? "none"), "wide"],
   ];

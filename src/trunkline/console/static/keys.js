@@ -45,7 +45,7 @@ function keyList(entity, signal) {
     );
   const limitOf = ({ messages_per_second: most }) => most && `${number(most)} a second`;
   const columns = [
-    ["Key", nameOf],
+    ["Key", nameOf, "name"],
     [
       "Rights",
       (key) => h(".stacked", h("span", key.rights.join(", ")), h("small.muted", limitOf(key))),
@@ -113,13 +113,16 @@ async function make({ entity }) {
 async function change({ name, entity, version, ...key }) {
   const powers = powerFields(key);
   const before = powers.values();
-  await w.ask(`Change ${name}`, powers.element, "Save", () => {
+  await w.ask(`Change ${name}`, powers.element, "Save", async () => {
     // Only what was changed here, so that a change made elsewhere meanwhile stays.
     const changed = Object.fromEntries(
       Object.entries(powers.values()).filter(([field, now]) => `${now}` !== `${before[field]}`),
     );
-    // Rights go as a whole, with those that were not touched, so they must not be stale.
-    return post("key/update", { name, entity, ...changed, version: changed.rights && version });
+    const { keys } = await read("keys", entity ? { entity } : {});
+    const now = keys.find((each) => each.name === name);
+    // A clash keeps the old version, so that the server refuses it.
+    const clashes = !now || Object.keys(changed).some((it) => `${now[it]}` !== `${key[it]}`);
+    await post("key/update", { name, entity, ...changed, version: clashes ? version : now.version });
   });
 }
 

@@ -3,7 +3,7 @@
 import * as api from "./api.js";
 import { auditPage } from "./audit.js";
 import { connectionsPage } from "./connections.js";
-import { h, icon, put } from "./dom.js";
+import { breakable, h, icon, put } from "./dom.js";
 import { entitiesPage } from "./entities.js";
 import { entityPage } from "./entity.js";
 import { healthPage } from "./health.js";
@@ -86,7 +86,7 @@ function frame() {
       h("nav", { "aria-label": "Pages" }, links),
       h(
         ".account",
-        h(".who", h("strong", user.namespace), h("small", user.name)),
+        h(".who", h("strong", user.namespace), h("small", breakable(user.name))),
         button("Switch the theme", switchTheme, { symbol: "theme", quiet: true }),
         button("Sign out", signOut, { symbol: "out", quiet: true }),
       ),

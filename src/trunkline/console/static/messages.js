@@ -257,10 +257,9 @@ export function messageBrowser(page, { dead = false, completed = false, renewed 
     !only && state,
     completed && page.may("Manage") && who,
     h("button", "Search"),
-    actions,
   ];
   const narrowing = h(".narrowing", period.element, !completed && w.field("Only locked", locked));
-  const toolbar = h("form.toolbar", { role: "search", onsubmit }, controls, narrowing);
+  const toolbar = h("form.toolbar", { role: "search", onsubmit }, controls, narrowing, actions);
   const onkeydown = (event) => event.key === "Escape" && opened && close();
   const element = [
     fields.session !== undefined &&
