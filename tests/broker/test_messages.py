@@ -72,8 +72,8 @@ def test_whatever_is_accepted_can_be_delivered(sent, data):
 
 
 @given(maps, st.lists(text), st.none() | st.builds(Itinerary, *[st.integers(0, 2**60)] * 3))
-def test_edits_survive_storing(application, removed, route):
-    edits = Edits(application=application, removed=removed, route=route)
+def test_edits_survive_storing(application, removed, itinerary):
+    edits = Edits(application=application, removed=removed, itinerary=itinerary)
     assert Edits.decode(edits.encode()) == edits
 
 
