@@ -42,6 +42,8 @@ HOT_MODULES = [
     "broker/lifecycle.py",
     "broker/machine.py",
     "broker/message_locks.py",
+    "broker/mirroring/recording.py",
+    "broker/mirroring/writing.py",
     "broker/queues.py",
     "broker/quota.py",
     "broker/receive.py",

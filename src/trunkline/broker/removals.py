@@ -136,8 +136,11 @@ class Removals:
 
 
 def edges_of(numbers: list[int]) -> Edges:
+    ordered = sorted(set(numbers))
+    if ordered and ordered[-1] - ordered[0] < len(ordered):  # as when messages are settled in order
+        return [ordered[0], ordered[-1] + 1]
     edges: Edges = []
-    for number in sorted(numbers):
+    for number in ordered:
         if not edges or number > edges[-1]:
             edges += (number, number + 1)
         else:

@@ -90,31 +90,46 @@ def _write(
     counter = state.batch.totals_of(feed.count_lane)
     if are_new:
         state.batch.touch(counter)
-    entries = section(state, feed, member, 0).entries
-    feed.needs_bodies |= needs_bodies
+    while copies:
+        entries = section(state, feed, member, 0).entries
+        feed.needs_bodies |= needs_bodies
+        count = len(copies) if feed.kept.is_lost else _fill_row(feed, entries, copies, destination)
+        if are_new:
+            counter.last_sequence += count
+        if feed.size >= ROW_BYTES or feed.items >= ROW_ITEMS:
+            _seal_entries(state, feed)
+        copies = copies[count:]
+
+
+def _fill_row(
+    feed: Feed,
+    entries: list[Entry],
+    copies: list[tuple[Identity, Copy]],
+    destination: Destination | None,
+) -> int:
+    """Returns how many it has taken, which is at least one. Every mirrored message passes here."""
+    size, count, count_max = feed.size, 0, ROW_ITEMS - feed.items
     for (series, number), copy in copies:
-        counter.last_sequence += are_new
-        if feed.kept.is_lost:
-            continue
         body: bytes | int | None = copy.body
-        feed.size += _ENTRY_BYTES + len(copy.body or b"")
+        size += _ENTRY_BYTES + len(copy.body or b"")
         if copy.shared and copy.body is not None:
             body = feed.shared.setdefault(copy.body_id, len(feed.row.shared))
             if body == len(feed.row.shared):
                 feed.row.shared.append(copy.body)
             else:
-                feed.size -= len(copy.body)
+                size -= len(copy.body)
         rank = RANKS[copy.lane & 15]
         entry = Entry(series, number, rank, copy.sequence, body, copy.size, copy.enqueued_ms)
         if destination is not None or not copy.is_plain():
             _add_details(entry, copy, destination)
-            feed.size += len(copy.edits or b"")
+            size += len(copy.edits or b"")
         entries.append(entry)
-        feed.items += 1
-        if feed.size >= ROW_BYTES or feed.items >= ROW_ITEMS:
-            _seal_entries(state, feed)
-            entries = section(state, feed, member, 0).entries
-            feed.needs_bodies = needs_bodies
+        count += 1
+        if size >= ROW_BYTES or count >= count_max:
+            break
+    feed.size = size
+    feed.items += count
+    return count
 
 
 def _add_details(entry: Entry, copy: Copy, destination: Destination | None) -> None:
@@ -172,8 +187,9 @@ def _seal_entries(state: State, feed: Feed) -> None:
             each.entries, each.has_sessions = [], None
     feed.row.shared, feed.shared = [], {}
     feed.size = sum([len(w.state or b"") for s in feed.row.sections.values() for w in s.states])
-    feed.items = 0
-    _append(state, feed, row, 0 if feed.needs_bodies else size)
+    needs_bodies = feed.needs_bodies
+    feed.items, feed.needs_bodies = 0, False
+    _append(state, feed, row, 0 if needs_bodies else size)
 
 
 def _clear(feed: Feed) -> None:
@@ -238,9 +254,16 @@ async def make_room(state: State) -> None:
     if state.feed_usage.size > size_max:
         feeds = [feed for each in mirrors_of(state).by_root.values() for feed in each.outgoing()]
         waiting = [feed for feed in feeds if feed.head(state) > feed.kept.base]
-        if feed := min(waiting, key=lambda each: each.kept.since_ms, default=None):
-            last = await batch.copies_at(feed.lane, [feed.head(state)])
-            _overflow(state, feed, (last[0].first_sequence, last[0].sequence) if last else NOWHERE)
+        if waiting:
+            oldest = min(waiting, key=_since_ms)
+            last = await batch.copies_at(oldest.lane, [oldest.head(state)])
+            _overflow(
+                state, oldest, (last[0].first_sequence, last[0].sequence) if last else NOWHERE
+            )
+
+
+def _since_ms(feed: Feed) -> int:
+    return feed.kept.since_ms
 
 
 def _overflow(state: State, feed: Feed, last: FeedPosition) -> None:
