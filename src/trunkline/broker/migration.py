@@ -32,6 +32,7 @@ from trunkline.model.commands import SessionLock, SetSessionState
 from trunkline.model.messages.copies import new_copy
 from trunkline.model.messages.edits import Edits
 from trunkline.model.messages.incoming import TIME_MS_MAX, Incoming
+from trunkline.model.records import Copy
 from trunkline.servicebus.errors import BusError, Fault
 from trunkline.servicebus.migration import (
     CANCELLATION,
@@ -140,6 +141,7 @@ async def end_held(state: State, command: commands.EndHeld) -> list[str]:
             continue
         edits = Edits.decode(copy.edits)
         edits.application = {CANCELLATION: UNKNOWN} if command.ending is Ending.UNKNOWN else {}
+        edits.revision += 1  # or a mirror that was paired meanwhile might keep it held
         copy.edits = edits.encode()
         copy.due_ms = max(ending[copy.sequence].held.due_ms, state.now_ms)
         batch.rewrite(copy)
@@ -177,9 +179,18 @@ async def find(state: State, command: commands.FindMigrated) -> list[tuple[int, 
     numbers = {_former(partition, number): number for number in command.numbers}
     state.budget.spent += 2 * len(numbers)
     copies = await (await state.batch.flush()).copies_from(list(numbers), partition.id)
-    return [
-        (numbers[copy.origin or ""], copy.sequence) for copy in copies if copy.lane == command.lane
-    ]
+    found = [(numbers[c.origin or ""], c.sequence) for c in copies if c.lane == command.lane]
+    if partition.member is not None:  # a mirror knows former numbers as aliases, on all its sides
+        own = await partition.member.own_numbers(command.lane, command.numbers)
+        found += [pair for pair in zip(command.numbers, own, strict=True) if pair[0] != pair[1]]
+    return list(dict.fromkeys(found))
+
+
+def former_number(partition: Partition, copy: Copy) -> int | None:
+    """The number that a scheduled or deferred copy had at the source of its migration."""
+    number = (copy.origin or "").rpartition("/")[2]
+    is_former = number.isdecimal() and copy.origin == _former(partition, int(number))
+    return int(number) if is_former else None
 
 
 async def drop(state: State, partition_id: int) -> None:

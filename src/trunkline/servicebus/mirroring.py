@@ -16,8 +16,9 @@ PLACES: Final = range(15)  # in a chain
 PIECE_BYTES: Final = 1 << 20  # a request is cut into binaries of this size
 BATCH_BYTES_MAX: Final = 2 << 20
 WAIT_S_MAX: Final = 5.0
+NUMBER_MAX: Final = (1 << 62) - 1
 
-Number = Annotated[int, Meta(ge=0, le=(1 << 62) - 1)]
+Number = Annotated[int, Meta(ge=0, le=NUMBER_MAX)]
 Name = Annotated[str, Meta(max_length=400)]
 Place = Annotated[int, Meta(ge=PLACES[0], le=PLACES[-1])]
 FeedPosition = tuple[int, int]  # a row's random token, and its number

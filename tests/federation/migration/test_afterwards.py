@@ -11,6 +11,7 @@ from tests.support.server import Server, run_trunkline
 from tests.support.waiting import eventually, wait_until
 from trunkline.federation.feeds.carrier import carry
 from trunkline.federation.feeds.pairing import pair
+from trunkline.federation.feeds.standing import standings
 from trunkline.model import bands
 from trunkline.remote.connection import RemoteConnection
 from trunkline.remote.endpoint import Endpoint
@@ -86,9 +87,14 @@ def test_it_can_be_paired_and_then_takes_no_more(azure, own, migrate, moved, tmp
         sides = [RemoteSide(each, "pay") for each in connections]
         await pair("link", *sides)
         carrying = asyncio.create_task(carry("link", *sides))
-        await eventually(lambda: len(other.operator.search("pay", states=ALL)) == 3)
+
+        async def is_in_step():
+            return all(each.in_step for each in await standings("link", *sides))
+
+        await eventually(is_in_step)
+        assert len(other.operator.search("pay", states=ALL)) == 3
         await asyncio.to_thread(own.cancel, "pay", moved[1])
-        assert body(*await asyncio.to_thread(own.deferred, "pay", moved[0])) == "deferred"
+        assert body(*await asyncio.to_thread(other.deferred, "pay", moved[0])) == "deferred"
         await eventually(lambda: other.operator.bodies("pay", states=ALL) == ["active"])
         carrying.cancel()
         await asyncio.gather(*(each.close() for each in connections))

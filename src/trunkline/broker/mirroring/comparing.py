@@ -11,6 +11,7 @@ from msgspec import msgpack
 
 from trunkline.broker.budget import Postponed, first_within
 from trunkline.broker.members import Member
+from trunkline.broker.migration import former_number
 from trunkline.broker.mirroring import states
 from trunkline.broker.mirroring.memory import RUN_BITS, Feed, Mirrored, Phase, feed_for, mirrors_of
 from trunkline.broker.mirroring.rows import Acceptance, Purpose, Sweep
@@ -28,7 +29,7 @@ from trunkline.model import bands, identities, lanes
 from trunkline.model.feeds import CompareFeed
 from trunkline.model.records import Copy
 from trunkline.servicebus.errors import BusError, Fault
-from trunkline.servicebus.mirroring import FeedPosition
+from trunkline.servicebus.mirroring import NUMBER_MAX, FeedPosition
 
 _PAGE_MAX: Final = 500
 _ITEM_WORK: Final = 20  # mostly the target's, which applies a row in one step
@@ -146,6 +147,11 @@ async def _copies(state: State, feed: Feed, member: Member, cursor: Any, count: 
         for copy in await with_bodies(state, page)
     ]
     state.budget.spent += len(copies) * _ITEM_WORK // 2
+    for identity, copy in copies:
+        former = former_number(state.partition(member.id), copy) if copy.origin else None
+        if former is not None and former <= NUMBER_MAX:  # it crosses with the other aliases
+            text = identities.text_of(*identity)
+            state.batch.set_checkpoint(member.alias_key(former), 0, text.encode())
     write_copies(state, [feed], member, copies, are_new=True, needs_bodies=False)
     seal(state, feed)
     return last
