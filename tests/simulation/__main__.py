@@ -6,7 +6,7 @@ import traceback
 from collections import Counter
 
 from tests.simulation.mirrors.workloads import WORKLOADS as MIRRORED
-from tests.simulation.mirrors.workloads import catalogue
+from tests.simulation.mirrors.workloads import catalogue, expiry
 from tests.simulation.mirrors.world import MirrorWorld
 from tests.simulation.model import Broken
 from tests.simulation.workloads import WORKLOADS
@@ -19,7 +19,7 @@ def main():
     parser.add_argument("count", type=int, nargs="?", default=1)
     parser.add_argument("--digests", action="store_true", help="print each history's hash")
     parser.add_argument("--until", metavar="PROMISE", help="stop once it, or `any`, is broken")
-    workloads = [*WORKLOADS, *MIRRORED, catalogue]
+    workloads = [*WORKLOADS, *MIRRORED, catalogue, expiry]
     parser.add_argument("--workload", choices={each.__name__ for each in workloads})
     parser.add_argument("--mirrors", action="store_true", help="run mirrored namespaces")
     options = parser.parse_args()

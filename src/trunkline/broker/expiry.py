@@ -18,6 +18,7 @@ from trunkline.broker.dead_letters import EXPIRED, dead_letter
 from trunkline.broker.queues import Queue
 from trunkline.broker.set_aside import set_aside_after
 from trunkline.broker.state import State
+from trunkline.model import lanes
 from trunkline.model.messages.incoming import TIME_MS_MAX
 from trunkline.model.records import Copy
 
@@ -42,6 +43,8 @@ def expire(state: State, queue: Queue, copy: Copy) -> None:
             dead_letter(state, queue, copy, EXPIRED)
         else:
             state.batch.delete(copy)
+            if (member := queue.partition.member) and lanes.state_of(copy.lane) == lanes.ACTIVE:
+                member.expired.add(copy)
     except Exception as error:
         set_aside_after(state, copy, error)
 

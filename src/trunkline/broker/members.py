@@ -57,13 +57,20 @@ class Member:
         # What has yet to be recorded, besides the copies in `WriteBatch.noted`:
         self.accepted: list[tuple[str, int, Identity, bool]] = []
         self.states: dict[str, bytes | None] = {}
+        self.expired: set[Copy] = set()  # those of them that have gone so, while active
         self._batch = batch
 
     def raise_floor(self, floor: int) -> int:
-        """Returns by how much the partition's counter has risen."""
+        """Returns by how much the partition's counter has risen.
+
+        The numbers that it skips are never declared unused: if its machine was resumed from a
+        snapshot, it has given them to messages that the other side now holds alone.
+        """
         rise = max(floor - self.totals.last_sequence, 0)
         self.totals.last_sequence += rise
+        self.named = max(self.named, floor)
         self.last_fresh = max(self.last_fresh, floor)
+        self.latest.clear()
         return rise
 
     def fresh(self) -> Identity:
@@ -75,7 +82,9 @@ class Member:
         """Its identity as text, for a copy or a message that takes its place."""
         if copy.origin is not None and identities.is_identity(copy.origin):
             return copy.origin
+        # One that was set aside as it arrived was never recorded, so its number counts as unused.
         is_named = 0 < copy.sequence & lanes.NUMBER_MASK <= self.named
+        is_named = is_named and not lanes.is_set_aside(copy.lane)
         identity = self.naming.identity(copy.sequence, None) if is_named else self.fresh()
         return identities.text_of(*identity)
 

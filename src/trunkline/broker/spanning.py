@@ -117,6 +117,8 @@ async def finish(state: State, command: Finish) -> None:
             if command.committed:
                 complete(state, queue, [copy], prepared.by[queue_id])
             else:
+                if queue.partition.member is not None:
+                    state.batch.rewrite(copy)  # the other side then repeats what was passed over
                 requeue(state, queue, copy, counts=True)
 
 

@@ -64,9 +64,13 @@ def forwarding_targets(catalogue: Catalogue, entity: Entity) -> list[Entity]:
     return [target for target in found if target is not None]
 
 
-def check_forward(source: Entity, root: Entity, target: Entity) -> None:
+def may_forward(source: Entity, root: Entity, target: Entity) -> bool:
     """Two sides that both forward a message must meet again at the target, or it comes twice."""
-    if not is_of_federation(source.name) and not _two_way_peers(root) <= _two_way_peers(target):
+    return is_of_federation(source.name) or _two_way_peers(root) <= _two_way_peers(target)
+
+
+def check_forward(source: Entity, root: Entity, target: Entity) -> None:
+    if not may_forward(source, root, target):
         raise BusError(
             Fault.NOT_ALLOWED,
             f"'{source.path}' is mirrored, so it cannot forward to '{target.path}' unless that is "

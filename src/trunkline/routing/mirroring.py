@@ -157,7 +157,7 @@ class LocalSide(wire.Side):
     async def _leave(self, request: wire.Leave) -> None:
         async def edits(draft: Draft) -> None:
             scope = self._scope()
-            mirror = pairing.without(scope, request.link)
+            mirror = pairing.without(self._catalogue, scope, request.link)
             await pairing.record(draft, self._catalogue, scope, mirror)
 
         await self._namespace.administration.by(self._actor).edit_slowly(edits)

@@ -2,7 +2,8 @@
 
 import asyncio
 import shutil
-from contextlib import asynccontextmanager, suppress
+import sqlite3
+from contextlib import asynccontextmanager, closing, suppress
 
 import pytest
 
@@ -12,10 +13,25 @@ from trunkline.federation.feeds import carrier, pump
 from trunkline.federation.feeds.pairing import pair
 from trunkline.federation.feeds.standing import standings
 from trunkline.model.commands import Verdict
+from trunkline.model.operations import MessageState, Purge, Redrive, Selection
 from trunkline.routing.mirroring import LocalSide
+from trunkline.routing.scan import PURGING, REDRIVING, Scan
 from trunkline.servicebus.errors import BusError
 
 DEAD = "/$DeadLetterQueue"
+
+
+async def redrive(bus, path):
+    scan = Scan(bus.namespace, bus.namespace.find(path), Selection([MessageState.DEAD]))
+    await scan.advance((await scan.begin())[0], lambda chunk: Redrive(chunk, None), REDRIVING, 9)
+
+
+async def purge(bus, path, *states, between=None):
+    scan = Scan(bus.namespace, bus.namespace.find(path), Selection(list(states)))
+    cursor, _ = await scan.begin()
+    if between:
+        await between()
+    return (await scan.advance(cursor, Purge, PURGING, 1000))[0].matched
 
 
 class Site(Bus):
@@ -29,6 +45,13 @@ class Site(Bus):
         taken = await self.take(address, count)
         await self.settle(address, taken, verdict, **properties)
         return taken
+
+    def select(self, query):
+        rows = []
+        for path in self.folder.glob("store-*.db"):
+            with closing(sqlite3.connect(path)) as db:
+                rows += db.execute(f"SELECT {query}")
+        return rows
 
     async def snapshot(self):
         await self.stop()

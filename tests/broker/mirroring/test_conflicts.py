@@ -3,21 +3,17 @@
 import pytest
 
 from tests.broker.bus import decoded, message, texts
-from tests.broker.mirroring.conftest import DEAD, Link
+from tests.broker.conftest import refused
+from tests.broker.mirroring.conftest import DEAD, Link, purge, redrive
 from tests.support.waiting import eventually
 from trunkline.broker import loop
 from trunkline.federation.feeds.pairing import adopt
 from trunkline.model.commands import GetSessionState, SetSessionState, Verdict
-from trunkline.model.operations import MessageState, Redrive, Selection
+from trunkline.model.operations import MessageState
 from trunkline.routing.auto_delete import IdleEntities
-from trunkline.routing.scan import REDRIVING, Scan
+from trunkline.servicebus.errors import Fault
 from trunkline.servicebus.extensions import origin_prefix
 from trunkline.servicebus.mirroring import WHOLE, Conflict
-
-
-async def redrive(bus, path):
-    scan = Scan(bus.namespace, bus.namespace.find(path), Selection([MessageState.DEAD]))
-    await scan.advance((await scan.begin())[0], lambda chunk: Redrive(chunk, None), REDRIVING, 9)
 
 
 async def session_state(bus, session, *new):
@@ -79,6 +75,65 @@ async def test_the_other_sides_expiry_leaves_a_locked_copy(eu, us, queues, dead_
     for bus in (eu, us):
         assert await bus.holds("q") == []
         assert await bus.holds("q" + DEAD) == ["released"] * dead_letters
+
+
+@pytest.mark.parametrize("one_way", [False, True])
+@pytest.mark.parametrize("fate", ["dead", "deferred", "redriven"])
+async def test_expiry_takes_nothing_that_has_moved_on_elsewhere(eu, us, queues, fate, one_way):
+    link = await queues(default_ttl_ms=100_000, one_way=one_way)
+    for here, there in (eu, us), (us, eu):
+        await eu.send("q", "m", "expires")
+        await link.sync()
+        await here.finish("q", 1, Verdict.DEFER if fate == "deferred" else Verdict.DEAD_LETTER)
+        for bus in (eu, us):
+            await bus.advance(60)
+        if fate == "redriven":
+            await redrive(here, "q")
+        for bus in (eu, us):
+            await bus.advance(41)
+        await there.until("q", active=0)
+        await link.sync()
+        for bus in [us] if one_way and here is us else [eu, us]:
+            assert await bus.holds("q" + DEAD * (fate == "dead")) == ["m"]
+        for bus in (eu, us):
+            await purge(bus, "q", MessageState.ACTIVE, MessageState.DEFERRED, MessageState.DEAD)
+        await link.sync()
+
+
+async def test_expiry_becomes_a_removal_only_when_no_side_has_the_message(eu, us, site, queues):
+    near, asia = await queues(default_ttl_ms=10_000), await site("asia")
+    await asia.queue("q", default_ttl_ms=10_000)
+    far = await Link(us, asia, "q", "far").pair()
+    await eu.at("q").send([message(n) for n in range(600)])
+    for link in (near, far):
+        await link.sync()
+    taken = await asia.take("q")
+    await asia.settle("q", taken[:1], Verdict.DEAD_LETTER)
+    await asia.settle("q", taken[1::2])
+    await asia.settle("q", taken[2::2], Verdict.RELEASE)
+    await us.advance(11)
+    await us.until("q", active=0)
+    for link in (near, far) * 3:
+        await link.sync()
+    for bus in (eu, us, asia):
+        assert (await bus.holds("q"), await bus.holds("q" + DEAD)) == ([], ["0"])
+        assert bus.rows("checkpoints WHERE key LIKE '%/gone/%' AND length(data) > 40") == 0
+
+
+async def test_a_deferred_copy_that_its_lock_spared_leaves_without_being_asked_for(eu, us, queues):
+    link = await queues(default_ttl_ms=10_000)
+    await eu.send("q", "m")
+    numbers = [(await eu.finish("q", 1, Verdict.DEFER))[0].sequence]
+    await link.sync()
+    await eu.at("q").take_deferred(numbers, False, None)
+    await us.advance(11)
+    with refused(Fault.MESSAGE_NOT_FOUND):
+        await us.at("q").take_deferred(numbers, False, None)
+    await link.sync()
+    assert await eu.holds("q") == ["m"]
+    await eu.restart()
+    await eu.advance(61)
+    await eventually(lambda: eu.rows("copies") == 0)
 
 
 async def test_a_standbys_expiry_gives_way_to_a_deferral(eu, us, queues):

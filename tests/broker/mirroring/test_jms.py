@@ -1,9 +1,12 @@
 """What JMS does to mirrored entities."""
 
+import pytest
+
 from tests.broker.bus import message
-from tests.broker.mirroring.conftest import Link
+from tests.broker.mirroring.conftest import DEAD, Link, redrive
 from tests.broker.test_spanning import sending
-from trunkline.model.commands import Verdict
+from trunkline.model.commands import Settle, Verdict
+from trunkline.model.spanning import Finish, Prepare
 from trunkline.servicebus.rule_descriptions import DEFAULT_RULE
 
 
@@ -33,3 +36,24 @@ async def test_a_non_durable_subscriber_is_served_and_not_mirrored(eu, us):
     assert (await eu.namespace.counts([own]))[0].active == 1
     assert await us.holds(durable) == ["m"]
     assert not us.namespace.catalogue.temporary
+
+
+@pytest.mark.parametrize("commits", [False, True])
+@pytest.mark.parametrize("is_dead", [False, True])
+async def test_a_prepared_completion_outlasts_the_other_sides_change(
+    eu, us, queues, commits, is_dead
+):
+    link, entity, address = await queues(), eu.namespace.find("q"), "q" + DEAD * is_dead
+    await eu.send("q", "m")
+    if is_dead:
+        await eu.finish("q", 1, Verdict.DEAD_LETTER)
+    await link.sync()
+    settle = Settle(eu.at(address).queue(0), [(await eu.take(address))[0].token], Verdict.COMPLETE)
+    await eu.namespace.submit(entity, 0, Prepare(7, entity.stores[0] ^ 1, [settle]))
+    await (redrive(us, "q") if is_dead else us.finish("q", 1, Verdict.DEAD_LETTER))
+    await link.sync()
+    await eu.namespace.submit(entity, 0, Finish(7, commits))
+    await link.sync()
+    for bus in (eu, us):
+        assert await bus.holds(address) == []
+        assert await bus.holds("q" + DEAD * (not is_dead)) == ([] if commits else ["m"])

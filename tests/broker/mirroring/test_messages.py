@@ -1,24 +1,18 @@
 """What crosses a link, and how a side that was away, empty or put back catches up."""
 
+import pytest
+
 from tests.broker.bus import decoded, message, reasons, texts
-from tests.broker.mirroring.conftest import DEAD, Link
+from tests.broker.mirroring.conftest import DEAD, Link, purge
 from tests.support.waiting import eventually
 from trunkline.amqp.message import Message, data_body
 from trunkline.broker.mirroring import writing
+from trunkline.broker.removals import Page
 from trunkline.federation.feeds.pairing import unpair
 from trunkline.model.commands import Consume, Restore, Verdict
-from trunkline.model.operations import MessageState, Purge, Selection
-from trunkline.routing.scan import PURGING, Scan
+from trunkline.model.operations import MessageState
 from trunkline.servicebus.mirroring import WHOLE
 from trunkline.servicebus.rule_descriptions import Rule, SqlAction, SqlFilter
-
-
-async def purge(bus, path, *states, between=None):
-    scan = Scan(bus.namespace, bus.namespace.find(path), Selection(list(states)))
-    cursor, _ = await scan.begin()
-    if between:
-        await between()
-    return (await scan.advance(cursor, Purge, PURGING, 1000))[0].matched
 
 
 async def test_the_backlog_crosses_in_every_state_and_what_is_finished_leaves(eu, us):
@@ -213,6 +207,36 @@ async def test_a_standby_follows_and_its_purge_never_reaches_the_primary(eu, us,
     assert await eu.holds("q") == ["2"]
     await (await link.pair(one_way=True)).sync()
     assert await us.holds("q") == ["2"]
+
+
+async def test_a_purged_standby_is_refilled(eu, us, queues):
+    link = await queues(one_way=True)
+    await eu.send("q", 1, 2)
+    await link.sync()
+    assert await purge(us, "q", MessageState.ACTIVE) == 2
+    await us.restart()
+    assert not (await link.standings())[0].in_step
+    await link.sync()
+    assert await eu.holds("q") == await us.holds("q") == ["1", "2"]
+
+
+@pytest.mark.parametrize("path", ["q", "t"])
+async def test_numbers_that_a_pause_skips_are_not_declared_removed(eu, us, path):
+    """A machine that is resumed from a snapshot has given them to messages that it has lost."""
+    for bus in (eu, us):
+        await bus.queue("q")
+        await bus.topic("t", requires_duplicate_detection=True)
+        await bus.subscription("t", "s")
+    await (await Link(eu, us, path).pair()).sync()
+    await eu.send(path, message(message_id="before"))
+    await eu.advance(3600)
+    await eu.send(path, message(message_id="after"))
+    await Link(eu, us, path).sync()
+    for key, end, data in us.select(
+        "key, subject, data FROM checkpoints WHERE key LIKE '%/gone/%'"
+    ):
+        edges = Page.decode(key, end, data).edges
+        assert sum(edges[1::2]) - sum(edges[::2]) <= 2
 
 
 async def test_a_message_that_is_given_back_survives_its_removal(eu, us, queues):

@@ -72,6 +72,13 @@ async def test_forwarding_out_of_the_mirror_is_refused(eu, us):
     await Link(eu, us, "first").pair()
     with refused(Fault.NOT_ALLOWED):
         await us.update("first", forward_dead_letters_to="outside")
+    with refused(Fault.NOT_ALLOWED) as caught:
+        await unpair("link", eu.side("last"))
+    assert "'first' is mirrored and forwards to 'last'" in caught.value.description
+    with refused(Fault.NOT_ALLOWED):
+        await Link(eu, us, "last").pair(one_way=True)
+    for path in ("first", "last"):
+        await unpair("link", eu.side(path))
 
 
 async def test_in_a_mirrored_namespace_entities_are_born_paired(eu, us):

@@ -149,6 +149,7 @@ class Producer(Roaming):
         request = self.begin(f"send {message_id} to {route.entry}, key {key}")
         self.model.send(request, message_id, route.copies(message_id, subject), lane)
         ttl_ms = random.choice([None, None, 20, 2000]) if route.expires else None
+        self.model.sent[message_id].expires = ttl_ms is not None
         session = key if route.sessions else None
         data = encoded(message_id, session=session, subject=subject, ttl_ms=ttl_ms, marks=marks)
         return self.record(request, sender.send([data]))

@@ -29,6 +29,7 @@ class Sent:
     copies: list
     lane: tuple | None  # messages of a lane keep their order
     requests: list = field(default_factory=list)
+    expires: bool = False
 
 
 @dataclass(frozen=True)
@@ -36,12 +37,14 @@ class Held:
     copy: tuple
     state: str
     sequence: int
+    reason: str | None = None  # the broker's, if that has dead-lettered it
 
 
 class Model:
     def __init__(self, note):
         self.sent = {}
         self.sources = []  # the sides whose changes reach all the others
+        self.drops_expired = False
         self._note = note
         self._acts = defaultdict(list)  # the requests about each copy
         self._deliveries = []  # (side, copy, when its lock was made)
@@ -111,7 +114,8 @@ class Model:
         acts = [act for act in self._acts[copy] if act.outcome != REFUSED]
         if held is None:
             is_accepted = any(self._lasts(request) for request in sent.requests)
-            if is_accepted and not any(act.what in FINISHING for act in acts):
+            may_be_gone = self._may_expire(sent, acts) or any(a.what in FINISHING for a in acts)
+            if is_accepted and not may_be_gone:
                 raise Broken("no loss", f"{copy} is gone, and nobody finished it")
             return
         if all(request.outcome == REFUSED for request in sent.requests):
@@ -121,11 +125,29 @@ class Model:
         lasting = [act.what for act in acts if self._lasts(act)]
         if any(what in FINISHING for what in lasting):
             raise Broken("never returns", f"{copy} was finished, and is {held.state}")
+        if held.state == "deferred" and not any(act.what == "defer" for act in acts):
+            raise Broken("nothing invented", f"{copy} is deferred, and nobody deferred it")
+        if held.state == "dead" and held.reason is None:
+            self._check_dead_letter(copy, acts)
         if not any(act.what == "redrive" for act in acts):
             if "dead_letter" in lasting and held.state != "dead":
                 raise Broken("conflicts", f"{copy} was dead-lettered, and is {held.state}")
             if "defer" in lasting and held.state == "active":
                 raise Broken("conflicts", f"{copy} was deferred, and is active")
+
+    def _may_expire(self, sent, acts):
+        """A dead letter never does, whatever became of the other sides' copies."""
+        is_dead = any(act.what == "dead_letter" and self._lasts(act) for act in acts)
+        is_dead = is_dead and not any(act.what in ("redrive", "defer") for act in acts)
+        return self.drops_expired and sent.expires and not is_dead
+
+    def _check_dead_letter(self, copy, acts):
+        """Some receiver must have made it one, and not only before a redrive."""
+        redrives = [act for act in acts if act.what == "redrive"]
+        since = redrives[0].began if any(map(self._lasts, redrives)) else 0
+        causes = [act for act in acts if act.what == "dead_letter"]
+        if all(act.outcome == DONE and act.ended < since for act in causes):
+            raise Broken("conflicts", f"{copy} is dead, and nobody made it so after #{since}")
 
     def _check_delivery(self, side, copy, granted):
         """Only what was in flight or not yet mirrored may come twice."""

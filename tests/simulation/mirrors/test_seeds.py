@@ -70,6 +70,20 @@ PLANTED = {
         "catalogue",
         0,
     ),
+    "take an expiry for a removal": (
+        "broker/mirroring/recording.py",
+        "        self.gone = [each for each in self.gone if each[0] not in copies]\n",
+        "",
+        "expiry",
+        0,
+    ),
+    "let an older dead-lettering undo a redrive": (
+        "broker/mirroring/recording.py",
+        "                    self._raise_generation(copy, successor)\n",
+        "                    pass\n",
+        "queue",
+        0,
+    ),
     "let each side keep its own session state": (
         "broker/mirroring/states.py",
         "wins = _order(theirs) > _order(ours) or await",
@@ -103,6 +117,11 @@ def test_catalogues_converge_and_nothing_revoked_returns():
             error.add_note(f"Replay it: {replay}")
             raise
     assert seen["catalogue_change"] and (seen["catalogue_roll_back"] or not IN_FULL)
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 5))
+def test_expiry_takes_no_dead_letter(seed):
+    MirrorWorld(seed, "expiry").run()
 
 
 def test_every_edit_still_fits_the_source(copy):  # noqa: F811

@@ -42,15 +42,16 @@ def _only(path):
     return lambda message_id, _: [(message_id, path, None)]
 
 
-async def queue(world):
+async def queue(world, drops_expired=False):
     """Every way to settle, with expiry, retry delays, purges and redrives."""
     route = Route("queue", _only("queue"), world.chance(0.15), expires=True)
+    world.model.drops_expired = drops_expired
     await create(
         world,
         "queue",
         enable_partitioning=route.partitioned,
         max_delivery_count=3,
-        dead_letter_on_expiry=True,
+        dead_letter_on_expiry=not drops_expired,
         retry_delay_ms=world.random.choice([None, 300]),
     )
     world.add(clients.Consumer(world, route, "queue", verdicts=["dead_letter", "defer", "defer"]))
@@ -59,6 +60,11 @@ async def queue(world):
         world.add(clients.Consumer(world, route, "queue", "queue" + DEAD, ["defer"]))
     world.add(clients.Operator(world, "queue"))
     return [clients.Producer, clients.Producer, clients.Scheduler], route
+
+
+async def expiry(world):
+    """The same, but what expires is deleted. It has to be asked for."""
+    return await queue(world, drops_expired=True)
 
 
 async def sessions(world):

@@ -203,7 +203,9 @@ class MirrorWorld(World):
                 copies = [clients.copy_of(message, place)]
                 if entity.kind is Kind.TOPIC:  # it stands for all that it will become
                     copies = self.model.sent[copies[0][0]].copies
-                held += [Held(copy, _STATES[each.state], each.delivery.sequence) for copy in copies]
+                reason = message.application_properties.get("DeadLetterReason")
+                facts = (_STATES[each.state], each.delivery.sequence, reason)
+                held += [Held(copy, *facts) for copy in copies]
         return held
 
     async def _check_states(self):

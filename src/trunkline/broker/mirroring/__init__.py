@@ -16,6 +16,7 @@ merging      stores a copy, or brings one to a later state
 sweeping     goes through all that a member holds
 acceptances  duplicate history, and one message id that both sides accepted
 states       session states
+expiries     what has expired on one side, and may have moved on at another
 
 For a runner
 surveying    how a link stands, idleness, and the numbers that pairing checks

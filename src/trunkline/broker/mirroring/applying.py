@@ -8,7 +8,7 @@ from typing import Final
 
 from trunkline.broker.budget import BYTES_PER_WORK, Postponed
 from trunkline.broker.members import Member
-from trunkline.broker.mirroring import acceptances, states
+from trunkline.broker.mirroring import acceptances, expiries, states
 from trunkline.broker.mirroring.memory import Feed, Mirrored, feed_for, filled_key
 from trunkline.broker.mirroring.merging import Body, Merger, discard, discard_unless_spared
 from trunkline.broker.mirroring.rows import (
@@ -31,7 +31,6 @@ from trunkline.servicebus.mirroring import Applied
 
 _ITEM_WORK: Final = 20
 _ITEMS_MAX: Final = 100_000  # no row that a broker writes comes near
-_PAGE_MAX: Final = 1000
 _MARKS: Final = (identities.CANCELLED, identities.SUPERSEDED)
 
 
@@ -51,6 +50,7 @@ class Gathered:
         for mine, theirs in (rest.removed, section.removed), (rest.ranges, section.ranges):
             for series, numbers in theirs.items():
                 mine.setdefault(series, []).extend(numbers)
+        rest.expiries += section.expiries
         rest.accepted += section.accepted
         rest.states += section.states
         rest.aliases += section.aliases
@@ -142,6 +142,7 @@ class Application:
             numbers = [*section.removed.values(), *section.ranges.values()]
             items += len(section.entries) + sum(map(len, numbers)) // 4 + len(section.accepted)
             items += 4 * len(section.states) + len(section.aliases)
+            items += sum([len(each.identities) + 1 for each in section.expiries])
             if items > _ITEMS_MAX or any(len(edges) % 2 for edges in section.ranges.values()):
                 raise malformed("it has too many items, or half a range")
             if any((write.state is None) != (write.series is None) for write in section.states):
@@ -223,6 +224,8 @@ class Application:
             await remove_ranges(state, self._onward, member, series, edges)
         await self._remove(member, rest.removed, self._onward)
         await merger.merge([each for each in entries if each[0].destination is None])
+        for expiry in rest.expiries:
+            await expiries.apply(state, mirrored, feed, member, expiry, self._their_ms)
         if rest.aliases:
             await merger.add_aliases(rest.aliases, self._onward)
         for write in rest.states:

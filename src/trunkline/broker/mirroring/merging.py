@@ -10,6 +10,7 @@ from typing import Final
 from trunkline.broker.forwarding import place_outgoing
 from trunkline.broker.lifecycle import let_go, place
 from trunkline.broker.members import Member
+from trunkline.broker.message_locks import PREPARED
 from trunkline.broker.mirroring.memory import Feed, Mirrored, mirrors_of
 from trunkline.broker.mirroring.rows import (
     DEFERRED_RANKS,
@@ -77,6 +78,9 @@ def is_spared(state: State, copy: Copy, their_ms: int) -> bool:
     if locked is None or not 0 < locked.expires_ms <= their_ms:
         return False
     locked.expires_ms = min(locked.expires_ms, state.now_ms)
+    if lanes.state_of(locked.lane) == lanes.DEFERRED:  # it had no timer, and may never be asked for
+        locked.due_ms = state.now_ms
+        state.batch.rewrite(locked)
     return True
 
 
@@ -145,10 +149,12 @@ class Merger:
         if theirs < ours and not self._expired_alone(entry, theirs, ours):
             await self._answer(identity, mine, is_same_state)
             return
-        is_locked = mine.sequence in state.queue(lanes.queue_of(mine.lane)).locks
-        if theirs == ours or (is_same_state and is_locked):
+        locked = state.queue(lanes.queue_of(mine.lane)).locks.get(mine.sequence)
+        # A transaction that has prepared it may be committed already, and completion beats all.
+        if theirs == ours or (locked is not None and (is_same_state or locked.token == PREPARED)):
             return
         may_be_expiry = theirs[0] == ours[0] and entry.rank >= Rank.DEAD
+        may_be_expiry = may_be_expiry and self._partition.description.dead_letter_on_expiry
         if may_be_expiry and is_spared(state, mine, self._their_ms):
             return
         if theirs[0] != ours[0] or (ours[1] == Rank.SCHEDULED and not is_same_state):

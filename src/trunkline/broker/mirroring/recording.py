@@ -9,8 +9,8 @@ from typing import Any
 
 from trunkline.broker.lifecycle import let_go
 from trunkline.broker.members import Member
-from trunkline.broker.mirroring import acceptances, states
-from trunkline.broker.mirroring.memory import Mirrored, mirrors_of
+from trunkline.broker.mirroring import acceptances, expiries, states
+from trunkline.broker.mirroring.memory import Mirrored, filled_key, mirrors_of
 from trunkline.broker.mirroring.merging import discard, version_of
 from trunkline.broker.mirroring.rows import RANKS, Destination, Rank, read_edits
 from trunkline.broker.mirroring.writing import remove, remove_ranges, write_copies
@@ -48,9 +48,12 @@ class Touched:
         successors = {copy.origin: copy for copy in self.born if copy.origin} if self.gone else {}
         if isinstance(command, Redrive):
             successors |= {copy.origin: copy for copy, _ in self.changed if copy.origin}
-        # A standby's purge is no removal: it would reach the primary when the two are swapped.
+        if member.expired:
+            self._record_expired()
         if self.gone and (self._feeds or not isinstance(command, _PURGING)):
             await self._record_gone(successors, command)
+        elif self.gone and not isinstance(command, DeleteSeen):
+            self._ask_for_refill()
         if self.born:
             await self._record_born(isinstance(command, _DERIVING), isinstance(command, Send))
         for copy, before in self.changed:
@@ -59,6 +62,19 @@ class Touched:
             await acceptances.record(state, self._mirrored, self.born)
         if member.states:
             await states.record(state, self._feeds, member)
+
+    def _record_expired(self) -> None:
+        member = self._member
+        copies, member.expired = member.expired, set()
+        expired = [member.naming.identity(was[1], was[2]) for c, was in self.gone if c in copies]
+        expiries.announce(self._state, self._mirrored, member, expired)
+        self.gone = [each for each in self.gone if each[0] not in copies]
+
+    def _ask_for_refill(self) -> None:
+        """A standby's purge is no removal: it would reach the primary when the two are swapped."""
+        for feed in self._mirrored.feeds.values():
+            feed.filled.discard(self._member.id)
+            self._state.batch.set_checkpoint(filled_key(self._member.id, feed.side), 0, None)
 
     async def _record_gone(self, successors: dict[Any, Copy], command: Command[Any] | None) -> None:
         member, naming = self._member, self._member.naming
@@ -103,13 +119,14 @@ class Touched:
         copies: list[tuple[Identity, Copy]] = []
         derived: list[tuple[Identity, Copy]] = []
         unused: list[int] = []
+        named = member.named
         for copy in self.born:
             number = copy.sequence & lanes.NUMBER_MASK
             identity = None if copy.origin is None else identities.parse(copy.origin)
-            if identity is None and number > member.named and not is_topic:
-                if number > member.named + 1:
-                    unused += (member.named + 1, number)
-                member.named = number
+            if identity is None and number > named and not is_topic:
+                if number > named + 1:
+                    unused += [named + 1, number]
+                named = number
                 copies.append(((series, number), copy))
                 continue
             if identity is not None and are_derived:
@@ -123,6 +140,7 @@ class Touched:
             if is_topic and identity[0] == member.fresh_series:
                 member.latest[identity[0]] = identity[1]
             copies.append((identity, copy))
+        member.named = named
         if unused:
             await remove_ranges(state, self._feeds, member, series, unused)
         if derived:

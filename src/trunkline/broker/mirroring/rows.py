@@ -63,7 +63,7 @@ class Destination(Struct, array_like=True):
     fallback: Annotated[int, Meta(ge=1, le=2)]  # a sub-queue
 
 
-class Entry(Struct, array_like=True, omit_defaults=True):
+class Entry(Struct, array_like=True, omit_defaults=True, gc=False):
     """A copy as it now is."""
 
     series: Series
@@ -103,11 +103,19 @@ class StateWrite(Struct, array_like=True):
     number: Number = 0
 
 
+class Expiry(Struct, array_like=True):
+    """Active copies that have expired on a side, and on those between it and the reader."""
+
+    identities: list[tuple[Series, Number]]
+    is_from_end: bool  # that side has no other link
+
+
 class Section(Struct, omit_defaults=True):
     entries: list[Entry] = field(default_factory=list)
     removed: dict[Series, list[Number]] = field(default_factory=dict)
     # Edges of removals that are not looked for: they never had a copy, or a sweep follows.
     ranges: dict[Series, list[Number]] = field(default_factory=dict)
+    expiries: list[Expiry] = field(default_factory=list)
     accepted: list[Acceptance] = field(default_factory=list)
     states: list[StateWrite] = field(default_factory=list)
     aliases: list[tuple[Number, Series, Number]] = field(default_factory=list)

@@ -68,7 +68,7 @@ class Pump:
                 if await self._stream(self._applied):
                     return
         except BaseException:
-            self._applied = None
+            self._applied, self._bodies = None, {}  # see `_reach`
             raise
         finally:
             self._abandon_batches()

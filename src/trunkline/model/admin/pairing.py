@@ -6,7 +6,14 @@ from dataclasses import replace
 from trunkline.model.admin.draft import Draft
 from trunkline.model.admin.pacing import paced
 from trunkline.model.catalogue import Catalogue, Entity
-from trunkline.model.mirrors import check_forward, forwarding_targets, in_scope, is_paired, is_whole
+from trunkline.model.mirrors import (
+    check_forward,
+    forwarding_targets,
+    in_scope,
+    is_paired,
+    is_whole,
+    may_forward,
+)
 from trunkline.servicebus.errors import BusError, Fault
 from trunkline.servicebus.mirroring import WHOLE, Link, Mirror
 
@@ -36,14 +43,19 @@ def joined(catalogue: Catalogue, scope: Entity, group: str, place: int, link: Li
     mirror = replace(mirror, links=tuple(sorted([*others, link], key=lambda each: each.place)))
     if not is_same:
         _check_forwards(catalogue, scope, mirror)
+    if old is not None and not is_same:
+        _check_forwards_into(catalogue, scope, mirror)
     return mirror
 
 
-def without(scope: Entity, name: str) -> Mirror | None:
+def without(catalogue: Catalogue, scope: Entity, name: str) -> Mirror | None:
     mirror = scope.mirror
     if mirror is None or mirror.whole != is_whole(scope):
         return mirror
-    return replace(mirror, links=tuple(link for link in mirror.links if link.name != name))
+    links = tuple(link for link in mirror.links if link.name != name)
+    if links != mirror.links:
+        _check_forwards_into(catalogue, scope, replace(mirror, links=links))
+    return replace(mirror, links=links)
 
 
 async def record(draft: Draft, catalogue: Catalogue, scope: Entity, mirror: Mirror | None) -> None:
@@ -74,6 +86,21 @@ def _check_forwards(catalogue: Catalogue, scope: Entity, mirror: Mirror) -> None
         for entity in (root, *catalogue.subscriptions(root.id)):
             for target in forwarding_targets(catalogue, entity):
                 check_forward(entity, as_paired(root), as_paired(target))
+
+
+def _check_forwards_into(catalogue: Catalogue, scope: Entity, mirror: Mirror) -> None:
+    """For a link that ends or changes its direction. A whole namespace has nothing outside it."""
+    for entity in () if is_whole(scope) else catalogue.entities():
+        root = catalogue.root_of(entity)
+        targets = [each.id for each in forwarding_targets(catalogue, entity)]
+        if root.id != scope.id and scope.id in targets:
+            was_allowed = may_forward(entity, root, scope)
+            if was_allowed and not may_forward(entity, root, replace(scope, mirror=mirror)):
+                raise _refusal(
+                    f"'{entity.path}' is mirrored and forwards to '{scope.path}', so that must "
+                    "stay mirrored both ways. First end the forwarding, or remove the task that "
+                    f"mirrors '{root.path}'."
+                )
 
 
 def _refusal(description: str) -> BusError:
