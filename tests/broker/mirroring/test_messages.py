@@ -11,7 +11,7 @@ from trunkline.broker.removals import Page
 from trunkline.federation.feeds.pairing import unpair
 from trunkline.model.commands import Consume, Restore, Verdict
 from trunkline.model.operations import MessageState
-from trunkline.servicebus.mirroring import WHOLE
+from trunkline.servicebus.mirroring import NOWHERE, WHOLE, Apply, Compare, Read
 from trunkline.servicebus.rule_descriptions import Rule, SqlAction, SqlFilter
 
 
@@ -101,6 +101,22 @@ async def test_a_full_feed_stops_no_send_and_the_sides_are_compared(eu, us, queu
     await eventually(lambda: eu.rows("copies") == 2)
     await link.sync()
     assert await us.holds("q") == ["1", "2"]
+
+
+async def test_in_a_comparison_no_id_crosses_before_its_message(eu, us):
+    """After a failover, that would drop the retry of a message that never came."""
+    for bus in (eu, us):
+        await bus.queue("q", requires_duplicate_detection=True)
+    source, target = (await Link(eu, us, "q").pair()).sides
+    feed, at = ("link", "", 0), NOWHERE
+    await source.call(Compare(*feed, at))
+    await eu.send("q", message("m", message_id="m"))
+    while rows := await source.call(Read(*feed, at, at, 0)):
+        at = (await target.call(Apply(*feed, at, rows))).position
+        assert us.rows("seen") <= len(await us.peek("q"))
+    await Link(eu, us, "q").sync()
+    await us.send("q", message("again", message_id="m"))
+    assert await us.holds("q") == ["m"]
 
 
 async def test_two_copies_in_one_subscription_are_finished_one_by_one(eu, us):

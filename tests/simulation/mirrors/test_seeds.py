@@ -75,14 +75,14 @@ PLANTED = {
         "        self.gone = [each for each in self.gone if each[0] not in copies]\n",
         "",
         "expiry",
-        0,
+        1,
     ),
     "let an older dead-lettering undo a redrive": (
         "broker/mirroring/recording.py",
         "                    self._raise_generation(copy, successor)\n",
         "                    pass\n",
         "queue",
-        0,
+        16,
     ),
     "let each side keep its own session state": (
         "broker/mirroring/states.py",

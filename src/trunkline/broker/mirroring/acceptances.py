@@ -9,7 +9,7 @@ from msgspec import msgpack
 
 from trunkline.broker.duplicates import DUPLICATE
 from trunkline.broker.members import Member
-from trunkline.broker.mirroring.memory import Feed, Mirrored
+from trunkline.broker.mirroring.memory import Feed, Mirrored, Phase
 from trunkline.broker.mirroring.rows import Acceptance
 from trunkline.broker.mirroring.writing import remove_ranges, section
 from trunkline.broker.removals import edges_of
@@ -22,11 +22,11 @@ async def record(state: State, mirrored: Mirrored, born: list[Copy]) -> None:
     root, feeds = mirrored.root, mirrored.outgoing()
     accepted, root.accepted = root.accepted, []
     stored = {copy.origin for copy in born}
-    passed = []
+    passed, due = [], _due(feeds, root)
     for key, until_ms, (series, number), is_sent in accepted:
         # Each side accepts a transfer at its own time, so that cannot give its precedence.
         acceptance = Acceptance(key, until_ms, series, number, until_ms if is_sent else 0)
-        _keep(state, feeds, root, acceptance)
+        _keep(state, due, root, acceptance)
         if is_sent and identities.text_of(series, number) not in stored:
             passed.append(number)
     if mirrored.partition.is_topic:  # they were fanned out at once
@@ -37,7 +37,8 @@ async def apply(
     state: State, mirrored: Mirrored, feed: Feed, accepted: list[Acceptance]
 ) -> dict[str, list[int]]:
     """Returns what has to be removed, on every side."""
-    batch, root, onward = state.batch, mirrored.root, mirrored.outgoing(but=feed)
+    batch, root = state.batch, mirrored.root
+    onward = _due(mirrored.outgoing(but=feed), root)
     rows = await batch.checkpoints([_key(root, each) for each in accepted])
     mine = {key: msgpack.decode(row[0], type=Acceptance) for key, row in rows.items() if row}
     remembered = await batch.seen(root.id, [each.key for each in accepted], state.now_ms)
@@ -75,6 +76,12 @@ async def _supersede(
         removed.setdefault(winner.series or "", []).append(winner.number)
     removed.setdefault(mark, []).append(number)
     removed.setdefault(series, []).append(number)
+
+
+def _due(feeds: list[Feed], root: Member) -> list[Feed]:
+    """Not those whose comparison will send the history later. It holds the messages back too, and
+    an id that is remembered without its message would lose a retry."""
+    return [each for each in feeds if (Phase.ACCEPTANCES, root, None) not in each.walk]
 
 
 def _order(acceptance: Acceptance) -> tuple[int, str, int]:
