@@ -70,7 +70,7 @@ def test_a_connection_outside_a_transaction_is_refused(open_outbox, connection):
 def test_a_fresh_sqlite_transaction_waits_for_another_writer(form, queue, tmp_path):
     path = tmp_path / "app.db"
     outbox = form.Outbox(form.fake(FakeSender(queue)), path)
-    ours, other = (sqlite3.connect(path, 60, check_same_thread=False) for _ in range(2))
+    ours, other = (sqlite3.connect(path, timeout=60, check_same_thread=False) for _ in range(2))
     other.execute("BEGIN IMMEDIATE")
     threading.Timer(0.1, other.close).start()
     ours.execute("BEGIN")

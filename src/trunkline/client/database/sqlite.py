@@ -117,4 +117,6 @@ class SqliteDatabase(Database):
 
     @staticmethod
     def _connect(path: Path, timeout_s: float) -> sqlite3.Connection:
-        return sqlite3.connect(path, timeout_s, isolation_level=None, check_same_thread=False)
+        return sqlite3.connect(
+            path, timeout=timeout_s, isolation_level=None, check_same_thread=False
+        )
