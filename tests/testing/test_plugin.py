@@ -42,6 +42,17 @@ def test_an_unrelated_run_loads_nothing_else(tmp_path):
     assert "1 passed" in run_pytest(tmp_path)
 
 
+def test_the_plugin_imports_nothing_that_pytest_has_not():
+    program = (
+        "import sys, pytest\n"
+        "before = set(sys.modules)\n"
+        "import trunkline.testing.plugin\n"
+        "print(*sorted(set(sys.modules) - before))\n"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert loaded == ["trunkline", "trunkline.testing", "trunkline.testing.plugin"]
+
+
 def test_an_earlier_test_can_neither_get_in_nor_lock_others_out(tmp_path):
     server = SandboxServer(tmp_path)
     try:

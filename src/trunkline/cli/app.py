@@ -35,8 +35,10 @@ class _Discreet(TyperGroup):
     def invoke(self, ctx: Any) -> Any:
         try:
             return super().invoke(ctx)
-        except typer.TyperException as error:
-            error.message = without_secrets(error.message)
+        except Exception as error:
+            # The class is Click's in older releases of Typer, and its own in newer ones.
+            if hasattr(error, "format_message") and hasattr(error, "message"):
+                error.message = without_secrets(error.message)
             raise
 
 

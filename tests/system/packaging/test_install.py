@@ -1,10 +1,7 @@
 """Installs Trunkline as a user would, outside the checkout, and runs the README's examples."""
 
-import os
 import re
 import shutil
-import subprocess
-import sys
 import venv
 import zipfile
 from pathlib import Path
@@ -15,31 +12,16 @@ from tests.support import server
 from tests.support.server import Server
 from tests.system.docs.quickstart import follow_the_readme
 from tests.system.docs.terminal import Terminal
+from tests.system.packaging.wheels import ROOT, build_wheel, compiled_wheel, run
 
 pytestmark = [pytest.mark.servers, pytest.mark.timeout(900)]
 
-ROOT = Path(__file__).parents[3]
 PINS = ROOT / "requirements-dev.txt"
-
-
-def run(*command, **variables):
-    done = subprocess.run(
-        command, env=server.environment(**variables), capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
-def build_wheel(source, folder):
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, source)
-    (wheel,) = folder.glob("*.whl")
-    return wheel
 
 
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
-    """The wheel that CI has already built, if it names one."""
-    return os.environ.get("TRUNKLINE_WHEEL") or build_wheel(ROOT, tmp_path_factory.mktemp("wheel"))
+    return compiled_wheel(tmp_path_factory.mktemp("wheel"))
 
 
 @pytest.fixture
