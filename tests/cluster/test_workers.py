@@ -3,6 +3,7 @@
 import asyncio
 import json
 import socket
+import time
 from contextlib import ExitStack
 from urllib.parse import urlsplit
 
@@ -168,10 +169,12 @@ def test_the_limits_of_an_address_are_for_all_workers_together(tmp_path):
 
         def is_closed_at_the_fourth():
             nonlocal exits
+            time.sleep(1)  # a worker logs one closing a second
             with ExitStack() as exits:
                 before = len(server.events("connection.over_limit"))
                 for _ in range(4):  # two for each worker
                     status()
+                time.sleep(0.5)  # the log's line may follow the reply
                 return len(server.events("connection.over_limit")) > before
 
         wait_until(lambda: Line(server).close() is None)

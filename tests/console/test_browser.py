@@ -200,7 +200,7 @@ def test_by_keyboard_alone_a_purge_says_how_much_and_defaults_to_no(page, api, c
 
     def tab_to(locator):
         expect(locator).to_be_visible()
-        for _ in range(30):
+        for _ in range(80):  # once round the page, whose two time fields take eight stops each
             keys.press("Tab")
             if locator.evaluate("element => element === document.activeElement"):
                 return

@@ -75,6 +75,7 @@ async def connected(connection_string):
         RemoteAdministration(endpoint) as admin,
         RemoteKeys(endpoint) as keys,
     ):
+        await bus.authorize("")  # or the server closes it after 20 s without use
         yield Client(bus, admin, keys)
 
 
