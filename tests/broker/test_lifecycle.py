@@ -204,4 +204,5 @@ def test_the_table_names_every_module_that_changes_a_state():
     changing = {name for name, source in modules.items() if CHANGES_A_STATE.search(source)}
     named = {name for row in table() for name in row[3].split(", ")}
     # The rows of a change feed are stored as copies, and are no messages.
+    changing.remove("mirroring.rollbacks")  # it puts a renamed copy back in the state that it had
     assert named == changing - {"lifecycle", "mirroring.writing", "mirroring.reading"}

@@ -38,6 +38,17 @@ async def eras_of(state: State, partition: int) -> Eras:
     return eras
 
 
+async def begin(state: State) -> None:
+    """Without opening the store again: for a broker that finds it has gone back with its store."""
+    batch = state.batch
+    await batch.flush()  # which stores the rows of the era that ends
+    batch.era = new_era(state.random)
+    batch.eras.clear()
+    for totals in batch.totals.values():
+        totals.first_in_era, totals.era_stored = totals.last_sequence + 1, False
+    state.occupied_at_start.update([root for root, usage in state.usages.items() if usage.size])
+
+
 async def stamp(state: State, queue: Queue, deliveries: list[ReceivedMessage]) -> None:
     """Give deliveries that were just locked their eras and the queue's watermark."""
     partition = queue.partition

@@ -78,6 +78,10 @@ class Member:
         self.last_fresh += 1
         return self.fresh_series, self.last_fresh
 
+    def begin_fresh_series(self, random: Random) -> None:
+        self.fresh_series = f"{random.getrandbits(64):x}"
+        self.latest.clear()
+
     def origin_of(self, copy: Copy) -> str:
         """Its identity as text, for a copy or a message that takes its place."""
         if copy.origin is not None and identities.is_identity(copy.origin):

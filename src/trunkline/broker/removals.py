@@ -9,6 +9,7 @@ little, and what is kept grows with the gaps between removals, not with their nu
 """
 
 from bisect import bisect_left, bisect_right
+from collections.abc import Callable
 from itertools import accumulate, pairwise
 from typing import Final
 
@@ -49,6 +50,10 @@ class Page:
         edges[low:high] = joined
         return True
 
+    def cut(self, start: int, end: int) -> None:
+        low, high = bisect_left(self.edges, start), bisect_right(self.edges, end)
+        self.edges[low:high] = [start] * (low % 2) + [end] * (high % 2)
+
 
 class Removals:
     def __init__(self, batch: WriteBatch, prefix: str) -> None:
@@ -73,6 +78,18 @@ class Removals:
                     is_new = True
                 start = page.end
         return is_new
+
+    async def forget(self, numbers_of: Callable[[str], range]) -> None:
+        """Take a range out of each series."""
+        after = ("", 0)
+        while pages := await self.read(after, _CACHED_MAX):
+            for series, end, edges in pages:
+                numbers = numbers_of(series)
+                if edges and numbers and edges[0] < numbers.stop and numbers.start < edges[-1]:
+                    page = await self._page(self._prefix + series, end - 1)
+                    page.cut(numbers.start, numbers.stop)
+                    self._changed[page] = None
+            after = pages[-1][:2]
 
     async def save(self) -> None:
         while self._changed:

@@ -45,6 +45,10 @@ def place_of(sequence: int) -> int | None:
     return None if number < PAIRED_MIN else number >> _BITS
 
 
+def numbers_of(place: int) -> range:
+    return range(max(place << _BITS, PAIRED_MIN), (place + 1) << _BITS)
+
+
 def into(place: int, sequence: int) -> int:
     """For a number from before the pairing: one of that band, below all that are given there."""
     return sequence | place << _BITS

@@ -7,13 +7,14 @@ from tests.broker.conftest import refused
 from tests.broker.mirroring.conftest import DEAD, Link, purge, redrive
 from tests.support.waiting import eventually
 from trunkline.broker import loop
+from trunkline.broker.mirroring import comparing
 from trunkline.federation.feeds.pairing import adopt
 from trunkline.model.commands import GetSessionState, SetSessionState, Verdict
 from trunkline.model.operations import MessageState
 from trunkline.routing.auto_delete import IdleEntities
 from trunkline.servicebus.errors import Fault
 from trunkline.servicebus.extensions import origin_prefix
-from trunkline.servicebus.mirroring import WHOLE, Conflict
+from trunkline.servicebus.mirroring import NOWHERE, WHOLE, Apply, Compare, Conflict, Read
 
 
 async def session_state(bus, session, *new):
@@ -242,6 +243,23 @@ async def test_a_deletion_takes_only_what_its_side_had_seen(eu, us, one_way):
         await eu.admin.delete(path)
         assert await us.side(WHOLE).keep_unseen("link", path) == len(left)
         assert await us.holds(path) == left
+
+
+async def test_a_deletion_spares_the_states_that_a_comparison_has_yet_to_send(eu, us, monkeypatch):
+    monkeypatch.setattr(comparing, "ROW_BYTES", 1)  # a row for each state
+    for bus in (eu, us):
+        await bus.queue("q", requires_session=True)
+    for session in "abc":
+        await session_state(us, session, b"unseen")
+    await us.send("q", message(group_id="a"))
+    target, source = (await Link(eu, us, "q").pair()).sides
+    feed, at = ("link", "", 0), NOWHERE
+    await source.call(Compare(*feed, at))
+    while not eu.rows("session_states"):
+        rows = await source.call(Read(*feed, at, at, 0))
+        at = (await target.call(Apply(*feed, at, rows))).position
+    await source.keep_unseen("link", "q")
+    assert await session_state(us, "c") == b"unseen"
 
 
 async def test_auto_delete_needs_both_sides_idle_and_in_step(eu, us, queues):

@@ -5,6 +5,8 @@ retry whose answer the sender got. The other is *superseded*. In a queue the two
 the winner goes too if the loser had been finished.
 """
 
+from collections.abc import Callable
+
 from msgspec import msgpack
 
 from trunkline.broker.duplicates import DUPLICATE
@@ -64,6 +66,17 @@ async def apply(
             mine[_key(root, theirs)] = theirs
             _keep(state, onward, root, theirs)
     return removed
+
+
+async def forget(state: State, root: Member, is_doubtful: Callable[[str, int], bool]) -> None:
+    """Which message brought an id: see `rollbacks`. The id itself stays in the history."""
+    after = prefix = f"{root.prefix}id/"
+    while rows := await (await state.batch.flush()).checkpoints_from(after, 1, f"{prefix}~", 500):
+        after = rows[-1][0]
+        for key, _, data in rows:
+            _, series, number = _order(msgpack.decode(data, type=Acceptance))
+            if is_doubtful(series, number):
+                state.batch.set_checkpoint(key, 0, None)
 
 
 async def _supersede(

@@ -8,7 +8,7 @@ from typing import Final
 
 from trunkline.broker.budget import BYTES_PER_WORK, Postponed
 from trunkline.broker.members import Member
-from trunkline.broker.mirroring import acceptances, expiries, states
+from trunkline.broker.mirroring import acceptances, expiries, rollbacks, states
 from trunkline.broker.mirroring.memory import Feed, Mirrored, feed_for, filled_key
 from trunkline.broker.mirroring.merging import Body, Merger, discard, discard_unless_spared
 from trunkline.broker.mirroring.rows import (
@@ -27,7 +27,7 @@ from trunkline.model import identities, lanes
 from trunkline.model.feeds import ApplyFeed
 from trunkline.model.identities import Identity
 from trunkline.servicebus.errors import BusError, Fault
-from trunkline.servicebus.mirroring import Applied
+from trunkline.servicebus.mirroring import NOWHERE, Applied
 
 _ITEM_WORK: Final = 20
 _ITEMS_MAX: Final = 100_000  # no row that a broker writes comes near
@@ -118,6 +118,7 @@ class Application:
     async def run(self, start: int) -> int:
         """Returns how many rows it has applied."""
         count, room = 0, self._state.budget.left() // _ITEM_WORK
+        heard = NOWHERE
         for each in self._command.rows[start:]:
             row = decode_row(each.data)
             self._state.budget.spent += 1 + len(each.data) // BYTES_PER_WORK
@@ -125,6 +126,9 @@ class Application:
             if count and (room < 0 or row.sweep):
                 break
             self._their_ms = row.now_ms
+            if row.heard != heard:
+                heard = row.heard
+                await rollbacks.notice(self._state, self._mirrored, self._feed, heard)
             if row.sweep is not None:
                 return int(await sweep(self._state, self._mirrored, self._feed, row, each.position))
             if not await self._gather(row):

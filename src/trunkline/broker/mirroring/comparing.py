@@ -60,6 +60,7 @@ def _begin_anew(state: State, feed: Feed, position: FeedPosition) -> None:
         # The other side has what this one wrote and lost. No row of its feed follows this position.
         kept.applied = (state.random.getrandbits(60) + 1, 0)
     totals.last_sequence = max(totals.last_sequence, position[1])
+    feed.handed = totals.last_sequence
     state.batch.touch(totals)
     mirrors_of(state).trimming.pop(feed.lane, None)
     kept.is_lost = False

@@ -59,8 +59,11 @@ async def delete_seen(state: State, command: DeleteSeen) -> int | None:
         if await _read_unconfirmed(state, feed, progress):
             continue
 
-        def is_seen(identity: Identity, member: Member = member) -> bool:
-            if progress.is_exact and member.id not in feed.walked:
+        # A comparison sends the session states only after it has walked the copies.
+        is_exact = progress.is_exact and all(each[1] is not member for each in feed.walk)
+
+        def is_seen(identity: Identity, member: Member = member, is_exact: bool = is_exact) -> bool:
+            if is_exact:
                 return (member.name, identity) not in progress.unconfirmed
             return _came_through(mirrored, feed, member, identity)
 

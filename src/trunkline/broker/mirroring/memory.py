@@ -7,11 +7,12 @@ its `deliveries` the number of its entries. Without its bodies, `expires_ms` is 
 
 from collections import deque
 from enum import Enum
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from msgspec import Struct, msgpack
 
-from trunkline.broker.members import Member
+from trunkline.broker.eras import eras_of
+from trunkline.broker.members import Member, Naming
 from trunkline.broker.mirroring.rows import Row, Section
 from trunkline.broker.queues import Partition
 from trunkline.broker.state import State
@@ -50,6 +51,14 @@ class Kept(Struct, array_like=True):
     compared: int = 0  # the last row of the latest comparison
 
 
+class Counters(NamedTuple):
+    """How far a partition had named its copies when it had written a row."""
+
+    row: int
+    era: int
+    by_member: dict[int, tuple[int, int, int]]  # its last sequence number, `named` and `last_fresh`
+
+
 class Feed:
     def __init__(self, root: Member, link: Link, side: int, kept: Kept) -> None:
         """`side` is 0 for the link to the lower place, and 1 for the other."""
@@ -77,6 +86,12 @@ class Feed:
         # What the other side has said of its use: by member, the value and when it changed.
         self.uses: dict[str, tuple[int, int]] = {}
         self.heard_ms = 0
+        # For `rollbacks`:
+        self.handed = 0  # no later row has been read
+        self.first_run = 0
+        self.is_confirmed = False  # the other side has applied a row that this broker wrote
+        self.sure = Counters(0, 0, {})  # at a row that is acknowledged
+        self.unsure: Counters | None = None  # at one that is yet to be
 
     def section(self, member: Member) -> Section:
         section = self.row.sections.get(member.name)
@@ -92,6 +107,12 @@ class Feed:
 
     def count(self, state: State) -> int:
         return state.batch.totals_of(self.count_lane).last_sequence
+
+    async def row_at(self, state: State, number: int) -> Copy | None:
+        if not self.kept.base < number <= self.head(state):
+            return None
+        cached = self.cached.get(number)
+        return cached or next(iter(await state.batch.copies_at(self.lane, [number])), None)
 
 
 def feed_key(root: int, side: int) -> str:
@@ -159,6 +180,13 @@ def mirrors_of(state: State) -> Mirrors:
         state.mirrors = Mirrors(state)
     mirrors: Mirrors = state.mirrors
     return mirrors
+
+
+async def naming_of(state: State, partition: int) -> Naming:
+    identity = state.catalogue.identity  # these two outlast a restore, unlike its incarnation
+    return Naming(
+        partition, await eras_of(state, partition), f"{identity.name}{identity.created_ms}"
+    )
 
 
 def feed_for(state: State, command: FeedCommand[Any]) -> tuple[Mirrored, Feed]:

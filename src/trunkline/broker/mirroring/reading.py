@@ -3,7 +3,7 @@
 from typing import Final
 
 from trunkline.broker.budget import Postponed, first_within
-from trunkline.broker.mirroring import comparing
+from trunkline.broker.mirroring import comparing, rollbacks
 from trunkline.broker.mirroring.memory import Feed, Mirrored, feed_for, mirrors_of
 from trunkline.broker.mirroring.rows import decode_row, encode
 from trunkline.broker.mirroring.writing import lose, seal
@@ -24,7 +24,8 @@ async def read(state: State, command: ReadFeed) -> list[FeedRow] | None:
     mirrored, feed = feed_for(state, command)
     if not feed.link.sends:
         raise BusError(Fault.NOT_ALLOWED, "This side only receives.")
-    await _acknowledge(state, feed, command.acknowledged)
+    await rollbacks.notice(state, mirrored, feed, command.after)
+    await _acknowledge(state, mirrored, feed, command.acknowledged)
     seal(state, feed)
     after = await _number_at(state, feed, command.after)
     if after is None:
@@ -43,6 +44,7 @@ async def read(state: State, command: ReadFeed) -> list[FeedRow] | None:
         lose(state, feed)  # a row is damaged, or the store was restored from a backup
         return None
     await _add_bodies(state, mirrored, [row for row in stored if row.expires_ms])
+    feed.handed = max(feed.handed, last)
     feed.is_awaited = last == feed.head(state) and not feed.walk
     return [FeedRow(r.first_sequence, r.sequence, r.deliveries, r.body or b"") for r in rows]
 
@@ -109,25 +111,20 @@ async def _add_bodies(state: State, mirrored: Mirrored, rows: list[Copy]) -> Non
         stored.body = encode(row)
 
 
-async def _row_at(state: State, feed: Feed, number: int) -> Copy | None:
-    if not feed.kept.base < number <= feed.head(state):
-        return None
-    cached = feed.cached.get(number)
-    return cached or next(iter(await state.batch.copies_at(feed.lane, [number])), None)
-
-
 async def _number_at(state: State, feed: Feed, position: FeedPosition) -> int | None:
     """Of the row that a target at this position has applied last."""
     if feed.kept.is_lost:
         return None
     if position == feed.kept.acknowledged:
         return feed.kept.base
-    row = await _row_at(state, feed, position[1])
+    row = await feed.row_at(state, position[1])
     return row.sequence if row is not None and row.first_sequence == position[0] else None
 
 
-async def _acknowledge(state: State, feed: Feed, position: FeedPosition) -> None:
-    row = await _row_at(state, feed, position[1])
+async def _acknowledge(
+    state: State, mirrored: Mirrored, feed: Feed, position: FeedPosition
+) -> None:
+    row = await feed.row_at(state, position[1])
     if row is None or row.first_sequence != position[0]:
         return
     kept, mirrors = feed.kept, mirrors_of(state)
@@ -140,9 +137,10 @@ async def _acknowledge(state: State, feed: Feed, position: FeedPosition) -> None
         mirrors.trimming[feed.lane] = row.sequence
     kept.acknowledged, kept.base, kept.base_count = position, row.sequence, row.ready_ms
     if not kept.is_comparing:
-        following = await _row_at(state, feed, row.sequence + 1)
+        following = await feed.row_at(state, row.sequence + 1)
         kept.since_ms = following.enqueued_ms if following else 0
     feed.save(state)
+    rollbacks.note_acknowledged(state, mirrored, feed)
 
 
 async def trim(state: State) -> None:

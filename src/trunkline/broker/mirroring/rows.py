@@ -14,7 +14,7 @@ from trunkline.model.identities import SERIES_PATTERN
 from trunkline.model.messages.edits import Edits
 from trunkline.model.messages.incoming import TIME_MS_MAX
 from trunkline.servicebus.errors import BusError, Fault
-from trunkline.servicebus.mirroring import Name, Number
+from trunkline.servicebus.mirroring import NOWHERE, Name, Number
 
 Series = Annotated[str, Meta(pattern=SERIES_PATTERN)]
 Time = Annotated[int, Meta(ge=0, le=2 * TIME_MS_MAX)]
@@ -140,6 +140,7 @@ class Row(Struct, omit_defaults=True):
     sections: dict[Name, Section] = field(default_factory=dict)
     shared: list[bytes] = field(default_factory=list)  # bodies of several entries
     sweep: Sweep | None = None  # such a row has nothing else
+    heard: tuple[Number, Number] = NOWHERE  # how far its side had applied the reader's feed
 
 
 def _plain(value: Any) -> int | str:

@@ -6,6 +6,7 @@ other is kept as a *conflict*: a session state of the partition's shadow.
 """
 
 import logging
+from collections.abc import Callable
 from typing import Final
 
 from msgspec import msgpack, structs
@@ -49,6 +50,18 @@ async def current(state: State, member: Member, session: str) -> StateWrite:
         write.series, write.number = member.fresh()
         _keep(state, member, write)
     return write
+
+
+async def rename(state: State, member: Member, is_doubtful: Callable[[str, int], bool]) -> None:
+    """See `rollbacks`."""
+    after = None
+    while page := await (await state.batch.flush()).sessions_with_state(member.id, after, 500, -1):
+        after = page[-1]
+        for session in page:
+            write = await _last_write(state, member, session)
+            if write.series is not None and is_doubtful(write.series, write.number):
+                write.series, write.number = member.fresh()
+                _keep(state, member, write)
 
 
 def send(state: State, feeds: list[Feed], member: Member, write: StateWrite) -> None:

@@ -6,7 +6,15 @@ from typing import Any, Final
 from msgspec import msgpack
 
 from trunkline.broker.members import Member, prefix_of
-from trunkline.broker.mirroring import applying, comparing, deleting, reading, states, surveying
+from trunkline.broker.mirroring import (
+    applying,
+    comparing,
+    deleting,
+    reading,
+    rollbacks,
+    states,
+    surveying,
+)
 from trunkline.broker.mirroring.memory import (
     Feed,
     Kept,
@@ -14,6 +22,7 @@ from trunkline.broker.mirroring.memory import (
     feed_key,
     filled_key,
     mirrors_of,
+    naming_of,
 )
 from trunkline.broker.mirroring.writing import lose, make_room, seal
 from trunkline.broker.state import State
@@ -128,7 +137,7 @@ async def _add_members(state: State, entities: list[Entity], index: int) -> list
         partition = state.find_partition(lanes.partition_id(entity.id, index))
         if partition is None:
             continue
-        naming = await surveying.naming_of(state, partition.id)
+        naming = await naming_of(state, partition.id)
         partition.member = Member(
             state.batch, partition.id, member_name(entity), naming, state.random
         )
@@ -197,6 +206,7 @@ async def _follow_links(state: State, mirrored: Mirrored, mirror: Mirror) -> Non
         is_new = kept is None or kept.token != link.token
         feed = Feed(root, link, side, Kept(link.token) if kept is None or is_new else kept)
         mirrored.feeds[link.name] = feed
+        rollbacks.start(state, mirrored, feed)
         if is_new or feed.kept.is_comparing or feed.kept.base > feed.head(state):
             lose(state, feed)
         mirrors.trimming[feed.lane] = feed.kept.base

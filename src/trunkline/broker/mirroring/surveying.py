@@ -2,11 +2,10 @@
 
 from typing import Final
 
-from trunkline.broker.eras import eras_of
 from trunkline.broker.members import Member, Naming
 from trunkline.broker.mirroring.applying import unfilled
 from trunkline.broker.mirroring.comparing import next_copies
-from trunkline.broker.mirroring.memory import Feed, Mirrored, mirrors_of
+from trunkline.broker.mirroring.memory import Feed, Mirrored, mirrors_of, naming_of
 from trunkline.broker.state import State
 from trunkline.model import identities, lanes
 from trunkline.model.commands import Touch, Uses
@@ -103,13 +102,6 @@ def add_other_sides(state: State, command: Touch, uses: Uses) -> None:
                 uses.last_ms[partition_id] += heard[1] if heard else 0
                 if heard is None or not _is_sure(state, feed):
                     uses.unsure.append(partition_id)
-
-
-async def naming_of(state: State, partition: int) -> Naming:
-    identity = state.catalogue.identity  # these two outlast a restore, unlike its incarnation
-    return Naming(
-        partition, await eras_of(state, partition), f"{identity.name}{identity.created_ms}"
-    )
 
 
 async def list_reserved(state: State, command: ListReserved) -> list[tuple[int, bool, str]]:

@@ -202,6 +202,7 @@ def _append(state: State, feed: Feed, row: Row, full_size: int = 0) -> None:
     batch, mirrors = state.batch, mirrors_of(state)
     totals = batch.totals_of(feed.lane)
     row.now_ms = state.now_ms
+    row.heard = feed.kept.applied
     count = sum([len(each.entries) for each in row.sections.values()])
     full = encode(row) if _may_cache(state, feed) else None
     if full_size and count:
