@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shutil
 from contextlib import AsyncExitStack
 
 import pytest
@@ -14,7 +15,7 @@ from trunkline.federation.place import own_name
 from trunkline.model.clock import Clock
 from trunkline.servicebus.entities import EntityDescription, Kind
 from trunkline.servicebus.errors import BusError
-from trunkline.storage.sqlite.room import Room
+from trunkline.storage.sqlite import room
 
 pytestmark = pytest.mark.servers
 
@@ -122,12 +123,16 @@ async def test_what_waits_for_a_runner_never_fills_the_disk(regions, monkeypatch
     await regions.command(all_active("eu", "us"), "--prepare")
     await eu.admin.delete(APP)
     await eu.admin.create("other", queue())
-    monkeypatch.setattr(Room, "free", property(lambda _: 2_000_000, lambda *_: None), raising=False)
-    monkeypatch.setattr(Room, "is_low", property(lambda _: False, lambda *_: None), raising=False)
+    disk = shutil.disk_usage(".")._replace(free=2_000_000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: disk)
+    for floor in ("ROOM_BYTES_MIN", "DISK_BYTES_MIN"):
+        monkeypatch.setattr(room, floor, 0)
     for number in range(10):
         await eu.send("prices", message(str(number), bytes(200_000)))
     with pytest.raises(BusError, match="Start their runners"):
-        await eu.send("prices", message("too much"))
+        for _ in range(100):  # a store looks at its disk once a second
+            await eu.send("prices", message("too much"))
+            await asyncio.sleep(0.1)
     await eu.send("other", message("goes on"))
 
 
