@@ -21,6 +21,7 @@ from trunkline.storage.sqlite.room import DISK_BYTES_MIN, ROOM_BYTES_MIN
 T = TypeVar("T")
 
 PIECE_BYTES = 1 << 20
+_SPENT_BYTES = 256 << 10  # little at a time, since what fills the disk takes what is left of it
 _BYTES_MIN = 4 * PIECE_BYTES
 _BYTES_MAX = DISK_BYTES_MIN + _BYTES_MIN
 
@@ -34,10 +35,10 @@ class DiskReserve:
         self._path = path
 
     def spend(self) -> bool:
-        """Free PIECE_BYTES for a write that has just failed. Freed sooner, others would take it."""
+        """Free a little for a write that has just failed. Freed sooner, others would take it."""
         with suppress(OSError):
             if held := self._path.stat().st_size:
-                left = max(held - PIECE_BYTES, 0)
+                left = max(held - _SPENT_BYTES, 0)
                 os.truncate(self._path, left)
                 fields = {"data": str(self._path.parent), "left": left}
                 _log.warning("disk.reserve_released", extra=fields)
