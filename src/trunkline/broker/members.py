@@ -38,12 +38,20 @@ class Naming:
         return identities.parse(origin) or (self.series_at(sequence), sequence & lanes.NUMBER_MASK)
 
 
+class Latest(dict[str, int]):
+    """Numbers that only rise. A topic stores a scheduled message again when it activates it."""
+
+    def __setitem__(self, series: str, number: int) -> None:
+        super().__setitem__(series, max(number, self.get(series, 0)))
+
+
 class Member:
     def __init__(
         self, batch: WriteBatch, partition: int, name: str, naming: Naming, random: Random
     ) -> None:
         self.id = partition
         self.name = name
+        self.group = identities.group_of(name)
         self.prefix = prefix_of(partition)
         self.naming = naming
         self.removed = Removals(batch, self.prefix)
@@ -53,7 +61,7 @@ class Member:
         self.fresh_series = f"{random.getrandbits(64):x}"
         self.last_fresh = 0
         # By series: the last number that a topic stored, or that a subscription was given at once.
-        self.latest: dict[str, int] = {}
+        self.latest: dict[str, int] = Latest()
         # What has yet to be recorded, besides the copies in `WriteBatch.noted`:
         self.accepted: list[tuple[str, int, Identity, bool]] = []
         self.states: dict[str, bytes | None] = {}

@@ -23,6 +23,8 @@ Identity = tuple[str, int]
 PREFIX: Final = "\x01"  # no sender may begin an origin so
 CANCELLED: Final = ".cancelled"
 SUPERSEDED: Final = ".superseded"  # by another message with its id
+GROUPS: Final = 16  # of a topic's subscriptions, by their names
+SUPERSEDED_IN: Final = tuple(f".lost{group}" for group in range(GROUPS))  # in that group alone
 SERIES_PATTERN: Final = r"^[0-9a-f]{1,16}(\.[0-9a-z]{1,10})?\Z"
 
 _TEXT: Final = re.compile(rf"{PREFIX}([0-9a-z.]+)/([0-9a-f]{{1,16}})")
@@ -50,6 +52,10 @@ def series_from(*parts: str | int) -> str:
 def variant_of(series: str, rule: str) -> str:
     """`rule` is empty for the one copy that all the rules without an action share."""
     return f"{series}.{series_from(rule.lower())[:10] if rule else 0}"
+
+
+def group_of(member: str) -> int:
+    return int(series_from(member), 16) % GROUPS
 
 
 def base_of(series: str) -> str:

@@ -204,6 +204,21 @@ async def test_one_id_on_both_sides_survives_once_and_stays_finished(eu, us, que
         assert (decoded(left).properties.message_id, texts([left])) == ("open", ["retry"])
 
 
+@pytest.mark.parametrize("is_finished", [False, True])
+async def test_an_id_that_is_used_again_after_its_window_is_new(eu, us, queues, is_finished):
+    link = await queues(requires_duplicate_detection=True, duplicate_window_ms=100_000)
+    for bus, name, then_s in (eu, "first", 70), (us, "retry", 70), (eu, "new", 0):
+        await bus.send("q", message(name, message_id="id"))
+        if is_finished and name == "retry":
+            await us.finish("q")
+        for each in (eu, us):
+            await each.advance(then_s)
+            await each.peek("q")  # a step, in which it forgets what has expired
+    await link.sync()
+    for bus in (eu, us):
+        assert sorted(await bus.holds("q")) == ["new"] + ["retry"] * (not is_finished)
+
+
 async def test_sessions_end_with_one_state_and_the_other_is_kept(eu, us, queues):
     link = await queues(requires_session=True)
     await session_state(eu, "both", b"0")

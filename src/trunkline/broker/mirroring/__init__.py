@@ -16,8 +16,10 @@ applying     goes through rows, and removes copies
 merging      stores a copy, or brings one to a later state
 sweeping     goes through all that a member holds
 acceptances  duplicate history, and one message id that both sides accepted
+reaches      which subscriptions and rules each of those two met
 states       session states
 expiries     what has expired on one side, and may have moved on at another
+sightings    what the other side has shown that it had
 
 For a runner
 surveying    how a link stands, idleness, and the numbers that pairing checks

@@ -8,9 +8,9 @@ from typing import Final
 
 from trunkline.broker.budget import BYTES_PER_WORK, Postponed
 from trunkline.broker.members import Member
-from trunkline.broker.mirroring import acceptances, expiries, rollbacks, states
+from trunkline.broker.mirroring import acceptances, expiries, rollbacks, sightings, states
 from trunkline.broker.mirroring.memory import Feed, Mirrored, feed_for, filled_key
-from trunkline.broker.mirroring.merging import Body, Merger, discard, discard_unless_spared
+from trunkline.broker.mirroring.merging import Body, Merger, discard, follow_removal
 from trunkline.broker.mirroring.rows import (
     Entry,
     Rank,
@@ -208,7 +208,7 @@ class Application:
             entry.payload = self._command.bodies.get(key) or ""
             is_needed = entry.body is not None and identity not in held
             is_asked = key in self._command.bodies or key in self._outcome.bodies
-            if is_needed and not (is_asked or await self._mirrored.is_finished(member, *identity)):
+            if is_needed and not (is_asked or await self._mirrored.has_left(member, *identity)):
                 self._outcome.bodies.append(key)
 
     async def _apply(self, member: Member, gathered: Gathered) -> None:
@@ -219,6 +219,8 @@ class Application:
             state.batch.set_checkpoint(filled_key(member.id, feed.side), 0, token)
         merger = Merger(state, mirrored, feed, member, self._their_ms, self._command.sends_anywhere)
         entries = list(gathered.entries.values())
+        written = [(write.series, write.number) for write in rest.states if write.series]
+        await sightings.note(state, feed, member, [*gathered.entries, *written])
         # Transfers come before the removals that end them, which would keep this side from them.
         await merger.merge([each for each in entries if each[0].destination is not None])
         if rest.accepted and member is mirrored.root:
@@ -239,24 +241,28 @@ class Application:
         self, member: Member, removed: dict[str, list[int]], feeds: list[Feed]
     ) -> None:
         await remove(self._state, feeds, member, removed)
+        state, mirrored = self._state, self._mirrored
         wanted: list[Identity] = []
-        marked: set[Identity] = set()
+        marked: dict[str, set[Identity]] = {}  # by mark
         for series, numbers in removed.items():
-            if series.endswith(_MARKS):
-                marked.update([(identities.base_of(series), number) for number in numbers])
+            base = identities.base_of(series)
+            mark = series.removeprefix(base)
+            if mark in _MARKS or mark in identities.SUPERSEDED_IN:
+                marked.setdefault(mark, set()).update([(base, number) for number in numbers])
             else:
                 wanted += [(series, number) for number in numbers]
-        for identity, copy in await member.find(wanted):
-            if lanes.state_of(copy.lane) == lanes.SCHEDULED and copy.due_ms > self._state.now_ms:
-                marked.discard(identity)  # so this side has made nothing of it
-            discard_unless_spared(self._state, copy, self._their_ms)
-        if marked and member is self._mirrored.root:
-            await self._remove_variants(sorted(marked))
+        everywhere = {identity for mark in _MARKS for identity in marked.get(mark, ())}
+        for identity, copy in await member.find([*wanted, *sorted(everywhere)]):
+            if lanes.state_of(copy.lane) == lanes.SCHEDULED and copy.due_ms > state.now_ms:
+                everywhere.discard(identity)  # so this side has made nothing of it
+            await follow_removal(state, mirrored, member, copy, self._their_ms)
+        for other in list(mirrored.members.values()) if marked and member is mirrored.root else ():
+            bases = everywhere.union(marked.get(identities.SUPERSEDED_IN[other.group], ()))
+            if bases and other is not member:
+                await self._remove_variants(other, sorted(bases))
 
-    async def _remove_variants(self, marked: list[Identity]) -> None:
-        for member in list(self._mirrored.members.values()):
-            if member is not self._mirrored.root:
-                rules = ["", *(rule.name for rule in self._state.partition(member.id).entity.rules)]
-                wanted = [(identities.variant_of(s, rule), n) for s, n in marked for rule in rules]
-                for _, copy in await member.find(wanted):
-                    discard(self._state, copy)
+    async def _remove_variants(self, member: Member, bases: list[Identity]) -> None:
+        rules = ["", *(rule.name for rule in self._state.partition(member.id).entity.rules)]
+        wanted = [(identities.variant_of(s, rule), n) for s, n in bases for rule in rules]
+        for _, copy in await member.find(wanted):
+            discard(self._state, copy)

@@ -1,12 +1,12 @@
 """Deleting many of a member's copies at a runner's word, in as many steps as that takes."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Final
 
 from trunkline.broker.budget import BYTES_PER_WORK, Postponed, first_within
 from trunkline.broker.members import Member
-from trunkline.broker.mirroring import states
+from trunkline.broker.mirroring import sightings, states
 from trunkline.broker.mirroring.comparing import next_copies
 from trunkline.broker.mirroring.memory import Feed, Mirrored, feed_for
 from trunkline.broker.mirroring.merging import discard
@@ -33,6 +33,7 @@ class Progress:
         self.read = read  # the last row of the feed that is in `unconfirmed`
         self.unconfirmed: set[tuple[str, Identity]] = set()
         self.is_exact = True  # `unconfirmed` has all that the other side may lack
+        self.highest: dict[str, int] = {}  # the sightings of the last member, as they are needed
 
 
 def _progress(feed: Feed, command: object, members: list[Member]) -> Progress:
@@ -62,14 +63,20 @@ async def delete_seen(state: State, command: DeleteSeen) -> int | None:
         # A comparison sends the session states only after it has walked the copies.
         is_exact = progress.is_exact and all(each[1] is not member for each in feed.walk)
 
-        def is_seen(identity: Identity, member: Member = member, is_exact: bool = is_exact) -> bool:
+        async def is_seen(
+            identity: Identity, member: Member = member, is_exact: bool = is_exact
+        ) -> bool:
             if is_exact:
                 return (member.name, identity) not in progress.unconfirmed
-            return _came_through(mirrored, feed, member, identity)
+            series, number = identity
+            if series not in progress.highest:
+                progress.highest |= await sightings.highest(state, feed, member, [series])
+            is_sighted = number <= progress.highest[series]
+            return is_sighted and _is_from_beyond(mirrored, feed, member, identity)
 
-        def is_doomed(copy: Copy, member: Member = member) -> bool:
+        async def is_doomed(copy: Copy, member: Member = member) -> bool:
             identity = member.naming.identity(copy.sequence, copy.origin)
-            return not lanes.is_set_aside(copy.lane) and is_seen(identity)
+            return not lanes.is_set_aside(copy.lane) and await is_seen(identity)
 
         if not await _delete_page(state, member, progress, is_doomed):
             await _clear_page(state, member, progress, is_seen)
@@ -107,8 +114,8 @@ async def _read_unconfirmed(state: State, feed: Feed, progress: Progress) -> boo
     return True
 
 
-def _came_through(mirrored: Mirrored, feed: Feed, member: Member, identity: Identity) -> bool:
-    """Whether it is certain that the message came from the other side, or from beyond it."""
+def _is_from_beyond(mirrored: Mirrored, feed: Feed, member: Member, identity: Identity) -> bool:
+    """Whether its number is of the other side, or of one beyond it."""
     place, home = mirrored.mirror.place, bands.place_of(identity[1])
     if member.is_own(identity, place) or mirrored.root.is_own(identity, place):
         return False
@@ -118,32 +125,32 @@ def _came_through(mirrored: Mirrored, feed: Feed, member: Member, identity: Iden
 
 
 async def _delete_page(
-    state: State, member: Member, progress: Progress, is_doomed: Callable[[Copy], bool]
+    state: State, member: Member, progress: Progress, is_doomed: Callable[[Copy], Awaitable[bool]]
 ) -> bool:
     """Whether there were more copies."""
     page = await next_copies(state, member.lanes(), progress.after, _PAGE_MAX)
     state.budget.spent += 4 * len(page)
     for copy in page:
         progress.after = copy.sequence
-        if is_doomed(copy):
+        if await is_doomed(copy):
             discard(state, copy)
             progress.deleted += 1
     return bool(page)
 
 
 async def _clear_page(
-    state: State, member: Member, progress: Progress, is_seen: Callable[[Identity], bool]
+    state: State, member: Member, progress: Progress, is_seen: Callable[[Identity], Awaitable[bool]]
 ) -> None:
     store = await state.batch.flush()
     sessions = await store.sessions_with_state(member.id, progress.after_session, 8, -1)
     for session in sessions:
         write = await states.current(state, member, session)
-        if is_seen((write.series or "", write.number)):
+        if await is_seen((write.series or "", write.number)):
             await states.clear(state, member, session)
     progress.after_session = sessions[-1] if sessions else None
     if not sessions:
         progress.members.pop()
-        progress.after = 0
+        progress.after, progress.highest = 0, {}
 
 
 async def delete_adopted(state: State, command: DeleteAdopted) -> int | None:
@@ -155,7 +162,7 @@ async def delete_adopted(state: State, command: DeleteAdopted) -> int | None:
     pattern = re.compile(rf"{re.escape(command.origin_prefix)}(?::[0-9a-f]+)?/(\d{{1,19}})")
     lasts = dict(enumerate(command.last_numbers))
 
-    def is_adopted(copy: Copy) -> bool:
+    async def is_adopted(copy: Copy) -> bool:
         found = pattern.fullmatch(copy.origin or "")
         if found is None:
             return False

@@ -133,20 +133,34 @@ class Mirrored:
         self.members = {root.name: root}
         self.feeds: dict[str, Feed] = {}  # by link
         self.last_unpaired = 0
+        # For `reaches`, until the catalogue changes them:
+        self.reach: dict[int, int] | None = None
+        self.digests: dict[str, int] = {}  # by member
 
     def outgoing(self, but: Feed | None = None) -> list[Feed]:
         return [feed for feed in self.feeds.values() if feed.link.sends and feed is not but]
 
-    async def is_finished(self, member: Member, series: str, number: int) -> bool:
+    async def has_left(self, member: Member, series: str, number: int) -> bool:
+        """On any side."""
         if await member.removed.has(series, number):
             return True
         base = identities.base_of(series)
-        if base == series:
-            return False
-        marks = self.root.removed
-        return await marks.has(base + identities.CANCELLED, number) or await marks.has(
-            base + identities.SUPERSEDED, number
-        )
+        return base != series and await self._is_withdrawn(member, base, number)
+
+    async def is_finished(self, member: Member, series: str, number: int) -> bool:
+        """Unlike `has_left`, not for a topic's message that only another side has fanned out."""
+        if member is self.root and self.partition.is_topic:
+            return await self._is_withdrawn(member, series, number)
+        return await self.has_left(member, series, number)
+
+    async def _is_withdrawn(self, member: Member, series: str, number: int) -> bool:
+        marks = [identities.CANCELLED, identities.SUPERSEDED]
+        if member is not self.root and self.partition.description.requires_duplicate_detection:
+            marks.append(identities.SUPERSEDED_IN[member.group])
+        for mark in marks:
+            if await self.root.removed.has(series + mark, number):
+                return True
+        return False
 
 
 class Mirrors:

@@ -84,8 +84,22 @@ def is_spared(state: State, copy: Copy, their_ms: int) -> bool:
     return True
 
 
-def discard_unless_spared(state: State, copy: Copy, their_ms: int) -> None:
-    if not is_spared(state, copy, their_ms):
+async def follow_removal(
+    state: State, mirrored: Mirrored, member: Member, copy: Copy, their_ms: int
+) -> None:
+    """For a copy that has left another side.
+
+    What a topic has begun to fan out, or should have by that side's clock, is fanned out here too.
+    This side may have subscriptions that the other lacked. Repeats are dropped by their identities.
+    """
+    rank = RANKS.get(copy.lane & 15)
+    is_due = rank is Rank.PUBLICATION or (rank is Rank.SCHEDULED and copy.due_ms <= their_ms)
+    identity = member.naming.identity(copy.sequence, copy.origin)
+    if is_due and not await mirrored.is_finished(member, *identity):
+        if rank is Rank.SCHEDULED and copy.due_ms > state.now_ms:
+            copy.due_ms = state.now_ms
+            state.batch.rewrite(copy)
+    elif not is_spared(state, copy, their_ms):
         discard(state, copy)
 
 
@@ -125,7 +139,7 @@ class Merger:
         held = dict(await member.find([(entry.series, entry.number) for entry, _ in entries]))
         for entry, body in entries:
             identity = (entry.series, entry.number)
-            if await self._mirrored.is_finished(member, *identity):
+            if await self._mirrored.has_left(member, *identity):
                 continue
             mine = held.get(identity)
             if entry.destination is not None:

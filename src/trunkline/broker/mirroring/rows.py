@@ -10,7 +10,7 @@ from typing import Annotated, Any, Final
 
 from msgspec import DecodeError, Meta, Struct, field, msgpack
 
-from trunkline.model.identities import SERIES_PATTERN
+from trunkline.model.identities import GROUPS, SERIES_PATTERN
 from trunkline.model.messages.edits import Edits
 from trunkline.model.messages.incoming import TIME_MS_MAX
 from trunkline.servicebus.errors import BusError, Fault
@@ -19,6 +19,7 @@ from trunkline.servicebus.mirroring import NOWHERE, Name, Number
 Series = Annotated[str, Meta(pattern=SERIES_PATTERN)]
 Time = Annotated[int, Meta(ge=0, le=2 * TIME_MS_MAX)]
 Count = Annotated[int, Meta(ge=0, le=(1 << 31) - 1)]
+Group = Annotated[int, Meta(ge=0, lt=GROUPS)]
 Session = Annotated[str, Meta(max_length=128, pattern=r"^[^\x00]*\Z")]
 IdKey = Annotated[str, Meta(max_length=4000, pattern=r"^i[ -~]*\Z")]
 
@@ -91,6 +92,8 @@ class Acceptance(Struct, array_like=True):
     series: Series | None = None  # None in a comparison
     number: Number = 0
     precedence: Time = 0  # the same on every side
+    follows_ms: Time = 0  # the `until_ms` of the id's acceptance before it, on its side
+    reach: Annotated[dict[Group, Number], Meta(max_length=GROUPS)] = {}  # see `reaches`
 
 
 class StateWrite(Struct, array_like=True):

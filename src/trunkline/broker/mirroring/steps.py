@@ -105,6 +105,8 @@ async def _follow(state: State, changed: Entity, index: int) -> None:
     else:
         entity, partition_id = catalogue.get(changed.id), lanes.partition_id(changed.id, index)
         member = mirrored.members.get(member_name(changed))
+        mirrored.reach = None
+        mirrored.digests.pop(member_name(changed), None)
         if entity is None and member is not None and member.id == partition_id:
             del mirrored.members[member.name]
             mirrors.ended[member.id] = None

@@ -6,7 +6,7 @@ from trunkline.broker.members import Member
 from trunkline.broker.mirroring import states
 from trunkline.broker.mirroring.comparing import next_copies
 from trunkline.broker.mirroring.memory import Feed, Mirrored
-from trunkline.broker.mirroring.merging import discard_unless_spared, renumber
+from trunkline.broker.mirroring.merging import follow_removal, renumber
 from trunkline.broker.mirroring.rows import Purpose, Row
 from trunkline.broker.mirroring.writing import write_sweep
 from trunkline.broker.state import State
@@ -46,8 +46,8 @@ async def _copies(state: State, mirrored: Mirrored, member: Member, row: Row, af
     for copy in page:
         identity = member.naming.identity(copy.sequence, copy.origin)
         is_named = not lanes.is_set_aside(copy.lane) or identities.is_identity(copy.origin)
-        if is_named and await mirrored.is_finished(member, *identity):
-            discard_unless_spared(state, copy, row.now_ms)
+        if is_named and await mirrored.has_left(member, *identity):
+            await follow_removal(state, mirrored, member, copy, row.now_ms)
     return page[-1].sequence if page else None
 
 
