@@ -219,6 +219,18 @@ async def test_an_id_that_is_used_again_after_its_window_is_new(eu, us, queues, 
         assert sorted(await bus.holds("q")) == ["new"] + ["retry"] * (not is_finished)
 
 
+async def test_an_id_from_before_the_pairing_counts_once_the_history_has_crossed(eu, us):
+    for bus in (eu, us):
+        await bus.queue("q", requires_duplicate_detection=True)
+    await eu.send("q", message("a", message_id="a"), message("b", message_id="b"))
+    link = await Link(eu, us, "q").pair()
+    await us.send("q", message("a again", message_id="a"))
+    await link.sync()
+    await us.send("q", message("b again", message_id="b"))
+    for bus in (eu, us):
+        assert sorted(await bus.holds("q")) == ["a", "a again", "b"]
+
+
 async def test_sessions_end_with_one_state_and_the_other_is_kept(eu, us, queues):
     link = await queues(requires_session=True)
     await session_state(eu, "both", b"0")

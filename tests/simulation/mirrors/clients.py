@@ -70,6 +70,7 @@ class Runner(Program):
                     sides = sides_of(connections)
                     await pair(self._link, *sides, one_way=world.is_one_way)
                     self.has_paired = True
+                    world.model.pair()
                     if world.administrators:
                         await world.administrators.carry(self._link, connections, sides)
                     else:

@@ -5,7 +5,7 @@ moment at which every link said that it was in step: all that was confirmed befo
 sides that it can reach. A *copy* is (message id, place, the rule that made it).
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from itertools import combinations
 
@@ -52,6 +52,7 @@ class Model:
         self._writes = defaultdict(dict)  # by session, then by value
         self._barriers = []  # (when the asking began, when it ended)
         self._rollbacks = []  # (side, when the snapshot was taken, when it was put back)
+        self._paired = NEVER  # when the first side first had a link
 
     def begin(self, side, what, copies=()):
         request = Request(side, what, self._note(f"{side}: {what} {list(copies) or ''}"))
@@ -78,6 +79,9 @@ class Model:
         self._writes[session][value] = request = self.begin(side, f"set {session} to {value}")
         return request
 
+    def pair(self):
+        self._paired = min(self._paired, self._note("paired"))
+
     def barrier(self, began):
         self._barriers.append((began, self._note(f"in step, as of #{began}")))
 
@@ -96,7 +100,8 @@ class Model:
         first = held[self.sources[0]]
         by_copy = {each.copy: each for each in first}
         for side, messages in held.items():
-            if len({each.copy for each in messages}) < len(messages):
+            counts = Counter(each.copy for each in messages)
+            if any(count > 1 + self._spans_pairing(copy) for copy, count in counts.items()):
                 raise Broken("stored once", f"{side} holds a copy twice: {messages}")
             for each in messages:
                 if each.copy not in self.sent[each.copy[0]].copies:
@@ -109,6 +114,12 @@ class Model:
         for side, copy, granted in self._deliveries:
             self._check_delivery(side, copy, granted)
         self._check_order()
+
+    def _spans_pairing(self, copy):
+        """Duplicate history from before a pairing names no message, so none can give way."""
+        requests = [each for each in self.sent[copy[0]].requests if each.outcome != REFUSED]
+        older = {each.side for each in requests if each.began < self._paired}
+        return bool(older) and any(each.side not in older for each in requests)
 
     def _check_copy(self, sent, copy, held):
         acts = [act for act in self._acts[copy] if act.outcome != REFUSED]
