@@ -217,9 +217,7 @@ class Bus:
     def rows(self, table):
         total = 0
         for index in range(STORES):
-            db = sqlite_files.connect(
-                self._path(index), self.namespace.catalogue.incarnation, index
-            )
+            db = sqlite_files.open_file(self._path(index), "ro")
             total += db.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
             db.close()
         return total

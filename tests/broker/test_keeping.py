@@ -1,7 +1,6 @@
 """Completed messages that are kept, removed and replayed, on real stores with a test's clock."""
 
 import shutil
-from types import SimpleNamespace
 
 import pytest
 
@@ -206,8 +205,10 @@ async def test_at_its_limit_the_oldest_go_and_that_is_told(bus, caplog):
 
 
 async def test_kept_messages_give_way_before_the_disk_refuses_a_send(bus, monkeypatch):
+    real = shutil.disk_usage(".")
+
     def leave_free(size):
-        disk = SimpleNamespace(free=size, used=1 << 30)
+        disk = real._replace(free=size, used=1 << 30)
         monkeypatch.setattr(shutil, "disk_usage", lambda _: disk)
 
     await bus.queue("q", **KEEPS)

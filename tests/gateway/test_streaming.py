@@ -53,15 +53,24 @@ async def exported(body, form):
     "body",
     [
         data_body(TEXT.encode()),
-        data_body(TEXT.encode()[:3], b"", TEXT.encode()[3:] * 9),
         data_body(TEXT.encode()[:3]),
-        data_body(bytes(range(256)), b"\xff"),
+        data_body(bytes(range(256))),
         value_body(TEXT),
     ],
 )
 async def test_a_large_body_is_exported_as_a_small_one_is(body):
     assert json.loads(await exported(body, "json")) == describe(HEAD + body)
     assert await exported(body, "body") == bare_body(HEAD + body)
+    assert await exported(body, "amqp") == HEAD + body
+
+
+@pytest.mark.parametrize(
+    "sections", [(TEXT.encode()[:3], b"", TEXT.encode()[3:] * 9), (bytes(range(256)), b"\xff")]
+)
+async def test_several_sections_are_exported_whole_so_that_an_import_keeps_them_apart(sections):
+    body = data_body(*sections)
+    assert base64.b64decode(json.loads(await exported(body, "json"))["amqp_base64"]) == HEAD + body
+    assert await exported(body, "body") == b"".join(sections)
     assert await exported(body, "amqp") == HEAD + body
 
 

@@ -6,9 +6,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trunkline.amqp.message import Message, data_body
+from trunkline.broker.budget import Budget
 from trunkline.model.matching import Needle
+from trunkline.model.records import Copy
 
 TEXTS = st.text(st.sampled_from("aUnu0'\"\\/&<\né€😀"), max_size=6)
+
+
+def finds(needle, body):
+    copy = Copy(0, 1, 1, len(body), 0)
+    copy.body = Message(body=data_body(body)).encode()
+    return needle.is_in_body_of(copy, Budget())
 
 
 def as_dotnet(text):
@@ -33,7 +41,7 @@ def test_text_is_found_however_json_escapes_it(before, wanted, after):
     ]
 
     for spelling in spellings:
-        assert needle.is_in_body_of(Message(body=data_body(spelling.encode())).encode()), spelling
+        assert finds(needle, spelling.encode()), spelling
     assert len(json.dumps(as_dotnet(wanted))) - 2 <= needle.bytes_max
 
 
@@ -44,4 +52,4 @@ def test_other_text_is_not_found(body):
 
 def test_a_length_that_reads_as_a_backslash_hides_nothing():
     body = rb"name\u0027s".ljust(ord("\\"))
-    assert Needle("name's").is_in_body_of(Message(body=data_body(body)).encode())
+    assert finds(Needle("name's"), body)

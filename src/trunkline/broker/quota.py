@@ -7,8 +7,6 @@ while they are counted. If that takes too long, it is admitted and its fan-out w
 But a forwarded message whose fewest copies do not fit is refused: see `forwarding_target`.
 """
 
-from typing import Final
-
 from trunkline.broker.budget import Postponed
 from trunkline.broker.queues import Partition
 from trunkline.broker.state import State, temporary_maker
@@ -17,7 +15,7 @@ from trunkline.model import lanes
 from trunkline.model.messages.incoming import Incoming
 from trunkline.servicebus.errors import BusError, Fault
 
-TEMPORARY_MB_MAX: Final = 512
+TEMPORARY_MB_MAX = 512
 
 
 def check_quota(state: State, partition: Partition, size: int) -> None:

@@ -75,7 +75,6 @@ async def connected(connection_string):
         RemoteAdministration(endpoint) as admin,
         RemoteKeys(endpoint) as keys,
     ):
-        await bus.authorize("")  # or the server closes it after 20 s without use
         yield Client(bus, admin, keys)
 
 
@@ -88,6 +87,7 @@ async def serving(folder, clock=None, **settings):
         connected(node.connection.text()) as client,
     ):
         client.node = node
+        await client.bus.authorize("")  # or the server closes it after 20 s without use
         await eventually(
             lambda: not settings.store or all(p.available for p in node.namespace.ports)
         )
