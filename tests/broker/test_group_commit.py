@@ -11,14 +11,14 @@ from trunkline.model.messages.incoming import Incoming
 SYNC_S = 0.004
 
 
-def commits_of(clients, thinking_s, count=200):
+def commits_of(clients, thinking_s, count=200, batch=1):
     """For each commit: how many it answered, and how long it was held back."""
     loop, commits = VirtualLoop(), []
 
     async def client(inbox, number):
         await asyncio.sleep(number * SYNC_S / 5)
         while True:
-            inbox.add(Send(0, [Incoming(b"")]), answer := loop.create_future())
+            inbox.add(Send(0, [Incoming(b"")] * batch), answer := loop.create_future())
             await answer
             await asyncio.sleep(thinking_s * (1 + number / clients))
 
@@ -59,3 +59,7 @@ def test_a_lone_client_is_never_held_back():
 def test_waiting_for_slow_clients_is_given_up():
     commits = commits_of(16, 0.02)
     assert sum(held_s for _, held_s in commits) < 0.05 * SYNC_S * len(commits)
+
+
+def test_no_commit_waits_after_a_large_one():
+    assert max(held_s for _, held_s in commits_of(4, 0.0003, batch=100)) < 0.0001

@@ -30,7 +30,7 @@ class GroupCommit:
         patience_s = min((now_s - began_s) / 2, _PATIENCE_S_MAX)
         if self._pause_left:
             self._pause_left -= 1
-        elif patience_s >= _PATIENCE_S_MIN:
+        elif patience_s >= _PATIENCE_S_MIN and not self._inbox.was_busy():
             self._expected = answered + self._inbox.awaited
             self._until_s = now_s + patience_s
             return

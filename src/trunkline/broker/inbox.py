@@ -100,6 +100,10 @@ class Inbox:
     def is_busy(self) -> bool:
         return self._messages >= _BUSY_MESSAGES_MIN
 
+    def was_busy(self) -> bool:
+        """Of the latest step that took sends."""
+        return self._messages_run >= _BUSY_MESSAGES_MIN
+
     def is_backed_up(self) -> bool:
         return self.is_busy() or bool(self._lines)
 
