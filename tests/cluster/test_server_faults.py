@@ -37,10 +37,11 @@ async def test_a_server_without_the_catalogue_is_stopped(cluster, second, name):
     first, other, _ = cluster.nodes
     again, new = f"{name}-again", f"{name}-new"
 
-    def fill(queue):
+    def fill(queue, keys=(None,)):
         with other.client(retry_total=0) as client, client.get_queue_sender(queue) as sender:
             for number in range(32):
-                sender.send_messages(ServiceBusMessage(str(number)))
+                key = keys[number % len(keys)]
+                sender.send_messages(ServiceBusMessage(str(number), partition_key=key))
 
     def availability(queue):
         with first.admin() as admin:
@@ -49,7 +50,7 @@ async def test_a_server_without_the_catalogue_is_stopped(cluster, second, name):
     async with Load(cluster.nodes, name) as load, await connect(other) as bus:
         for queue in (name, again):
             await create_queue(first, queue, enable_partitioning=True)
-            await to_thread(fill, queue)
+            await to_thread(fill, queue, KEYS)  # keyless ones would stay on their node's stores
         await to_thread(second.stop)
         await only_available(cluster, [0, 2])
 
