@@ -15,7 +15,7 @@ from trunkline.gateway.amqp.filters import filters_in_force, read_filters
 from trunkline.gateway.amqp.guard import Need
 from trunkline.gateway.amqp.incoming_link import IncomingLink
 from trunkline.gateway.amqp.late_attach import attach_later
-from trunkline.gateway.amqp.nodes import ReplyLink, ReplyLinks, RequestLink
+from trunkline.gateway.amqp.nodes import ReplyLink, ReplyLinks, RequestLink, Serve
 from trunkline.gateway.amqp.outgoing_link import OutgoingLink
 from trunkline.gateway.amqp.peer import Peer
 from trunkline.gateway.amqp.session_request import SessionRequest
@@ -120,35 +120,33 @@ class Attacher:
             )
 
     def _attach_management(self, link: Link, address: Address) -> None:
-        peer = self._peer
         need: Need = (address.node, (Right.LISTEN, Right.SEND))
         entity = self._find(address, need)
         if link.remote.properties.get(TRANSFER_DESTINATION) is not None:
             raise BusError(Fault.NOT_IMPLEMENTED, "A request cannot go via another entity.")
-        node = address.node.lower()
-        if isinstance(link, Sender):
-            replies = ReplyLink(peer, self._replies, node, link)
-            peer.guard.protect(replies, need)
-            replies.open()
-        elif isinstance(link, Receiver):
-            serve = partial(management.serve, peer, address)
-            requests = RequestLink(peer, self._replies, node, link, serve)
-            peer.guard.protect(requests, need)
-            requests.open(entity.message_bytes_max + _REQUEST_OVERHEAD_BYTES, management.CREDIT)
+        serve = partial(management.serve, self._peer, address)
+        bytes_max = entity.message_bytes_max + _REQUEST_OVERHEAD_BYTES
+        self._attach_guarded_node(link, address.node.lower(), need, serve, bytes_max)
 
     def _attach_mirror(self, link: Link, scope: str) -> None:
-        peer, node = self._peer, f"{scope.lower()}/{MIRROR_NODE}"
+        node = f"{scope.lower()}/{MIRROR_NODE}"
         need: Need = (mirroring.guarded_path(scope), (Right.MANAGE,))
         self._find(Address(scope), need)
+        serve = partial(mirroring.serve, self._peer, scope)
+        self._attach_guarded_node(link, node, need, serve, mirroring.REQUEST_BYTES_MAX)
+
+    def _attach_guarded_node(
+        self, link: Link, node: str, need: Need, serve: Serve, request_bytes_max: int
+    ) -> None:
+        peer = self._peer
         if isinstance(link, Sender):
             replies = ReplyLink(peer, self._replies, node, link)
             peer.guard.protect(replies, need)
             replies.open()
         elif isinstance(link, Receiver):
-            serve = partial(mirroring.serve, peer, scope)
             requests = RequestLink(peer, self._replies, node, link, serve)
             peer.guard.protect(requests, need)
-            requests.open(mirroring.REQUEST_BYTES_MAX, management.CREDIT)
+            requests.open(request_bytes_max, management.CREDIT)
 
     def _attach_incoming(self, link: Receiver, address: Address) -> None:
         needs: list[Need] = [(address.node, (Right.SEND,))]
