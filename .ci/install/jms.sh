@@ -7,11 +7,4 @@ pom="$ci/../tests/system/interop/jms/pom.xml"
 folder="${XDG_CACHE_HOME:-$HOME/.cache}/trunkline/jms"
 
 /usr/bin/python3 -c 'import proton' 2>/dev/null || "$ci/apt-install" python3-qpid-proton
-command -v javac >/dev/null || "$ci/apt-install" default-jdk-headless
-command -v mvn >/dev/null || "$ci/apt-install" maven
-cmp -s "$pom" "$folder/installed" && exit 0
-
-rm -rf "$folder"
-mvn -q -B -f "$pom" org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies \
-    -DoutputDirectory="$folder/lib"
-cp "$pom" "$folder/installed"
+"$ci/maven-install" "$pom" "$folder"
